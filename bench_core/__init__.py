@@ -1,0 +1,1 @@
+"""Suites, the catalogue, log readers and MFU, in plain Python: no Dagster and no network."""

@@ -1,0 +1,97 @@
+"""The record of one stage's one try. With the raw logs, it is all that is needed to rebuild a result."""
+
+import json
+import re
+import secrets
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, date, datetime
+from typing import Any, Literal
+
+from bench_core.catalogue.hardware import Peak
+from bench_core.errors import BadInput
+from bench_core.facts import Declared
+
+FORMAT_VERSION = 1
+
+Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    run_id: str
+    cell: str
+    suite: str
+    stage: str
+    night: str
+    cluster: str | None  # None for a run that was made elsewhere
+    hardware: str  # the stage's own
+    recipe: dict[str, Any]
+    recipe_hash: str
+    image_ref: str | None
+    created_at: str
+    owner: str | None = None
+    fingerprint: str | None = None
+    image_digest: str | None = None
+    recipe_commit: str | None = None
+    checkpoint_uri: str | None = None
+    compile_run_id: str | None = None
+    dagster_run_id: str | None = None
+    cpu_peak: dict[str, Any] | None = None
+    logs: list[str] = field(default_factory=lambda: ["log.txt"])  # inside the attempt's folder
+    metrics_files: list[str] = field(default_factory=list)
+    status: Status = "running"
+    failure: str | None = None
+    message: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    exit_code: int | None = None
+    ended_at: str | None = None
+    queue_s: float | None = None
+    run_s: float | None = None
+    chip_hours: float | None = None
+
+    @property
+    def run_name(self) -> str:
+        """`BENCH_RUN_NAME`, and the workload's name: a DNS label with room for the suffixes that controllers add."""
+        model = re.sub(r"[^a-z0-9]+", "-", str(self.recipe["model"]).lower())
+        return f"{re.sub('^(?![a-z])', 'm', model)[:16].rstrip('-')}-{self.run_id}"
+
+    @property
+    def gives_rows(self) -> bool:
+        return self.status == "succeeded" and self.stage == ("train" if "train" in self.recipe else "compile")
+
+    @property
+    def declared(self) -> Declared:
+        names = ("model", "hardware", "global_batch", "seq_len", "precision", "framework", "steps", "trainings")
+        peak = Peak(**self.cpu_peak) if self.cpu_peak else None
+        return Declared(**{name: self.recipe.get(name) for name in names}, cpu_peak=peak, in_suite=True)
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format": FORMAT_VERSION} | asdict(self), indent=1, allow_nan=False).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes, uri: str) -> "Attempt":
+        try:
+            record = json.loads(data)
+            if record["format"] > FORMAT_VERSION:
+                raise BadInput(f"{uri} was written by a later release of bench-assets. Upgrade to read it.")
+            return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+        except (ValueError, KeyError, TypeError) as error:
+            raise BadInput(f"{uri} is damaged ({error}). Restore it, or move its folder away.") from None
+
+
+def new_run_id() -> str:
+    """Sorts by time, to the second."""
+    return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def timestamp(moment: float | None = None) -> str:
+    return (datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)).isoformat(timespec="microseconds")
+
+
+def parse_night(text: str) -> date:
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            return date.fromisoformat(text)
+    except ValueError:
+        pass
+    raise BadInput(f"The night {text!r} is not a date. Write it as YYYY-MM-DD.")

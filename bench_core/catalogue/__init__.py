@@ -1,0 +1,109 @@
+"""Look up models and hardware by name, among the built-in entries and a project's own."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bench_core.catalogue.architecture import Architecture
+from bench_core.catalogue.hardware import Chip, Hardware
+from bench_core.catalogue.huggingface import read_huggingface_config
+from bench_core.errors import BadInput, suggest
+
+_SLICES = re.compile(r"(?:([1-9]\d{0,4})x)?(.+)", re.DOTALL)
+_COUNTED = re.compile(r"(.+)-(\d{1,7})")
+_CPU_MACHINE = re.compile(r"[a-z]\d[a-z]?-(?:standard|highmem|highcpu|megamem|ultramem|hypermem)-\d+(?:-([1-9]\d{0,4}))?")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    architecture: Architecture
+    source: str
+
+
+class Catalogue:
+    def __init__(self, *layers: Mapping[str, Any]) -> None:
+        """Each layer has the format of `builtin.yaml`. A later entry replaces an earlier one of its name."""
+        self._models: dict[str, Model] = {}
+        self._chips: dict[str, Chip] = {}
+        for layer in layers:
+            for name, entry in layer.get("models", {}).items():
+                model = Model(name, Architecture(**entry["architecture"]), entry["source"])
+                _register(self._models, model, entry)
+            for name, entry in layer.get("chips", {}).items():
+                _register(self._chips, Chip(name=name, **{k: v for k, v in entry.items() if k != "aliases"}), entry)
+
+    @classmethod
+    def load(cls, project_root: Path | None = None) -> "Catalogue":
+        found = (project_root / name for name in ("catalogue.yaml", "catalogue.yml") if project_root)
+        own = next((path for path in found if path.is_file()), None)
+        if own is None:
+            return cls(_builtin())
+        from bench_core.config.catalogue_file import read_catalogue_file  # pydantic is slow to import
+
+        return cls(_builtin(), read_catalogue_file(own))
+
+    def model(self, name: str) -> Model | None:
+        """Also finds a hub's name for it, such as `meta-llama/Meta-Llama-3.1-8B-Instruct`."""
+        bare = re.sub(r"^meta-|(-(instruct|chat|base|hf|v0\.\d))+$", "", name.lower().rpartition("/")[2])
+        return self._models.get(_folded(name)) or self._models.get(_folded(bare))
+
+    def require_model(self, name_or_path: str) -> Model:
+        """A model of the catalogue, or the one that a Hugging Face `config.json` (or its folder) describes."""
+        path = Path(name_or_path)
+        if path.suffix != ".json" and (model := self.model(name_or_path)):
+            return model
+        if path.suffix == ".json" or (path / "config.json").is_file():
+            return Model(name_or_path, read_huggingface_config(path), f"the Hugging Face config {name_or_path}")
+        raise BadInput(f"{self.unknown_model(name_or_path)} Or give the path of its Hugging Face config.json.")
+
+    def unknown_model(self, name: str) -> str:
+        known = {model.name for model in self._models.values()}
+        return f"The model {name!r} is not in the catalogue. {suggest(name, known)}"
+
+    def hardware(self, name: str) -> Hardware:
+        """An unknown name gives hardware without a chip, and so without a peak."""
+        parts = _SLICES.fullmatch(name.lower())
+        slices, kind = (int(parts[1] or 1), parts[2]) if parts else (1, "")
+        if kind == "cpu" or (machine := _CPU_MACHINE.fullmatch(kind)):
+            machines = 1 if kind == "cpu" or not machine else int(machine[1] or 1)
+            return Hardware(name=name, chip=self._chip(kind), chips=slices * machines, slices=slices, is_cpu=True)
+        counted = _COUNTED.fullmatch(kind)
+        if counted and (chip := self._chip(counted[1])):
+            chips, spare = divmod(int(counted[2]), chip.cores_per_chip)
+            if spare or not chips:
+                raise BadInput(
+                    f"{name!r} is not a whole number of chips: the number counts cores, "
+                    f"and a {chip.name} chip has {chip.cores_per_chip}."
+                )
+            return Hardware(name=name, chip=chip, chips=slices * chips, slices=slices)
+        return Hardware(name=name, chip=self._chip(kind), slices=slices)
+
+    def unknown_chip(self, name: str) -> str:
+        known = {chip.name for chip in self._chips.values()}
+        return f"The hardware {name!r} is not in the catalogue. {suggest(name.rpartition('-')[0] or name, known)}"
+
+    def _chip(self, name: str) -> Chip | None:
+        return self._chips.get(_folded(name)) or self._chips.get(_folded(re.sub(r"^(tpu|nvidia|amd)-?", "", name)))
+
+
+def _register(table: dict[str, Any], item: Model | Chip, entry: Mapping[str, Any]) -> None:
+    replaced = [key for key, old in table.items() if old.name == item.name]  # so that its aliases follow
+    for key in (*replaced, *map(_folded, (item.name, *entry.get("aliases", ())))):
+        table[key] = item
+
+
+def _folded(name: str) -> str:
+    """`Llama-3.1-8B` and `llama3_1-8b` are one name; `qwen3-1.4b` and `qwen3-14b` are two."""
+    return re.sub(r"[-_. ]", "", re.sub(r"(?<=\d)[-_. ](?=\d)", "|", name.lower()))
+
+
+@cache
+def _builtin() -> Any:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    return yaml.load(Path(__file__).with_name("builtin.yaml").read_bytes(), loader)

@@ -1,0 +1,87 @@
+"""A cell: one model on one hardware with one image, at one point of a sweep."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import product
+from typing import Any
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from bench_core.config.document import Document
+from bench_core.config.suite_file import STAGES, Benchmark, Stage, StageName, Suite, axis_name
+
+_DECLARED = ("framework", "global_batch", "seq_len", "precision", "steps", "trainings")
+_NOT_IN_A_KEY = re.compile(r"[\x00-\x1f\x7f]|(?<=\.\.)\.")  # Dagster refuses control characters and "..."
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    key: str
+    hardware: str
+    image: str
+    image_template: str
+    sweep: dict[str, str]
+    benchmark: Benchmark
+    suite_name: str
+    suite: Suite
+    document: Document
+    index: int  # of the benchmark in its file
+
+    @property
+    def model(self) -> str:
+        return self.benchmark.model
+
+    @property
+    def stages(self) -> dict[StageName, Stage]:
+        return {name: stage for name in STAGES if (stage := self.benchmark.stage(name))}
+
+    @property
+    def measured_stage(self) -> StageName:
+        """The stage whose log becomes the cell's rows."""
+        return "train" if self.benchmark.train else "compile"
+
+    def hardware_for(self, stage: StageName) -> str:
+        return self.stages[stage].hardware or (self.hardware if stage == self.measured_stage else "cpu")
+
+    def place(self, *below: str) -> str:
+        return self.document.place(("benchmarks", self.index, *below))
+
+    def night_at(self, moment: datetime | None = None) -> str:
+        return (moment or datetime.now(UTC)).astimezone(ZoneInfo(self.suite.timezone)).date().isoformat()
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """All that decides what runs, with variables unexpanded. Defaults are left out, so a new key changes no hash."""
+        declared = {name: value for name in _DECLARED if (value := getattr(self.benchmark, name)) is not None}
+        stages = {name: stage.model_dump(mode="json", exclude_defaults=True) for name, stage in self.stages.items()}
+        identity = {"model": self.model, "hardware": self.hardware, "image": self.image}
+        return identity | {"image_template": self.image_template, "sweep": self.sweep} | declared | stages
+
+    @cached_property
+    def recipe_hash(self) -> str:
+        return digest(self.recipe)
+
+
+def sweep_points(benchmark: Benchmark) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each point's part of the key, which starts with the variant, and its variables."""
+    variables = sorted(benchmark.sweep, key=axis_name)
+    variant = f"/{benchmark.variant}" if benchmark.variant else ""
+    axes = [
+        [(f"/{axis_name(name)}={_NOT_IN_A_KEY.sub(_escaped, value)}", value) for value in benchmark.sweep[name]]
+        for name in variables
+    ]
+    for point in product(*axes):
+        yield variant + "".join(part for part, _ in point), dict(zip(variables, (v for _, v in point), strict=True))
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return quote(found[0]).replace(".", "%2E")

@@ -1,0 +1,1 @@
+"""Read and check a project's files: `bench.yaml`, `suites/*.yaml` and `catalogue.yaml`."""

@@ -1,0 +1,60 @@
+"""The schema of `catalogue.yaml`: a project's own models and chips."""
+
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, create_model, model_validator
+
+from bench_core.catalogue.architecture import Architecture
+from bench_core.catalogue.huggingface import read_huggingface_config
+from bench_core.config.document import read_document
+from bench_core.config.validation import Section, fault, validated
+from bench_core.config.values import Count, Name, Precision, Text
+from bench_core.errors import BadInput
+
+_DIMENSIONS: dict[str, Any] = {f.name: (f.type, ... if f.default is MISSING else f.default) for f in fields(Architecture)}
+Dimensions = create_model("Dimensions", __base__=Section, **_DIMENSIONS)
+
+
+class Entry(Section):
+    aliases: list[Name] = []
+    source: Text = Field("the project's catalogue.yaml", description="Where the figures come from.")
+
+
+class ModelEntry(Entry):
+    architecture: Dimensions | None = None  # type: ignore[valid-type]
+    huggingface: Text | None = Field(None, description="The path of a Hugging Face config.json.")
+
+    @model_validator(mode="after")
+    def _described_once(self) -> Self:
+        if (self.architecture is None) == (self.huggingface is None):
+            raise fault("describe the model with exactly one of architecture and huggingface.")
+        return self
+
+
+class ChipEntry(Entry):
+    peak_tflops: dict[Precision, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
+        description="The dense peak of one chip, for each precision."
+    )
+    cores_per_chip: Count = Field(1, description="Above 1 where the number in a hardware name counts cores.")
+    devices_per_chip: Count = Field(1, description="How many devices a framework sees for each chip.")
+
+
+class CatalogueFile(Section):
+    models: dict[Name, ModelEntry] = {}
+    chips: dict[Name, ChipEntry] = {}
+
+
+def read_catalogue_file(path: Path) -> dict[str, Any]:
+    """The entries, in the form that `Catalogue` takes."""
+    document = read_document(path)
+    entries = validated(document, CatalogueFile).model_dump()
+    for name, entry in entries["models"].items():
+        key = "huggingface" if entry["huggingface"] else "architecture"
+        try:
+            shape = read_huggingface_config(path.parent / entry[key]) if entry["huggingface"] else Architecture(**entry[key])
+        except (BadInput, ValueError) as error:
+            raise document.error(("models", name, key), str(error)) from None
+        entry["architecture"] = vars(shape)
+    return entries

@@ -1,0 +1,177 @@
+"""Read a YAML file into plain values that remember their lines.
+
+Every scalar but null stays the text that the author wrote. The schema decides what is a number or a flag, so `no`,
+`1e-4`, `24.10` and `1:30` are never turned into something else on the way.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bench_core.encoding import detect_encoding
+from bench_core.errors import BadInput
+
+MAX_BYTES = 8 << 20
+MAX_VALUES = 1_000_000  # with every alias written out
+MAX_DEPTH = 40
+
+Location = Sequence[str | int]
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_TAGS = (None, "!", *(f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "map", "seq")))
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_HINTS = {
+    "cannot start any token": "Indent with spaces, not tabs, and quote a value that starts with @, ` or %.",
+    "tab character": "Indent with spaces, not tabs.",
+    "alphabetic or numeric": "Quote a value that starts with * or &.",
+    "mapping values": "Check the indentation, and quote a value that holds ': '.",
+    "expected ',' or": "Inside {...} or [...], quote a value that holds a brace, a bracket or a comma.",
+}
+
+
+class Unquoted(str):
+    """A scalar written without quotes, which free-form parts of the schema may read as a number or a flag."""
+
+
+class Mapping(dict[str, Any]):
+    lines: dict[str | int, int]
+
+
+class Items(list[Any]):
+    lines: dict[str | int, int]
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Any
+
+    def place(self, location: Location) -> str:
+        """`file:line: key`. A part of the location that the file lacks is left to the message."""
+        node, line, key = self.data, 1, ""
+        for part in location:
+            if part in getattr(node, "lines", ()):
+                node, line = node[part], node.lines[part]
+                key += f"[{part}]" if isinstance(part, int) else f".{part[:60]}"
+        return f"{shown(self.path)}:{line}" + (f": {key[1:] if key[0] == '.' else key}" if key else "")
+
+    def error(self, location: Location, message: str) -> BadInput:
+        return BadInput(f"{self.place(location)}: {message}")
+
+
+def shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def read_document(path: Path) -> Document:
+    text = _read_text(path)
+    try:
+        return Document(path, _Builder(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document())
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        hint = next((hint for sign, hint in _HINTS.items() if sign in str(error.problem)), "Check the indentation and quotes.")
+        begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+        raise BadInput(f"{shown(path)}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}{begun}. {hint}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {shown(path)}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise BadInput(f"{shown(path)}:1: the file is larger than {MAX_BYTES >> 20} MiB. Split it, or use a sweep.")
+    try:
+        text = raw.decode(detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{shown(path)}:{line}: this line is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+    if control := _CONTROL.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise BadInput(f"{shown(path)}:{line}: this line holds the control character {control[0]!r}. Remove it.")
+    return text
+
+
+class _Builder:
+    """Works from the parser's events, since PyYAML's own composer has no bound on depth or on aliases."""
+
+    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+        self._path, self._events = path, events
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # each with its size and its height
+        self._size = self._deepest = 0
+
+    def document(self) -> Any:
+        data = None
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                more = self._value(next(self._events), 0)
+                if data is not None and more is not None:
+                    raise self._error(event, "a second document starts here. Keep one in each file.")
+                data = data if more is None else more
+        return data
+
+    def _value(self, event: Any, depth: int) -> Any:
+        size_before, deepest_before, self._deepest = self._size, self._deepest, depth
+        self._size += 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._error(event, f"no anchor &{event.anchor} is complete before here. Define it, or quote the *.")
+            value, size, height = self._anchors[event.anchor]
+            self._size, self._deepest = self._size + size, depth + height
+        if self._size > MAX_VALUES:
+            raise self._error(event, f"the file expands to more than {MAX_VALUES:,} values. Use fewer nested aliases.")
+        if self._deepest > MAX_DEPTH:
+            raise self._error(event, f"values are nested more than {MAX_DEPTH} deep. Flatten them.")
+        if not isinstance(event, yaml.AliasEvent):
+            value = self._build(event, depth)
+            if event.anchor:
+                self._anchors[event.anchor] = (value, self._size - size_before, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _build(self, event: Any, depth: int) -> Any:
+        if event.tag not in _TAGS or (event.tag == "!" and isinstance(event, yaml.ScalarEvent)):
+            raise self._error(event, f"the tag {event.tag} is not supported. Quote a value that starts with !.")
+        if isinstance(event, yaml.MappingStartEvent):
+            return self._mapping(depth + 1)
+        if isinstance(event, yaml.SequenceStartEvent):
+            items = Items()
+            items.lines = {}
+            while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+                items.lines[len(items)] = _line(event)
+                items.append(self._value(event, depth + 1))
+            return items
+        if event.style or event.tag == "tag:yaml.org,2002:str":
+            return event.value
+        return None if event.value in _NULLS else Unquoted(event.value)
+
+    def _mapping(self, depth: int) -> Mapping:
+        mapping = Mapping()
+        mapping.lines = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._value(event, depth)
+            if not isinstance(key, str):
+                raise self._error(event, "a key must be text. Quote a value that starts with { or [.")
+            if key in mapping:
+                raise self._error(event, f"{key[:60]}: this key is repeated from line {mapping.lines[key]}. Keep one.")
+            mapping[str(key)], mapping.lines[key] = self._value(next(self._events), depth), _line(event)
+        if "<<" in mapping:
+            merged, line = mapping.pop("<<"), mapping.lines.pop("<<")
+            for other in merged if isinstance(merged, list) else [merged]:
+                if not isinstance(other, Mapping):
+                    raise BadInput(f"{shown(self._path)}:{line}: <<: only a mapping can be merged. Name one's anchor.")
+                for key in (key for key in other if key not in mapping):
+                    mapping[key], mapping.lines[key] = other[key], other.lines[key]
+        return mapping
+
+    def _error(self, event: Any, message: str) -> BadInput:
+        return BadInput(f"{shown(self._path)}:{_line(event)}: {message}")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

@@ -1,0 +1,22 @@
+"""JSON Schemas of the project's files, for editors."""
+
+import json
+from pathlib import Path
+
+from bench_core.config.catalogue_file import CatalogueFile
+from bench_core.config.project_file import Settings
+from bench_core.config.suite_file import Suite
+
+
+def schemas() -> dict[str, str]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    models = {"bench.json": Settings, "suite.json": Suite, "catalogue.json": CatalogueFile}
+    return {name: json.dumps(dialect | model.model_json_schema(), indent=1) + "\n" for name, model in models.items()}
+
+
+def write_schemas(project_root: Path) -> Path:
+    folder = project_root / "schemas"
+    folder.mkdir(exist_ok=True)
+    for name, text in schemas().items():
+        (folder / name).write_text(text)
+    return folder

@@ -1,0 +1,120 @@
+"""The schema of `suites/NAME.yaml`: what runs."""
+
+import math
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from bench_core.config.environment import check_references
+from bench_core.config.validation import Section, fault
+from bench_core.config.values import (
+    Count,
+    Cron,
+    Duration,
+    FreeForm,
+    Name,
+    Names,
+    Precision,
+    Text,
+    Timezone,
+    Variable,
+    listed,
+)
+
+MAX_SWEEP_POINTS = 5_000
+
+StageName = Literal["convert", "compile", "train"]
+STAGES: tuple[StageName, ...] = get_args(StageName)
+Expandable = Annotated[Text, AfterValidator(check_references)]
+
+
+class Helm(Section):
+    repo: Text | None = Field(None, description="A git repository. Without one, paths are inside the project.")
+    ref: Text | None = Field(None, description="Its commit, tag or branch.")
+    chart: Text
+    values: Annotated[list[Text], BeforeValidator(listed)] = []
+    set: dict[str, Expandable] = {}
+    set_file: dict[str, Text] = {}
+
+
+class Stage(Section):
+    cluster: Name | None = Field(None, description="A cluster of bench.yaml. Optional when there is only one.")
+    hardware: Name | None = Field(None, description="Where a convert or compile stage runs.")
+    command: Text | None = Field(None, description="Runs under bash -e -o pipefail. Nothing is substituted in it.")
+    helm: Helm | None = None
+    env: dict[Variable, Expandable] = Field({}, description="Environment variables. Values may use ${env:NAME}.")
+    timeout: Duration = Field(3600, description="The longest that the workload may run. One hour by default.")
+    stall_timeout: Duration = Field(900, description="The longest wait for a step, once steps are being made.")
+    metrics: Expandable | None = Field(None, description="A glob of the files to take steps from, not the output.")
+    pod: FreeForm = Field({}, description="On Kubernetes, a pod spec merged over ours.")
+
+    @model_validator(mode="after")
+    def _one_thing_to_run(self) -> Self:
+        if self.helm and self.command is not None:
+            raise fault("a stage has a command or a helm recipe, not both. Remove one.", "helm")
+        if not self.helm and not (self.command or "").strip():
+            raise fault("the stage has nothing to run. Add a command or a helm recipe.", "command")
+        return self
+
+
+class ConvertStage(Stage):
+    reuse: bool = Field(True, description="False converts again every night.")
+
+
+class Benchmark(Section):
+    model: Name
+    hardware: Names = Field(description="Such as v6e-256, 2xv5p-8, h100-8 or cpu; or a list.")
+    images: Names = Field(description="Names from bench.yaml.")
+    variant: Name | None = Field(None, description="Tells apart benchmarks of one model, hardware and image.")
+    sweep: dict[Variable, Annotated[list[Text], Field(min_length=1)]] = Field(
+        {}, description="Environment variables and their values. Each combination is a cell."
+    )
+    framework: Literal["maxtext", "nemo", "megatron", "torchtitan", "jsonl"] | None = None
+    global_batch: Count | None = None
+    seq_len: Count | None = None
+    precision: Precision | None = None
+    steps: Count | None = Field(None, description="In each training. A run that stops short of them fails.")
+    trainings: Count | None = Field(None, description="How many trainings the command runs.")
+    convert: ConvertStage | None = None
+    compile: Stage | None = None
+    train: Stage | None = None
+
+    def stage(self, name: StageName) -> Stage | None:
+        stage: Stage | None = getattr(self, name)
+        return stage
+
+    @model_validator(mode="after")
+    def _stages_fit(self) -> Self:
+        if not self.train and not self.compile:
+            raise fault("the benchmark has nothing to measure. Add a train or a compile stage.")
+        if self.train and self.train.hardware and [self.train.hardware] != self.hardware:
+            raise fault("a training runs on the benchmark's hardware. Remove this key.", "train", "hardware")
+        for name in ("convert", "compile"):
+            if (stage := getattr(self, name)) and stage.metrics:
+                raise fault("only a train stage has metrics. Remove this key.", name, "metrics")
+        return self
+
+    @model_validator(mode="after")
+    def _sweep_fits(self) -> Self:
+        if (points := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP_POINTS:
+            count = f"{points:,}" if points < 10**18 else "far too many"
+            raise fault(f"this makes {count} points, and the limit is {MAX_SWEEP_POINTS:,}. Sweep fewer values.", "sweep")
+        axes: dict[str, str] = {}
+        for variable in self.sweep:
+            if (other := axes.setdefault(axis_name(variable), variable)) != variable:
+                raise fault(f"this and {other} would have one name in a cell's key. Keep one.", "sweep", variable)
+            for name in ("compile", "train"):
+                if (stage := getattr(self, name)) and variable in stage.env:
+                    raise fault("the sweep sets this variable too. Keep one.", name, "env", variable)
+        return self
+
+
+class Suite(Section):
+    owner: Text | None = None
+    schedule: Cron | None = Field(None, description="A cron expression. None means manual.")
+    timezone: Timezone = Field("UTC", description="For the schedule, and for the date of a night.")
+    benchmarks: list[Benchmark] = Field(min_length=1)
+
+
+def axis_name(variable: str) -> str:
+    return variable.removeprefix("M_").lower()

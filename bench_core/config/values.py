@@ -1,0 +1,127 @@
+"""The kinds of value that the files hold: names, durations, schedules and the like."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+
+from bench_core.catalogue.hardware import PRECISIONS, precision_named
+from bench_core.config.document import Unquoted
+from bench_core.config.validation import fault
+from bench_core.errors import suggest
+
+MAX_TEXT_BYTES = 100_000  # Linux refuses an argument or a variable past 128 KiB
+MAX_DURATION_S = 365 * 86400
+NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_+-]|\.(?!\.)){0,99}")
+
+_UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms]) ?"
+_CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+
+
+def _name(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise fault(f"{text[:60]!r} cannot be a name. Use up to 100 letters, digits and . _ + -, starting with no sign.")
+    return text
+
+
+def _text(text: str) -> str:
+    if "\0" in text or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
+        raise fault(f"a process cannot be given a NUL, or more than {MAX_TEXT_BYTES:,} bytes. Put it in a file.")
+    return text
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
+        raise fault(f"{name[:60]!r} cannot name an environment variable. Use letters, digits and _.")
+    if name in ("BENCH_RUN_NAME", "BENCH_IMAGE", "BENCH_OUTPUT", "BENCH_CHECKPOINT", "BENCH_PYTHON"):
+        raise fault(f"{name} is set for each attempt. Choose another name.")
+    return name
+
+
+def _seconds(text: Any) -> float:
+    if not isinstance(text, str) or not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
+        raise fault(f"{str(text)[:60]!r} is not a duration. Write a number and a unit, such as 45s, 90m or 1h30m.")
+    seconds = sum(float(amount) * _UNIT_S[unit] for amount, unit in re.findall(_DURATION_PART, text))
+    if not 0 < seconds <= MAX_DURATION_S:
+        raise fault(f"{text!r} is out of range. Give more than 0s and at most 365d.")
+    return seconds
+
+
+def duration_text(seconds: float) -> str:
+    unit = next((unit for unit, size in _UNIT_S.items() if seconds % size == 0), "s")
+    return f"{seconds / _UNIT_S[unit]:f}".rstrip("0").rstrip(".") + unit
+
+
+def _cron(text: str) -> str:
+    try:
+        expression = _CRON_NAMES.get(text, text)
+        if len(expression.split()) != 5:
+            raise CronSimError("it needs five fields")
+        next(CronSim(expression, datetime.now(UTC)))
+    except (CronSimError, StopIteration, ValueError) as error:
+        raise fault(
+            f"{text[:60]!r} is not a cron schedule ({str(error).lower() or 'it never comes'}). "
+            'Write minute, hour, day, month and weekday, such as "0 1 * * *", or leave the key out for manual runs.'
+        ) from None
+    return text
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise fault(f"{name[:60]!r} is not a timezone. {suggest(name, available_timezones())}") from None
+    return name
+
+
+def _precision(text: str) -> str:
+    if not (name := precision_named(text)):
+        raise fault(f"{text[:60]!r} is not a precision. {suggest(text, PRECISIONS)}")
+    return name
+
+
+def _typed(value: Any) -> Any:
+    """Numbers and flags as JSON writes them, in a part that we pass on without a schema."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if isinstance(value, Unquoted):
+        if re.fullmatch(r"-?(0|[1-9]\d{0,17})", value, re.ASCII):
+            return int(value)
+        if re.fullmatch(r"0o?[0-7]{3}", value):  # a file mode
+            return int(value, 8)
+        return {"true": True, "false": False}.get(value.lower(), str(value))
+    return value
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
+
+Name = Annotated[str, AfterValidator(_name), _SCALAR]
+Text = Annotated[str, AfterValidator(_text), _SCALAR]
+Variable = Annotated[str, AfterValidator(_variable)]
+Count = Annotated[int, Field(gt=0, le=10**12)]
+Duration = Annotated[
+    float,
+    BeforeValidator(_seconds),
+    PlainSerializer(duration_text),
+    WithJsonSchema({"type": "string", "pattern": f"^({_DURATION_PART})+$"}),
+]
+Cron = Annotated[str, AfterValidator(_cron)]
+Timezone = Annotated[str, AfterValidator(_timezone)]
+Precision = Annotated[str, AfterValidator(_precision)]
+FreeForm = Annotated[dict[str, Any], BeforeValidator(_typed)]
+Names = Annotated[
+    list[Name],
+    Field(min_length=1),
+    BeforeValidator(listed),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": ["string", "number"]}, "minItems": 1}),
+]

@@ -1,0 +1,162 @@
+"""Settle what a training ran on and with: what its log states beats what was declared."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TypeVar
+
+from bench_core.catalogue import Catalogue, Model
+from bench_core.catalogue.architecture import REQUIRED_DIMENSIONS, Architecture
+from bench_core.catalogue.hardware import Hardware, Peak
+from bench_core.logs.model import Setup
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """What a suite or the command line says about a run."""
+
+    model: str | Model | None = None
+    hardware: str | None = None
+    chips: int | None = None
+    global_batch: int | None = None
+    seq_len: int | None = None
+    precision: str | None = None
+    framework: str | None = None
+    steps: int | None = None
+    trainings: int | None = None
+    cpu_peak: Peak | None = None
+    in_suite: bool = False  # so messages name a suite's keys and not the flags
+
+    def option(self, name: str) -> str:
+        if self.in_suite:
+            return f"`{'hardware' if name == 'chips' else name}` in the suite"
+        return "--" + name.replace("_", "-")
+
+
+@dataclass
+class Facts:
+    model: str | None = None
+    architecture: Architecture | None = None
+    architecture_source: str | None = None
+    chip: str | None = None
+    chips: int | None = None
+    devices: int | None = None
+    devices_per_chip: float = 1
+    global_batch: int | None = None
+    seq_len: int | None = None
+    precision: str | None = None
+    peak: Peak | None = None
+    mismatches: list[str] = field(default_factory=list)  # declared against logged
+    gaps: list[str] = field(default_factory=list)  # why a figure is null
+
+    def prefer(self, name: str, logged: T | None, declared: T | None) -> T | None:
+        if logged is not None and declared is not None and logged != declared:
+            self.mismatches.append(f"The log states {name} {logged}, but {declared} was declared. The log's is used.")
+        return declared if logged is None else logged
+
+
+def settle(setup: Setup, framework: str | None, declared: Declared, catalogue: Catalogue) -> Facts:
+    facts = Facts()
+    facts.prefer("framework", None if framework == "jsonl" else framework, declared.framework)
+    for name in ("global_batch", "seq_len", "precision"):
+        setattr(facts, name, facts.prefer(name, getattr(setup, name), getattr(declared, name)))
+    if setup.total_steps and declared.steps and setup.total_steps != declared.steps:
+        facts.mismatches.append(f"The log states steps {setup.total_steps}, but {declared.steps} were declared.")
+    if facts.seq_len is None:
+        facts.gaps.append(f"The log does not state the sequence length. Give {declared.option('seq_len')}.")
+    _settle_architecture(facts, setup, declared, catalogue)
+    _settle_hardware(facts, setup, declared, catalogue)
+    return facts
+
+
+def _settle_architecture(facts: Facts, setup: Setup, declared: Declared, catalogue: Catalogue) -> None:
+    claimed = catalogue.model(declared.model) if isinstance(declared.model, str) else declared.model
+    declared_name = declared.model.name if isinstance(declared.model, Model) else declared.model
+    known = (catalogue.model(setup.model) if setup.model else None) or claimed
+    facts.model = declared_name or setup.model
+    if setup.uncountable:
+        facts.gaps.append(f"The FLOPs are not counted, since {setup.uncountable} and no convention covers that.")
+        return
+    if setup.dimensions:
+        facts.architecture = _logged_architecture(facts, setup, known, declared)
+        facts.architecture_source = facts.architecture and "the log"
+    elif known:
+        facts.architecture, facts.architecture_source = known.architecture, f"{known.name}, from {known.source}"
+    elif facts.model:
+        facts.gaps.append(
+            f"{catalogue.unknown_model(facts.model)} Add it to catalogue.yaml, or give {declared.option('model')}."
+        )
+    else:
+        facts.gaps.append(f"The log does not state the model. Give {declared.option('model')}.")
+    if facts.architecture and claimed and (differences := facts.architecture.differences(claimed.architecture)):
+        listed = ", ".join(f"{name} {logged} against {other}" for name, (logged, other) in differences.items())
+        facts.mismatches.append(f"The log's architecture is not that of {declared_name}: {listed}. The log's is used.")
+
+
+def _logged_architecture(facts: Facts, setup: Setup, known: Model | None, declared: Declared) -> Architecture | None:
+    """The dimensions that the log states, and those that it leaves open from the model that it is said to be."""
+    dimensions = dict(setup.dimensions or {})
+    open_ended = [name for name in (*REQUIRED_DIMENSIONS, *dimensions) if dimensions.get(name) is None]
+    if open_ended and not known:
+        missing = ", ".join(dict.fromkeys(open_ended))
+        facts.gaps.append(f"The log does not state the model's {missing}. Give {declared.option('model')}.")
+        return None
+    if known and open_ended:
+        stated = {name: value for name, value in dimensions.items() if value is not None}
+        usual = asdict(known.architecture)
+        # With no width in the log, the few dimensions that it has are changes to the known model.
+        dimensions = (usual if "width" in open_ended else {name: usual[name] for name in open_ended}) | stated
+    try:
+        return Architecture(**dimensions)
+    except ValueError as error:
+        facts.gaps.append(f"The log's architecture cannot be counted: {error}.")
+        return None
+
+
+def _settle_hardware(facts: Facts, setup: Setup, declared: Declared, catalogue: Catalogue) -> None:
+    claimed = catalogue.hardware(declared.hardware) if declared.hardware else None
+    logged = catalogue.hardware(setup.chip.replace(" ", "-")) if setup.chip else None
+    hardware = claimed or logged
+    if claimed and logged and (logged.chip or logged.is_cpu) and _kind(logged) != _kind(claimed):
+        facts.prefer("hardware", _kind(logged), declared.hardware)
+        hardware = logged
+    chips = declared.chips or (claimed.chips if claimed else None)
+    facts.chip = _kind(hardware) if hardware else None
+    if hardware and hardware.is_cpu:  # a machine may show itself as any number of devices
+        facts.chips = declared.chips or hardware.chips or 1
+        facts.devices = setup.devices
+        facts.devices_per_chip = (setup.devices or facts.chips) / facts.chips
+    else:
+        per_chip = hardware.chip.devices_per_chip if hardware and hardware.chip else 1
+        facts.chips = facts.prefer("chips", setup.devices and max(1, setup.devices // per_chip), chips)
+        facts.devices, facts.devices_per_chip = facts.chips and facts.chips * per_chip, per_chip
+    if facts.chips is None:
+        facts.gaps.append(f"The log does not state the number of chips. Give {declared.option('chips')}.")
+    facts.peak = _peak(facts, hardware, declared, catalogue)
+
+
+def _kind(hardware: Hardware) -> str:
+    return "cpu" if hardware.is_cpu else hardware.chip.name if hardware.chip else hardware.name
+
+
+def _peak(facts: Facts, hardware: Hardware | None, declared: Declared, catalogue: Catalogue) -> Peak | None:
+    chip = hardware.chip if hardware else None
+    if hardware is None:
+        gap = f"The log does not state the hardware. Give {declared.option('hardware')}."
+    elif chip is None and hardware.is_cpu:
+        if declared.cpu_peak:
+            return declared.cpu_peak
+        gap = (
+            f"The peak of a CPU is measured only for this machine ({declared.option('hardware')} cpu, run here). "
+            "Give another machine's in catalogue.yaml."
+        )
+    elif chip is None:
+        gap = f"{catalogue.unknown_chip(hardware.name)} Or give its peak in catalogue.yaml."
+    elif facts.precision is None:
+        gap = f"The log does not state the precision, which decides the peak. Give {declared.option('precision')}."
+    elif facts.precision not in chip.peak_tflops:
+        gap = f"The catalogue has no {facts.precision} peak for {chip.name}. Give one in catalogue.yaml."
+    else:
+        return Peak(chip.peak_tflops[facts.precision], facts.precision, chip.source)
+    facts.gaps.append(gap)
+    return None

@@ -1,0 +1,67 @@
+"""Read numbers out of log lines, config values and JSON. Whatever is not a usable number gives None."""
+
+import json
+import math
+import re
+from typing import Any
+
+from bench_core.logs.model import Config
+
+_NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_LARGEST = 1e15
+_JSON = json.JSONDecoder()
+
+
+class Field:
+    """The number after a label. Something must follow it, so that a line cut short gives no half number."""
+
+    def __init__(self, label: str) -> None:
+        pattern = rf"(?<![A-Za-z_/])(?:{label}) ?[:=] *((?>(?i:{_NUMBER})))(?=[^\w.+-])"
+        self._search = re.compile(pattern, re.ASCII).search
+
+    def __call__(self, line: str) -> float | None:
+        found = self._search(line)
+        return float(found[1].replace(",", "")) if found else None
+
+
+def number(value: Any) -> float | None:
+    """Any float, NaN included."""
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def positive(value: Any) -> float | None:
+    found = number(value)
+    return found if found is not None and 1 / _LARGEST < found < _LARGEST else None
+
+
+def whole(value: Any) -> int | None:
+    """Zero or more. Some trainers print their step as a float."""
+    found = number(value)
+    return int(found) if found is not None and 0 <= found < _LARGEST and found == math.floor(found) else None
+
+
+def count(config: Config, *keys: str) -> int | None:
+    """The first of these keys that holds a whole number above zero."""
+    return next(filter(None, (whole(config.get(key)) for key in keys)), None)
+
+
+def word(config: Config, *keys: str) -> str | None:
+    """The first of these keys that is set, in lower case. `QuantizationType.INT8` gives `int8`."""
+    for key in keys:
+        value = re.sub(r"^[A-Z]\w{0,60}Type\.", "", config.get(key, "").strip("'\" ")).lower()
+        if value not in ("", "none", "null", "false"):
+            return value
+    return None
+
+
+def json_object(line: str) -> dict[str, Any] | None:
+    """The JSON object that follows whatever prefix the line has."""
+    start = line.find('{"')
+    try:
+        value, _ = _JSON.raw_decode(line, start if start >= 0 else line.index("{"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

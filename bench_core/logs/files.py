@@ -1,0 +1,130 @@
+"""Open logs as they arrive: files, folders or standard input, gzipped or not, in any of the usual encodings."""
+
+import codecs
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from bench_core.encoding import detect_encoding
+from bench_core.errors import BadInput
+from bench_core.logs import cloud_logging
+from bench_core.logs.formats import KNOWN_FORMATS
+from bench_core.logs.model import Log
+from bench_core.logs.reader import LogReader
+
+STDIN = Path("-")
+MAX_FILES = 10_000
+MAX_BYTES = 64 << 30  # of one file, unpacked
+CHUNK_BYTES = 1 << 20
+
+_HEAD_BYTES = 1 << 16
+_NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+
+
+def read_logs(paths: Sequence[Path]) -> Log:
+    """Read files and folders that together are the log of one run."""
+    reader = LogReader()
+    for path in log_files(paths):
+        read_file(path, reader)
+    return require_recognised(reader.log(), paths)
+
+
+def require_recognised(log: Log, paths: Sequence[Path]) -> Log:
+    if log.recognised:
+        return log
+    names = ", ".join("standard input" if path == STDIN else str(path) for path in paths)
+    empty = all(path.is_file() and not path.stat().st_size for path in paths)
+    found = "is empty" if empty else "shows no training step, compilation or failure in a known format"
+    raise BadInput(f"{names} {found}. The known formats are: {KNOWN_FORMATS}.")
+
+
+def log_files(paths: Sequence[Path]) -> list[Path]:
+    """Event files come first: the first report of a step stands, and theirs is not rounded."""
+    files: list[Path] = []
+    for path in paths:
+        for file in _walk(path) if path != STDIN and path.is_dir() else [path]:
+            files.append(file)
+            if len(files) > MAX_FILES:
+                raise BadInput(f"{path} holds more than {MAX_FILES:,} files. Give the folder of one run's logs.")
+    return sorted(dict.fromkeys(files), key=lambda file: "tfevents" not in file.name)
+
+
+def read_file(path: Path, reader: LogReader) -> None:
+    try:
+        if path == STDIN:
+            read_stream(sys.stdin.buffer, "standard input", reader)
+        else:
+            with path.open("rb") as file:
+                read_stream(file, str(path), reader)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
+    """A binary file that is no event file adds nothing, so a run's folder may also hold its checkpoints."""
+    head, chunks = _peek(unpacked(file, name))
+    if head[12:13] == b"\t" and b"brain.Event" in head[:64]:
+        from bench_core.logs.formats.tensorboard import read_events  # protobuf is slow to import
+
+        read_events(chunks, reader.stream(name))
+        return
+    head, chunks = _peek(_as_utf8(chunks, detect_encoding(head)))
+    sample = head.strip(b"\0").decode(errors="replace")  # a log rotated in place starts with zeros
+    if len(_NOT_TEXT.findall(sample)) > 0.3 * len(sample):
+        return
+    for chunk in cloud_logging.export_as_text(chunks, name) if cloud_logging.is_export(head) else chunks:
+        reader.feed(name, chunk)
+    reader.close(name)
+
+
+def unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
+    head, chunks = _peek(iter(lambda: file.read(CHUNK_BYTES), b""))
+    size = 0
+    for chunk in _gunzipped(chunks) if head.startswith(b"\x1f\x8b") else chunks:
+        size += len(chunk)
+        if size > MAX_BYTES:
+            raise BadInput(f"{name} is larger than {MAX_BYTES >> 30} GiB. Give a part of it.")
+        yield chunk
+
+
+def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Unlike the gzip module, this gives all that came before a cut or damaged end."""
+    member = zlib.decompressobj(wbits=31)
+    for chunk in chunks:
+        while chunk:
+            try:
+                yield member.decompress(chunk, CHUNK_BYTES)
+            except zlib.error:
+                return
+            chunk = member.unconsumed_tail
+            if member.eof:
+                chunk, member = member.unused_data, zlib.decompressobj(wbits=31)
+    yield member.flush()
+
+
+def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    if encoding == "utf-8-sig":
+        return chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
+    return (text.encode(errors="replace") for text in codecs.iterdecode(chunks, encoding, errors="replace"))
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    first = b""
+    while len(first) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+        first += chunk
+    return first[:_HEAD_BYTES], chain([first], chunks)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def in_number_order(name: str) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=in_number_order)
+        files = (Path(parent, name) for name in sorted(names, key=in_number_order) if not name.startswith("."))
+        yield from filter(Path.is_file, files)

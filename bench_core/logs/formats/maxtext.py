@@ -1,0 +1,176 @@
+"""MaxText: its output since 2023, its metrics JSON lines and its compile report."""
+
+import re
+
+from bench_core.catalogue.hardware import precision_named
+from bench_core.logs.fields import Field, count, json_object, number, positive, whole, word
+from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.stream import Stream
+
+_STEP = re.compile(r"completed (?:profiler activation/deactivation )?step: (\d{1,15}),", re.ASCII)
+_SECONDS, _LOSS, _WEIGHTS = Field("seconds"), Field("loss"), Field("total_weights")
+_TFLOPS, _TOKENS = Field("TFLOP/s(?:/device)?"), Field("Tokens/s/device")
+_WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|nan|-?inf)$")
+_PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
+_DEVICES = Field("Num_devices")
+_MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")
+_DID_NOT_FIT = re.compile(r"(?:temporaries \(|Used )(\d{1,9}\.?\d{0,9})G(?:\) exceeds available HBM \(| of )(\d{1,9}\.?\d{0,9})G")
+_FIRST_WEIGHTS = "total_weights of step 0"
+
+_DIMENSIONS = {
+    "layers": "num_decoder_layers",
+    "width": "emb_dim",
+    "heads": "num_query_heads",
+    "kv_heads": "num_kv_heads",
+    "head_dim": "head_dim",
+    "mlp_dim": "mlp_dim",
+    "vocab": "vocab_size",
+    "experts": "num_experts",
+    "experts_per_token": "num_experts_per_tok",
+    "mtp_layers": "mtp_num_layers",
+}
+_DEEPSEEK = {"expert_dim": "moe_mlp_dim", "shared_experts": "shared_experts", "dense_layers": "first_num_dense_layers"}
+_LATENT = {
+    "head_dim": "qk_nope_head_dim",
+    "rope_dim": "qk_rope_head_dim",
+    "v_head_dim": "v_head_dim",
+    "kv_rank": "kv_lora_rank",
+    "q_rank": "q_lora_rank",
+}
+_PLAIN_BLOCKS = ("default", "llama2", "mistral", "mixtral", "deepseek", "gemma", "gpt3", "qwen2", "qwen3", "qwen3_moe")
+_OTHER_WORK = ("use_dpo", "use_multimodal", "use_indexer", "share_kv_projections")
+
+
+def setup(config: Config) -> Setup:
+    quantization, model = word(config, "quantization"), word(config, "model_name")
+    quantized = quantization not in (None, "te_no_quant")
+    return Setup(
+        name=config.get("run_name") or None,
+        model=None if model == "default" else model,
+        dimensions=_dimensions(config),
+        uncountable=_uncountable(config),
+        global_batch=count(config, "global_batch_size_to_train_on"),
+        seq_len=count(config, "max_target_length"),
+        precision=(precision_named(quantization or "") or quantization)
+        if quantized
+        else precision_named(config.get("dtype", "")),
+        devices=count(config, "Num_devices", "num_target_devices"),
+        chip="cpu" if word(config, "hardware") == "cpu" else None,
+        total_steps=count(config, "steps"),
+        optimizer=word(config, "opt_type"),
+    )
+
+
+def _dimensions(config: Config) -> dict[str, int] | None:
+    block = word(config, "decoder_block")
+    keys = [*_DIMENSIONS.items()]
+    if block == "deepseek":
+        keys += _DEEPSEEK.items()
+    elif block == "qwen3_moe" or word(config, "decoder_block") != config.get("decoder_block"):
+        # Versions that print the block as a plain word size Mixtral's experts by mlp_dim and ignore moe_mlp_dim.
+        keys += [("expert_dim", "moe_mlp_dim")]
+    if word(config, "attention_type") == "mla":
+        keys += _LATENT.items()
+    found = {name: value for name, key in keys if (value := count(config, key))}
+    if "mlp_activations" in config:
+        found["gated"] = "," in config["mlp_activations"].strip("[(,)] ")
+    if "logits_via_embedding" in config:
+        found["tied"] = bool(word(config, "logits_via_embedding"))
+    return found or None
+
+
+def _uncountable(config: Config) -> str | None:
+    for key, plain in (("decoder_block", _PLAIN_BLOCKS), ("attention_type", ("global", "mla"))):
+        if (value := word(config, key)) and value not in plain:
+            return f"{key} is {value}"
+    if "'enable_lora': True" in config.get("lora", ""):
+        return "LoRA is on"
+    return next((f"{key} is set" for key in _OTHER_WORK if word(config, key)), None)
+
+
+def _step(line: str, stream: Stream) -> bool:
+    found = _STEP.search(line)
+    if not found:
+        return False
+    step = int(found[1])
+    if stream.skip_repeat(step):
+        return True
+    text = line + "\n" if _WHOLE_LOSS_AT_END.search(line) else line  # it always has three decimals
+    loss = _LOSS(text)
+    if loss is None and not line.endswith("\n"):
+        return True  # cut short
+    configured = setup in stream.blocks or (stream.training and set(stream.training.config) - {_FIRST_WEIGHTS})
+    if step == 0 and not configured:
+        # With no config to go by, another batch is another training.
+        stream.configure(setup, {_FIRST_WEIGHTS: str(_WEIGHTS(text))})
+    seconds = None if "[Rampup" in line else positive(_SECONDS(text))  # a ramp-up step has a smaller batch
+    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), positive(_TOKENS(text))), line)
+    return True
+
+
+def _parameter(line: str, stream: Stream) -> bool:
+    if found := _PARAMETER.search(line):
+        stream.configure(setup, {found[1]: found[2].strip()}, line)
+    return bool(found)
+
+
+def _devices(line: str, stream: Stream) -> bool:
+    if devices := whole(_DEVICES(line)):
+        stream.configure(setup, {"Num_devices": str(devices)}, line)
+    return bool(devices)
+
+
+def _compiled(line: str, stream: Stream) -> bool:
+    figures = stream.run.compile_figures
+    figures["compiled"] = 1
+    figures |= {f"{part}_bytes": int(size) for part, size in _MEMORY.findall(line) if not part.startswith("host")}
+    return True
+
+
+def _did_not_fit(line: str, stream: Stream) -> bool:
+    if found := _DID_NOT_FIT.search(line):
+        stream.run.compile_figures |= {"needed_gib": float(found[1]), "available_gib": float(found[2])}
+    return False  # the line also shows a failure
+
+
+def _metrics(line: str, stream: Stream) -> bool:
+    record = json_object(line)
+    if record is None or (step := whole(record.get("step"))) is None:
+        return False
+    if isinstance(name := record.get("run_name"), str) and not (stream.training and stream.training.setup.name == name):
+        stream.configure(setup, {"run_name": name})
+    seconds, tflops, tokens = (positive(record.get(tag)) for tag in RATE_TAGS)
+    stream.step(METRICS, Step(step, seconds, number(record.get(LOSS_TAG)), tflops, tokens), line)
+    return True
+
+
+LOSS_TAG = "learning/loss"
+RATE_TAGS = ("perf/step_time_seconds", "perf/per_device_tflops_per_sec", "perf/per_device_tokens_per_sec")
+
+# Dispatch is asynchronous, so of the first two steps one holds the compilation and the other is impossibly fast.
+OUTPUT = Format(
+    framework="maxtext",
+    title="MaxText output and compile reports",
+    setup=setup,
+    first_step=0,
+    warmup_steps=2,
+    time_resolution_s=0.001,
+    tflops_resolution=0.001,
+    rules={
+        b"completed step: ": _step,
+        b"completed profiler activation": _step,
+        b"Config param ": _parameter,
+        b"Num_devices: ": _devices,
+        b"Jitting and compilation complete": _compiled,
+        b"CompiledMemoryStats(": _compiled,
+        b"Ran out of memory": _did_not_fit,
+    },
+)
+METRICS = Format(
+    framework="maxtext",
+    title="MaxText metrics JSON lines",
+    setup=setup,
+    first_step=0,
+    warmup_steps=2,
+    rules={b'"perf/step_time_seconds"': _metrics},
+)

@@ -1,0 +1,45 @@
+"""The iteration lines of Megatron-LM, Megatron-Bridge and their forks."""
+
+import re
+
+from bench_core.logs.fields import Field, positive, whole
+from bench_core.logs.formats import megatron_config
+from bench_core.logs.model import Evidence, Format, Setup, Step
+from bench_core.logs.stream import Stream
+
+_ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
+_MILLISECONDS, _SECONDS = Field(r"elapsed time per iteration \(ms\)"), Field(r"elapsed time per iteration \(s\)")
+_LOSS, _BATCH = Field("lm[ _]loss"), Field("global batch size")
+_TFLOPS, _NANS = Field(r"throughput per GPU \(TFLOP/s/GPU\)|TFLOPs"), Field("number of nan iterations")
+
+
+def _step(line: str, stream: Stream) -> bool:
+    found = _ITERATION.search(line)
+    if not found:
+        return False
+    step, loss = int(found[1]), _LOSS(line)
+    if (loss is None and not line.endswith("\n")) or (loss is not None and stream.skip_repeat(step)):
+        return True
+    milliseconds = positive(_MILLISECONDS(line))
+    seconds = milliseconds / 1000 if milliseconds else positive(_SECONDS(line))
+    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line))), line)
+    stream.observe(Setup(global_batch=whole(_BATCH(line)) or None, total_steps=int(found[2]) or None))
+    if loss is None and _NANS(line):
+        stream.suspect(Evidence("nan_loss", line.strip()))  # a later step clears it: fp16 skips a few at the start
+    return True
+
+
+def _done(line: str, stream: Stream) -> bool:
+    stream.finish()
+    return True
+
+
+OUTPUT = Format(
+    framework="megatron",
+    title="Megatron-LM and Megatron-Bridge output",
+    setup=megatron_config.setup,
+    first_step=1,
+    time_resolution_s=0.0001,
+    tflops_resolution=0.1,
+    rules={b"elapsed time per iteration": _step, b"[after training is done]": _done} | megatron_config.RULES,
+)

@@ -1,0 +1,62 @@
+"""NeMo: the progress bar of 1.x, the step lines of 2.x, and dllogger files."""
+
+import re
+
+from bench_core.logs.fields import Field, json_object, number, positive, whole
+from bench_core.logs.formats import megatron_config
+from bench_core.logs.model import Format, Setup, Step
+from bench_core.logs.stream import Stream
+
+TIME_TAG, LOSS_TAG, TFLOPS_TAG = "train_step_timing in s", "reduced_train_loss", "TFLOPS_per_GPU"
+
+_STEP, _BATCH = Field("global_step"), Field("global_batch_size")
+_SECONDS, _LOSS, _TFLOPS = Field("train_step_timing(?: in s)?"), Field(LOSS_TAG), Field("(?i:tflops_per_gpu)")
+_COUNTER = re.compile(r"(?:\| *|iteration )(\d{1,15})/\d", re.ASCII)
+_ROUNDED_STEP = re.compile(r"global_step[:=] ?[\d.]{1,20}e\+")
+_FOUR_DIGITS_AT_END = re.compile(r": (?:[1-9][\d.]{4}|0\.\d{4})$")
+
+
+def _step(line: str, stream: Stream) -> bool:
+    text = line + "\n" if _FOUR_DIGITS_AT_END.search(line) else line  # 2.x prints no more than four
+    step, seconds = whole(_STEP(text)), positive(_SECONDS(text))
+    if step is None or (seconds is None and not line.endswith("\n")):
+        return False
+    counter = _COUNTER.search(line)
+    if counter and _ROUNDED_STEP.search(line) and abs(int(counter[1]) - step) <= 0.05 * step:
+        step = int(counter[1])  # exact, but it starts again with each epoch
+    if not stream.skip_repeat(step):
+        stream.step(OUTPUT, Step(step, seconds, _LOSS(text), positive(_TFLOPS(text))), line)
+        stream.observe(Setup(global_batch=whole(_BATCH(text)) or None))
+    return True
+
+
+def _stopped(line: str, stream: Stream) -> bool:
+    stream.finish()
+    return True
+
+
+def _dllogger(line: str, stream: Stream) -> bool:
+    record = json_object(line)
+    if record is None or not isinstance(data := record.get("data"), dict):
+        return False
+    if record.get("step") == "PARAMETER":
+        config = {key.removeprefix("cfg/"): str(value) for key, value in data.items()}
+        stream.configure(megatron_config.setup, config, line)
+    elif (step := whole(record.get("step"))) is not None and (TIME_TAG in data or LOSS_TAG in data):
+        seconds, tflops = positive(data.get(TIME_TAG)), positive(data.get(TFLOPS_TAG))
+        loss, ended_at = number(data.get(LOSS_TAG)), positive(record.get("timestamp"))
+        stream.step(DLLOGGER, Step(step, seconds, loss, tflops, ended_at=ended_at), line)
+    return True
+
+
+OUTPUT = Format(
+    framework="nemo",
+    title="NeMo 1.x and 2.x output",
+    setup=megatron_config.setup,
+    first_step=0,
+    tflops_resolution=1,
+    rules={b"reduced_train_loss=": _step, b"reduced_train_loss: ": _step, b"fit` stopped: `max_steps": _stopped},
+)
+DLLOGGER = Format(
+    framework="nemo", title="NeMo dllogger", setup=megatron_config.setup, first_step=0, rules={b"DLLL {": _dllogger}
+)

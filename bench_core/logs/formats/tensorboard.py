@@ -1,0 +1,133 @@
+"""TensorBoard event files, read without TensorFlow or TensorBoard."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import google_crc32c
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+
+from bench_core.logs.fields import number, positive
+from bench_core.logs.formats import jsonl, maxtext, megatron, nemo, torchtitan
+from bench_core.logs.model import Setup, Step
+from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, Stream
+
+MAX_RECORD_BYTES = 64 << 20
+_HEADER = struct.Struct("<QI")  # a record is its length, that length's checksum, its data and the data's checksum
+_PACKED = {1: "<f", 2: "<d"}  # TensorFlow's DT_FLOAT and DT_DOUBLE
+
+# Each framework's tags for the step time, the loss, TFLOP/s and tokens/s.
+_TAGS = {
+    maxtext.METRICS: (maxtext.RATE_TAGS[0], maxtext.LOSS_TAG, *maxtext.RATE_TAGS[1:]),
+    nemo.DLLOGGER: (nemo.TIME_TAG, nemo.LOSS_TAG, nemo.TFLOPS_TAG, ""),
+    replace(megatron.OUTPUT, time_resolution_s=0, tflops_resolution=0): ("iteration-time", "lm loss", "throughput", ""),
+    torchtitan.OUTPUT: ("time_metrics/end_to_end(s)", "loss_metrics/global_avg_loss", "tflops", "throughput(tps)"),
+    jsonl.LINES: ("step_time_s", "loss", "", ""),
+}
+
+
+def read_events(chunks: Iterable[bytes], stream: Stream) -> None:
+    scalars: dict[str, dict[int, float]] = {tag: {} for tags in _TAGS.values() for tag in tags if tag}
+    scalars["batch-size"] = {}
+    config: dict[str, str] = {}
+    event = _event_class()()
+    for data in _records(chunks):
+        try:
+            event.ParseFromString(data)
+        except DecodeError:
+            continue
+        for value in event.summary.value:
+            tag = value.tag.decode(errors="replace")
+            if (series := scalars.get(tag)) is not None:
+                if (scalar := _scalar(value)) is not None and event.step >= 0 and len(series) <= MAX_STEPS:
+                    series.setdefault(event.step, scalar)
+            elif (texts := value.tensor.string_val) and len(config) < MAX_CONFIG_KEYS:
+                config[tag.removesuffix("/text_summary")] = texts[0].decode(errors="replace").strip()
+    for format, tags in _TAGS.items():
+        seconds, losses, tflops, tokens = (scalars.get(tag, {}) for tag in tags)
+        if not seconds and not (losses and format is not jsonl.LINES):
+            continue
+        stream.configure(format.setup, config)
+        for step in sorted(seconds.keys() | losses.keys()):
+            rates = (positive(series.get(step)) for series in (tflops, tokens))
+            stream.step(format, Step(step, positive(seconds.get(step)), number(losses.get(step)), *rates))
+        if batches := [int(batch) for batch in scalars["batch-size"].values() if positive(batch)]:
+            stream.observe(Setup(global_batch=batches[-1] or None))
+        return
+
+
+def _scalar(value: Any) -> float | None:
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor = value.tensor
+    if listed := tensor.float_val or tensor.double_val:
+        return float(listed[0])
+    layout = _PACKED.get(tensor.dtype)
+    if layout and len(tensor.tensor_content) == struct.calcsize(layout):
+        return float(struct.unpack(layout, tensor.tensor_content)[0])
+    return None
+
+
+def _checksum(data: bytes) -> int:
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Skips a record whose data is damaged. Stops at one that is cut short, or whose length is damaged."""
+    buffer = b""
+    for chunk in chunks:
+        buffer += chunk
+        at = 0
+        while at + _HEADER.size <= len(buffer):
+            length, checksum = _HEADER.unpack_from(buffer, at)
+            start = at + _HEADER.size
+            end = start + length
+            whole = end + 4 <= len(buffer)
+            data = buffer[start:end] if whole else b""
+            if whole and _checksum(data) == int.from_bytes(buffer[end : end + 4], "little"):
+                yield data
+            elif length > MAX_RECORD_BYTES or _checksum(buffer[at : at + 8]) != checksum:
+                return
+            elif not whole:
+                break
+            at = end + 4
+        buffer = buffer[at:]
+
+
+@cache
+def _event_class() -> Any:
+    """The few fields that we read of TensorFlow's `Event`, by their numbers on the wire."""
+    field = descriptor_pb2.FieldDescriptorProto
+    messages: dict[str, list[tuple[str, int, Any, bool]]] = {
+        "Event": [("step", 2, field.TYPE_INT64, False), ("summary", 5, "Summary", False)],
+        "Summary": [("value", 1, "Value", True)],
+        "Value": [
+            ("tag", 1, field.TYPE_BYTES, False),
+            ("simple_value", 2, field.TYPE_FLOAT, False),
+            ("tensor", 8, "Tensor", False),
+        ],
+        "Tensor": [
+            ("dtype", 1, field.TYPE_INT32, False),
+            ("tensor_content", 4, field.TYPE_BYTES, False),
+            ("float_val", 5, field.TYPE_FLOAT, True),
+            ("double_val", 6, field.TYPE_DOUBLE, True),
+            ("string_val", 8, field.TYPE_BYTES, True),
+        ],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="events.proto", package="events")
+    for name, fields in messages.items():
+        message = file.message_type.add(name=name)
+        for field_name, wire_number, kind, repeated in fields:
+            label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            added = message.field.add(name=field_name, number=wire_number, label=label)
+            if isinstance(kind, str):
+                added.type, added.type_name = field.TYPE_MESSAGE, f".events.{kind}"
+            else:
+                added.type = kind
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("events.Event"))

@@ -1,0 +1,90 @@
+"""TorchTitan's output. It prints tokens/s for each GPU and no step time."""
+
+import re
+
+from bench_core.logs.fields import Field, count, positive, whole
+from bench_core.logs.model import Config, Format, Rule, Setup, Step
+from bench_core.logs.stream import Stream
+
+_STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("[tw]ps"), Field("tflops")
+_BARE_COLOUR = re.compile(r"\[[\d;]{1,20}m")  # pasting a log drops the escape byte and leaves the rest
+_DEGREES = re.compile(r"\b(?:pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
+_MESH = re.compile(r"device mesh with \[[^\]]{0,200}\], \[([\d, ]{1,60})\]")
+
+
+def setup(config: Config) -> Setup:
+    # It announces quantization, so a start-up that announces none ran in its default mixed precision.
+    default = "bf16" if "global_batch" in config and "model" in config else None
+    return Setup(
+        model=config.get("model"),
+        global_batch=count(config, "global_batch"),
+        seq_len=count(config, "seq_len"),
+        precision="fp8" if "fp8" in config else default,
+        devices=count(config, "devices"),
+        chip=config.get("chip"),
+        total_steps=count(config, "total_steps"),
+    )
+
+
+def _step(line: str, stream: Stream) -> bool:
+    text = _BARE_COLOUR.sub("", line)
+    step, loss = whole(_STEP(text)), _LOSS(text)
+    if step is None or loss is None or "validate step" in text:
+        return False
+    tokens = positive(_TOKENS(text))
+    if tokens or line.endswith("\n"):
+        stream.step(OUTPUT, Step(step, None, loss, positive(_TFLOPS(text)), tokens), line)
+    return True
+
+
+def _states(pattern: str) -> Rule:
+    search = re.compile(pattern).search
+
+    def rule(line: str, stream: Stream) -> bool:
+        if found := search(line):
+            stream.configure(setup, {key: value for key, value in found.groupdict().items() if value}, line)
+        return bool(found)
+
+    return rule
+
+
+def _mesh(line: str, stream: Stream) -> bool:
+    listed = _MESH.search(line)
+    devices = 1
+    for degree in (degrees := re.findall(r"\d+", listed[1]) if listed else _DEGREES.findall(line)[:5]):
+        devices *= int(degree)
+    if degrees:
+        stream.configure(setup, {"devices": str(devices)}, line)
+    return bool(degrees)
+
+
+def _completed(line: str, stream: Stream) -> bool:
+    stream.finish()
+    return True
+
+
+_FP8 = _states(r"(?P<fp8>Float8|MXFP8)")
+
+OUTPUT = Format(
+    framework="torchtitan",
+    title="TorchTitan output",
+    setup=setup,
+    first_step=1,
+    tflops_resolution=0.01,
+    rules={
+        b"tps: ": _step,
+        b"wps: ": _step,
+        b", global batch size ": _states(
+            r"global batch size (?P<global_batch>\d+),.{0,60}sequence length (?P<seq_len>\d+),"
+            r"(?: total steps (?P<total_steps>\d+)\s)?"
+        ),
+        b" total parameters": _states(r"Model (?P<model>[\w.]{1,40} [\w.-]{1,40}) .{0,10}size: "),
+        b"capacity: ": _states(r"capacity: (?:NVIDIA|AMD Instinct) (?P<chip>\w{1,20}(?: PCIe| NVL)?).{0,30} with"),
+        b"device mesh with": _mesh,
+        b"Swapped to Float8Linear": _FP8,
+        b"Float8 training active": _FP8,
+        b"Float8 tensorwise scaled training active": _FP8,
+        b"MXFP8 training active": _FP8,
+        b"INFO - Training completed": _completed,
+    },
+)

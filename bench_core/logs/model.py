@@ -1,0 +1,112 @@
+"""What a log says, in the same terms for every format."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from bench_core.logs.stream import Stream
+
+LogFailure = Literal["nan_loss", "oom", "time_limit", "preempted", "collective_timeout", "crashed"]
+Config = Mapping[str, str]
+Rule = Callable[[str, "Stream"], bool]  # takes a line that holds the rule's marker; true if it understood the line
+
+
+class Step(NamedTuple):
+    number: int
+    time_s: float | None = None
+    loss: float | None = None
+    tflops_per_device: float | None = None  # as the framework reported them
+    tokens_per_s_per_device: float | None = None
+    ended_at: float | None = None  # by the trainer's clock
+
+    @property
+    def diverged(self) -> bool:
+        return self.loss is not None and not math.isfinite(self.loss)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a log states about one training. None stands for not stated."""
+
+    name: str | None = None
+    model: str | None = None
+    dimensions: dict[str, Any] | None = None  # fields of an Architecture, not always all of them
+    uncountable: str | None = None  # why those dimensions would give the wrong FLOPs
+    global_batch: int | None = None
+    seq_len: int | None = None
+    precision: str | None = None
+    devices: int | None = None
+    chip: str | None = None
+    total_steps: int | None = None
+    optimizer: str | None = None
+
+    def filled_from(self, other: "Setup") -> "Setup":
+        return replace(self, **{f.name: getattr(other, f.name) for f in fields(self) if getattr(self, f.name) is None})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Format:
+    """One way of logging steps. Formats that share a `setup` read each other's config lines."""
+
+    framework: str
+    title: str
+    setup: Callable[[Config], Setup]
+    rules: Mapping[bytes, Rule] = field(default_factory=dict)  # by a marker: bytes that the line must hold
+    first_step: int | None  # None where the trainer may count from 0 or from 1
+    warmup_steps: int = 1  # steps at the start whose times are never steady
+    time_resolution_s: float = 0.0  # the last printed digit
+    tflops_resolution: float = 0.0
+
+
+class Evidence(NamedTuple):
+    """A failure, with the line that shows it."""
+
+    failure: LogFailure
+    line: str
+    exited: bool = False  # the line reports a non-zero exit status
+
+
+@dataclass(eq=False)
+class Training:
+    format: Format
+    setup: Setup
+    config: dict[str, str]
+    steps: dict[int, Step] = field(default_factory=dict)
+    first: int = 0  # the lowest and highest step numbers, timed or not
+    last: int = -1
+    says_finished: bool = False
+    startup_s: float | None = None
+    failure: Evidence | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def final_step(self, total_steps: int) -> int:
+        """The number that the last of `total_steps` steps has."""
+        origin = self.format.first_step
+        return total_steps - 1 + (int(self.first == 1) if origin is None else origin)
+
+    def finished(self, declared_steps: int | None = None) -> bool:
+        total = max(self.setup.total_steps or 0, declared_steps or 0)
+        return self.last >= self.final_step(total) if total else self.says_finished
+
+    def ordered_steps(self) -> list[Step]:
+        return [self.steps[number] for number in sorted(self.steps)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Log:
+    trainings: list[Training]
+    failure: Evidence | None  # of a log with no training; otherwise see each training's
+    setup: Setup  # the last config block, for a log with no training
+    compile_figures: dict[str, float]
+    versions: dict[str, str]
+    starting_another: bool  # a config block follows the last step
+
+    @property
+    def recognised(self) -> bool:
+        return bool(self.trainings or self.failure or self.compile_figures)
+
+    @property
+    def first_failure(self) -> Evidence | None:
+        return self.failure or next((training.failure for training in self.trainings if training.failure), None)

@@ -1,0 +1,170 @@
+"""Sort one file's or one pod's steps into trainings.
+
+A stream may itself hold many hosts, interleaved or one after another, and restarts. All of these repeat a config
+that the stream has already shown, which is how they are told from a further training.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from bench_core.errors import BadInput
+from bench_core.logs.model import Config, Evidence, Format, Setup, Step, Training
+from bench_core.logs.timestamps import seconds_between
+
+MAX_STEPS = 1_000_000
+MAX_TRAININGS = 200
+MAX_CONFIG_KEYS = 10_000
+HOST_SKEW_STEPS = 2  # how far one host's output may trail another's
+
+# Dates, times and addresses differ between hosts and between restarts of one training.
+_GENERATED = re.compile(
+    r"0x[0-9a-f]{6,}|(?<![\d.])(?:20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T:]?\d\d){0,3}|1\d{9})(?!\d)", re.ASCII
+)
+_DISAGREEMENT = "Repeats of one step show different losses. If these logs are of different runs, give each on its own."
+
+
+def without_generated(text: str) -> str:
+    return _GENERATED.sub("", text)
+
+
+@dataclass
+class Run:
+    """What all the streams of one run share."""
+
+    expected_steps: int | None = None
+    expected_trainings: int | None = None
+    trainings: list[Training] = field(default_factory=list)
+    versions: dict[str, str] = field(default_factory=dict)
+    compile_figures: dict[str, float] = field(default_factory=dict)
+
+
+class Stream:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.training: Training | None = None
+        self.last_step: int | None = None
+        self.blocks: dict[Callable[[Config], Setup], dict[str, str]] = {}  # config that no step has followed yet
+        self.evidence: list[Evidence] = []  # failures that no step has followed yet
+        self.left_behind: list[tuple[Training, list[Evidence]]] = []  # those that another training followed
+        self.previous_line = ""  # kept up to date for the failure rules alone
+        self.opening_line = ""  # the first line of whatever is now starting up
+        self._joined: list[tuple[Training, dict[str, str]]] = []  # each with the config that this stream gave it
+        self._steps_compared = 0
+
+    def configure(self, setup: Callable[[Config], Setup], values: Config, line: str = "") -> None:
+        """Add to the config block of the next training. A later block overwrites one that had no steps."""
+        block = self.blocks.setdefault(setup, {})
+        if not block and self.training:
+            self.opening_line = line
+        if len(block) < MAX_CONFIG_KEYS:
+            block.update(values)
+
+    def observe(self, setup: Setup) -> None:
+        """State facts about the training in progress, from one of its step lines."""
+        if self.training:
+            self.training.setup = setup.filled_from(self.training.setup)
+
+    def finish(self) -> None:
+        if self.training:
+            self.training.says_finished = True
+
+    def suspect(self, evidence: Evidence) -> None:
+        if all((known.failure, known.exited) != (evidence.failure, evidence.exited) for known in self.evidence):
+            self.evidence.append(evidence)
+
+    @property
+    def starting_another(self) -> bool:
+        """A config block has come since the last step."""
+        return self.training is not None and self.training.format.setup in self.blocks
+
+    def skip_repeat(self, number: int) -> bool:
+        """Take a step by its number alone if all else about it is known. With 64 hosts, most lines end here."""
+        training = self.training
+        if training is None or self._steps_compared < 3 or self.evidence or number <= training.first:
+            return False
+        known = training.steps.get(number)
+        if known is None or known.time_s is None or known.diverged or training.format.setup in self.blocks:
+            return False
+        self.last_step = number
+        return True
+
+    def step(self, format: Format, step: Step, line: str = "") -> None:
+        before = self.training
+        training = self._training_for(format, step.number)
+        if training is not before:
+            if before and self.evidence and len(self.left_behind) < MAX_TRAININGS:
+                self.left_behind.append((before, self.evidence))
+            self.evidence, self._steps_compared = [], 0
+        elif step.number != self.last_step:
+            self.evidence = []  # the training went on, or was restarted
+        self.training, self.last_step = training, step.number
+        if not training.steps:
+            training.first = step.number
+            training.startup_s = seconds_between(self.opening_line, line) or None
+        self._record(training, step, line)
+
+    def _record(self, training: Training, step: Step, line: str) -> None:
+        """The first report of a step stands, unless it lacked a figure or a restart mended its loss."""
+        known = training.steps.get(step.number)
+        if known and not known.diverged:
+            if known.loss and step.loss and abs(step.loss - known.loss) > 0.05 * abs(known.loss) + 0.01:
+                training.warnings[:] = [_DISAGREEMENT]
+            self._steps_compared += 1
+            step = Step._make(new if old is None else old for old, new in zip(known, step, strict=True))
+        elif len(training.steps) >= MAX_STEPS:
+            raise BadInput(f"The log has more than {MAX_STEPS:,} steps in one training. Give a part of it.")
+        if step.diverged and training.failure is None:
+            training.failure = Evidence("nan_loss", line.strip() or f"step {step.number}: loss {step.loss}")
+        training.steps[step.number] = step
+        training.first, training.last = min(training.first, step.number), max(training.last, step.number)
+
+    def _training_for(self, format: Format, number: int) -> Training:
+        current = self.training if self.training and self.training.format.setup is format.setup else None
+        block = self.blocks.get(format.setup)
+        if current and number <= current.first and self._another_is_due(current):
+            return self._join(format, self.blocks.pop(format.setup, current.config))
+        if current and (block is None or max(current.first, current.last - HOST_SKEW_STEPS) < number <= current.last):
+            return current  # with a block waiting, this is a host that trails the one that printed it
+        block = self.blocks.pop(format.setup, {})
+        for training, config in reversed(self._joined):
+            if training.format.setup is format.setup and _repeats(block, config):
+                return training
+        if current and number > current.first and not current.finished() and agree(format.setup(block), current.setup):
+            return current  # resumed from a checkpoint, which changes a few config keys
+        return self._join(format, block)
+
+    def _another_is_due(self, current: Training) -> bool:
+        """Only the declared number tells a second run of one command from a second host."""
+        expected = self.run.expected_trainings or 1
+        return len(self._joined) < expected and current.finished(self.run.expected_steps)
+
+    def _join(self, format: Format, block: dict[str, str]) -> Training:
+        """The first training of another stream that this one can be and has not yet been, or else a new one."""
+        setup, mine = format.setup(block), {training for training, _ in self._joined}
+        for training in self.run.trainings:
+            if training not in mine and training.format.framework == format.framework and agree(setup, training.setup):
+                training.setup, training.config = training.setup.filled_from(setup), block | training.config
+                break
+        else:
+            if len(self.run.trainings) >= MAX_TRAININGS:
+                raise BadInput(f"The log has more than {MAX_TRAININGS} trainings. Give a part of it.")
+            training = Training(format, setup, block)
+            self.run.trainings.append(training)
+        self._joined.append((training, block))
+        return training
+
+
+def agree(one: Setup, other: Setup) -> bool:
+    """Whether two setups can be of one training: they differ in nothing that both state."""
+    one, other = (replace(s, name=s.name and without_generated(s.name)) for s in (one, other))
+    pairs = [(getattr(one, key), getattr(other, key)) for key in ("name", "global_batch", "seq_len", "precision")]
+    pairs += [(value, (other.dimensions or {}).get(key)) for key, value in (one.dimensions or {}).items()]
+    return all(mine is None or theirs is None or mine == theirs for mine, theirs in pairs)
+
+
+def _repeats(block: Config, config: Config) -> bool:
+    return all(
+        key in config and (value == config[key] or without_generated(value) == without_generated(config[key]))
+        for key, value in block.items()
+    )

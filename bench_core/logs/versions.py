@@ -1,0 +1,32 @@
+"""The library versions that a log states."""
+
+import re
+
+from bench_core.logs.model import Rule
+from bench_core.logs.stream import Stream
+
+_MARKERS = {
+    "Jax Version: ": "jax",
+    "Jaxlib Version: ": "jaxlib",
+    "Jax Backend: ": "jax_backend",
+    "Loaded cuDNN version ": "cudnn",
+    "NCCL version ": "nccl",
+    "cudaDriverVersion ": "cuda_driver",
+    "torchtitan version: ": "torchtitan",
+    "PyTorch Version ": "torch",
+    "NeMo Framework Release ": "nemo_container",
+}
+
+
+def _rule(marker: str, library: str) -> Rule:
+    search = re.compile(re.escape(marker) + r"([\w.+-]{1,60}(?: \d{1,9})?)\s").search
+
+    def rule(line: str, stream: Stream) -> bool:
+        if found := search(line):
+            stream.run.versions.setdefault(library, found[1])
+        return bool(found)
+
+    return rule
+
+
+RULES = {marker.encode(): _rule(marker, library) for marker, library in _MARKERS.items()}

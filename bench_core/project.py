@@ -1,0 +1,165 @@
+"""A project: its settings, its catalogue and all its cells, checked against each other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from bench_core.catalogue import Catalogue
+from bench_core.cell import Cell, sweep_points
+from bench_core.config.document import Document, Location, read_document, shown
+from bench_core.config.environment import Unset, check_references, expand
+from bench_core.config.locate import settings_file
+from bench_core.config.project_file import LOCAL_IMAGE, Settings
+from bench_core.config.suite_file import STAGES, Benchmark, StageName, Suite
+from bench_core.config.validation import validated
+from bench_core.config.values import NAME
+from bench_core.errors import BadInput, suggest
+
+MAX_CELLS = 50_000
+MAX_KEY_CHARS = 1_000
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    root: Path
+    settings: Settings
+    document: Document
+    unset: dict[tuple[str | int, ...], str]  # values of bench.yaml that name an unset variable, with the message
+    catalogue: Catalogue
+    suites: dict[str, Suite]
+    cells: dict[str, Cell]
+
+    @classmethod
+    def load(cls, root: Path) -> "Project":
+        """Raises `BadInput` with the faults of all the suites at once."""
+        document = read_document(settings_file(root) or root / "bench.yaml")
+        written_images = dict(images) if isinstance(images := _child(document.data, "images"), dict) else {}
+        unset = dict(_expand_in_place(document, document.data, ()))
+        try:
+            settings = validated(document, Settings)
+        except BadInput as error:
+            causes = [message for at, message in unset.items() if f"{document.place(at)}:" in str(error)]
+            raise (BadInput("\n".join(causes)) if causes else error) from None
+        project = cls(root, settings, document, unset, Catalogue.load(root), {}, {})
+        faults = []
+        for path in suite_files(root):
+            try:
+                project._add_suite(path, {"host": LOCAL_IMAGE} | written_images)
+            except BadInput as error:
+                faults.append(str(error))
+        if faults:
+            raise BadInput("\n".join(faults))
+        return project
+
+    @property
+    def state(self) -> Path:
+        return self.root / ".bench"
+
+    def path(self, text: str) -> Path:
+        return self.root / Path(text).expanduser()
+
+    def require(self, *location: str) -> None:
+        """A part of bench.yaml is needed now, so its variables must be set."""
+        if messages := [message for at, message in self.unset.items() if at[: len(location)] == location]:
+            raise BadInput("\n".join(messages))
+
+    def cluster_name(self, cell: Cell, stage: StageName) -> str:
+        return cell.stages[stage].cluster or next(iter(self.settings.clusters))
+
+    def image_ref(self, cell: Cell, night: str) -> str:
+        self.require("images", cell.image)
+        return self.settings.images.get(cell.image, LOCAL_IMAGE).replace("{date}", night)
+
+    def select(self, selectors: Sequence[str]) -> list[Cell]:
+        """The cells that any selector names, in the order of their files. No selector means all."""
+        chosen: set[str] = set()
+        for selector in selectors:
+            found = [cell.key for cell in self.cells.values() if selects(selector, cell.key, cell.suite_name)]
+            if not found:
+                raise self.no_match(selector)
+            chosen.update([selector] if selector in self.cells else found)
+        return [cell for cell in self.cells.values() if cell.key in chosen or not selectors]
+
+    def no_match(self, selector: str) -> BadInput:
+        below = any(key.startswith(f"{selector.rstrip('/')}/") for key in self.cells)
+        names = [*self.suites, *list(self.cells)[:500]] if "/" in selector else self.suites
+        hint = f"Did you mean '{selector.rstrip('/')}/*'?" if below else suggest(selector, names)
+        return BadInput(f"No suite or cell matches {selector!r}. {hint} `bench ls` lists the cells.")
+
+    def _add_suite(self, path: Path, images: dict[str, str]) -> None:
+        if not NAME.fullmatch(path.stem):
+            raise BadInput(f"{shown(path)}:1: a suite is named by its file. Use only letters, digits and . _ + -.")
+        if path.stem in self.suites:
+            raise BadInput(f"{shown(path)}:1: another file already makes the suite {path.stem!r}. Rename one.")
+        document = read_document(path)
+        suite = self.suites[path.stem] = validated(document, Suite)
+        for index, benchmark in enumerate(suite.benchmarks):
+            at = ("benchmarks", index)
+            self._check_names(benchmark, images, document, at)
+            points = list(sweep_points(benchmark))
+            if len(self.cells) + len(benchmark.hardware) * len(benchmark.images) * len(points) > MAX_CELLS:
+                raise document.error(at, f"this takes the project past {MAX_CELLS:,} cells. Split the project.")
+            for hardware in benchmark.hardware:
+                for image in benchmark.images:
+                    for variant, sweep in points:
+                        key = f"{benchmark.model}/{hardware}/{image}{variant}"
+                        self._add(Cell(key, hardware, image, images[image], sweep, benchmark, path.stem, suite, document, index))
+
+    def _add(self, cell: Cell) -> None:
+        if len(cell.key) > MAX_KEY_CHARS:
+            raise BadInput(f"{cell.place('sweep')}: this makes a key of over {MAX_KEY_CHARS:,} characters. Sweep a short name.")
+        if other := self.cells.get(cell.key):
+            if other.benchmark is cell.benchmark:
+                raise BadInput(f"{cell.place()}: the key {cell.key} is made twice. Remove the repeated value from its list.")
+            raise BadInput(f"{cell.place()}: the key {cell.key} is also made by {other.place()}. Give one a variant.")
+        self.cells[cell.key] = cell
+
+    def _check_names(self, benchmark: Benchmark, images: dict[str, str], document: Document, at: Location) -> None:
+        for index, image in enumerate(benchmark.images):
+            if image not in images:
+                raise document.error((*at, "images", index), f"bench.yaml has no image {image!r}. {suggest(image, images)}")
+        hardware: list[tuple[Location, str]] = [(("hardware", i), name) for i, name in enumerate(benchmark.hardware)]
+        clusters = self.settings.clusters
+        for name, stage in ((name, stage) for name in STAGES if (stage := benchmark.stage(name))):
+            if stage.cluster is None and len(clusters) != 1:
+                raise document.error((*at, name), f"the key 'cluster' is missing. {suggest('', clusters)}")
+            if stage.cluster is not None and stage.cluster not in clusters:
+                message = f"bench.yaml has no cluster {stage.cluster!r}. {suggest(stage.cluster, clusters)}"
+                raise document.error((*at, name, "cluster"), message)
+            hardware += [((name, "hardware"), stage.hardware)] if stage.hardware else []
+        for below, spelling in hardware:
+            try:
+                self.catalogue.hardware(spelling)
+            except BadInput as error:
+                raise document.error((*at, *below), str(error)) from None
+
+
+def selects(selector: str, key: str, suite: str | None) -> bool:
+    return selector in (key, suite) or fnmatchcase(key, selector)
+
+
+def suite_files(root: Path) -> list[Path]:
+    """Editors and macOS leave hidden files beside the real ones."""
+    paths = (root / "suites").glob("*")
+    return sorted(path for path in paths if path.suffix.lower() in (".yaml", ".yml") and path.name[0] not in ".#~")
+
+
+def _child(node: Any, key: str) -> Any:
+    return node.get(key) if isinstance(node, dict) else None
+
+
+def _expand_in_place(document: Document, node: Any, at: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Yields the values that name an unset variable. They stay as written, and are an error only when needed."""
+    for key in node.lines if isinstance(node, dict | list) else ():
+        value = node[key]
+        if not isinstance(value, str):
+            yield from _expand_in_place(document, value, (*at, key))
+        elif "${env:" in value:
+            try:
+                node[key] = expand(check_references(value))
+            except Unset as error:
+                yield (*at, key), f"{document.place((*at, key))}: {error}"
+            except ValueError as error:
+                raise document.error((*at, key), f"{error}.") from None
