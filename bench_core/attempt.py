@@ -3,13 +3,16 @@
 import json
 import re
 import secrets
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
 from bench_core.catalogue.hardware import Peak
+from bench_core.cell import Cell
+from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_core.facts import Declared
+from bench_core.verdict import Verdict
 
 FORMAT_VERSION = 1
 
@@ -21,14 +24,15 @@ class Attempt:
     run_id: str
     cell: str
     suite: str
-    stage: str
+    stage: StageName
     night: str
-    cluster: str | None  # None for a run that was made elsewhere
     hardware: str  # the stage's own
     recipe: dict[str, Any]
     recipe_hash: str
-    image_ref: str | None
     created_at: str
+    cluster: str | None = None  # None for a run that was made elsewhere
+    image_ref: str | None = None
+    checkpoint_address: str | None = None
     owner: str | None = None
     fingerprint: str | None = None
     image_digest: str | None = None
@@ -49,11 +53,35 @@ class Attempt:
     run_s: float | None = None
     chip_hours: float | None = None
 
+    @classmethod
+    def of(cls, cell: Cell, stage: StageName, night: str, run_id: str | None = None) -> "Attempt":
+        return cls(
+            run_id=run_id or _new_run_id(),
+            cell=cell.key,
+            suite=cell.suite_name,
+            owner=cell.suite.owner,
+            stage=stage,
+            night=night,
+            hardware=cell.hardware_for(stage),
+            recipe=cell.recipe,
+            recipe_hash=cell.recipe_hash,
+            created_at=timestamp(),
+        )
+
+    def renewed(self) -> "Attempt":
+        """A new attempt with the same inputs as this one, which has not been opened."""
+        return replace(self, run_id=_new_run_id(), warnings=list(self.warnings))
+
+    def close(self, verdict: Verdict, ended_at: str) -> None:
+        self.status = "failed" if verdict.failure else "succeeded"
+        self.failure, self.message, self.ended_at = verdict.failure, verdict.message, ended_at
+        self.warnings += verdict.warnings
+
     @property
     def run_name(self) -> str:
         """`BENCH_RUN_NAME`, and the workload's name: a DNS label with room for the suffixes that controllers add."""
         model = re.sub(r"[^a-z0-9]+", "-", str(self.recipe["model"]).lower())
-        return f"{re.sub('^(?![a-z])', 'm', model)[:16].rstrip('-')}-{self.run_id}"
+        return f"{re.sub('^(?![a-z])', 'm', model)[:14].rstrip('-')}-{self.run_id}"
 
     @property
     def gives_rows(self) -> bool:
@@ -79,13 +107,16 @@ class Attempt:
             raise BadInput(f"{uri} is damaged ({error}). Restore it, or move its folder away.") from None
 
 
-def new_run_id() -> str:
-    """Sorts by time, to the second."""
-    return f"{datetime.now(UTC):%y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+def _new_run_id() -> str:
+    """Sorts by time, to a 256th of a second."""
+    now = datetime.now(UTC)
+    return f"{now:%y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(3)[:5]}"
 
 
 def timestamp(moment: float | None = None) -> str:
-    return (datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)).isoformat(timespec="microseconds")
+    return (datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)).isoformat(
+        timespec="microseconds"
+    )
 
 
 def parse_night(text: str) -> date:

@@ -60,7 +60,7 @@ class Cell:
 
     @cached_property
     def recipe(self) -> dict[str, Any]:
-        """All that decides what runs, with variables unexpanded. Defaults are left out, so a new key changes no hash."""
+        """All that decides what runs, with variables unexpanded. Without defaults, so a new key changes no hash."""
         declared = {name: value for name in _DECLARED if (value := getattr(self.benchmark, name)) is not None}
         stages = {name: stage.model_dump(mode="json", exclude_defaults=True) for name, stage in self.stages.items()}
         identity = {"model": self.model, "hardware": self.hardware, "image": self.image}

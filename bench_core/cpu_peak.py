@@ -9,24 +9,31 @@ from pathlib import Path
 
 from bench_core.catalogue.hardware import Peak
 
-_SIZES = (512, 1024, 2048)
-_SECONDS_FOR_EACH_SIZE = 0.4
+_SIZES = (384, 1024)
+_SECONDS_FOR_EACH_SIZE = 0.5
 
 
 def measure_cpu_peak() -> Peak:
-    """The best rate of many float32 matrix products on all cores. The best, because other work can only slow one."""
+    """The best rate of many float32 matrix products on one core, times the physical cores.
+
+    On a busy machine some short product still gets a core to itself, whereas one on all cores never does.
+    """
     import numpy as np
+    import psutil
+    from threadpoolctl import threadpool_limits
 
     best = 0.0
-    for size in _SIZES:
-        matrix = np.random.default_rng(0).standard_normal((size, size), dtype=np.float32)
-        product = np.empty_like(matrix)
-        stop = time.perf_counter() + _SECONDS_FOR_EACH_SIZE
-        while (start := time.perf_counter()) < stop:
-            np.matmul(matrix, matrix, out=product)
-            best = max(best, 2 * size**3 / (time.perf_counter() - start))
-    source = f"measured on this machine: the best float32 matrix product on {os.cpu_count()} cores"
-    return Peak(float(f"{best / 1e12:.4g}"), "fp32", source, measured=True)
+    with threadpool_limits(1):
+        for size in _SIZES:
+            matrix = np.random.default_rng(0).standard_normal((size, size), dtype=np.float32)
+            product = np.empty_like(matrix)
+            stop = time.perf_counter() + _SECONDS_FOR_EACH_SIZE
+            while (start := time.perf_counter()) < stop:
+                np.matmul(matrix, matrix, out=product)
+                best = max(best, 2 * size**3 / (time.perf_counter() - start))
+    cores = psutil.cpu_count(logical=False) or 1
+    source = f"measured on this machine: the best float32 matrix product on one core, times {cores} cores"
+    return Peak(float(f"{cores * best / 1e12:.4g}"), "fp32", source, measured=True)
 
 
 def remembered_cpu_peak(folder: Path) -> Peak:

@@ -16,10 +16,17 @@ def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
     """A label and a line for each figure that the row has."""
     lines = []
     if row["step_time_s"]:
-        window = f"median of steps {row['window_first']} to {row['window_last']}{_SOURCES.get(row['step_time_source'], '')}"
+        window = (
+            f"median of steps {row['window_first']} to {row['window_last']}{_SOURCES.get(row['step_time_source'], '')}"
+        )
         spread = f"; spread {row['step_time_spread']:.1%}" if row["step_time_spread"] is not None else ""
         spikes = f"; spikes {row['window_spikes']}" if row["window_spikes"] else ""
-        lines.append(("step time", f"{row['step_time_s']:.6g} s = {window}; mean {row['step_time_mean_s']:.6g} s{spread}{spikes}"))
+        lines.append(
+            (
+                "step time",
+                f"{row['step_time_s']:.6g} s = {window}; mean {row['step_time_mean_s']:.6g} s{spread}{spikes}",
+            )
+        )
     if row["startup_s"]:
         lines.append(("start-up", f"{row['startup_s']:.1f} s to the end of the first step"))
     if row["tokens_per_s"]:
@@ -36,7 +43,12 @@ def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         convention = f", counted as {row['reported_convention']}" if row["reported_convention"] else ""
         lines.append(("reported", f"{row['reported_tflops_per_chip']:.6g} TFLOP/s/chip by the framework{convention}"))
     if row["peak_tflops"]:
-        lines.append(("peak", f"{row['peak_tflops']:g} TFLOP/s in {row['peak_precision']} on {row['chip']} ({row['peak_source']})"))
+        lines.append(
+            (
+                "peak",
+                f"{row['peak_tflops']:g} TFLOP/s in {row['peak_precision']} on {row['chip']} ({row['peak_source']})",
+            )
+        )
     if row["compile"]:
         lines.append(("compiled", compile_summary(row["compile"])))
     if row["mfu"]:
@@ -45,7 +57,11 @@ def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def compile_summary(figures: Mapping[str, float]) -> str:
-    sizes = [f"{name[:-6].replace('_', ' ')} {size / 2**20:,.1f} MiB" for name, size in figures.items() if name.endswith("_bytes")]
+    sizes = [
+        f"{name[:-6].replace('_', ' ')} {size / 2**20:,.1f} MiB"
+        for name, size in figures.items()
+        if name.endswith("_bytes")
+    ]
     sizes += [f"{name[:-4]} {size:g} GiB" for name, size in figures.items() if name.endswith("_gib")]
     return ", ".join(sizes) or "no memory figures in the log"
 
@@ -53,10 +69,15 @@ def compile_summary(figures: Mapping[str, float]) -> str:
 def _flops(row: Mapping[str, Any]) -> list[tuple[str, str]]:
     model, convention = Architecture(**row["architecture"]), row["flops_convention"]
     weights = active_parameters(model) if convention == "palm" else multiplied_weights(model)
-    attention = f"{attention_flops_per_token(model, row['seq_len']):,} attention{' / 2' if convention == 'causal' else ''}"
+    attention = (
+        f"{attention_flops_per_token(model, row['seq_len']):,} attention{' / 2' if convention == 'causal' else ''}"
+    )
     experts = f", {model.experts_per_token} of {model.experts} experts" if model.experts > 1 else ""
     shape = f"{model.layers} layers, width {model.width}, {model.heads} heads, vocabulary {model.vocab}{experts}"
     return [
         ("model", f"{shape} ({row['architecture_source']})"),
-        ("FLOPs/sample", f"{row['flops_per_sample']:.6g} = {row['seq_len']} × (6 × {weights:,} weights + {attention}), {convention}"),
+        (
+            "FLOPs/sample",
+            f"{row['flops_per_sample']:.6g} = {row['seq_len']} × (6 × {weights:,} weights + {attention}), {convention}",
+        ),
     ]

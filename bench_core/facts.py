@@ -79,7 +79,7 @@ def _settle_architecture(facts: Facts, setup: Setup, declared: Declared, catalog
         return
     if setup.dimensions:
         facts.architecture = _logged_architecture(facts, setup, known, declared)
-        facts.architecture_source = facts.architecture and "the log"
+        facts.architecture_source = "the log" if facts.architecture else None
     elif known:
         facts.architecture, facts.architecture_source = known.architecture, f"{known.name}, from {known.source}"
     elif facts.model:

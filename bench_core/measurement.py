@@ -107,7 +107,7 @@ def measure(
 def _describe(facts: Facts, log: Log, convention: Convention) -> Measurement:
     row = Measurement(
         model=facts.model,
-        architecture=facts.architecture and asdict(facts.architecture),
+        architecture=asdict(facts.architecture) if facts.architecture else None,
         architecture_source=facts.architecture_source,
         chip=facts.chip,
         chips=facts.chips,
@@ -152,7 +152,9 @@ def _time_steps(row: Measurement, training: Training, facts: Facts, wanted: Step
             low, _, high = quantiles(seconds, method="inclusive")
             row.step_time_spread = (high - low) / row.step_time_s
             if row.step_time_spread > _WIDE_SPREAD:
-                row.warnings.append(f"The step times are not steady: their middle half spans {row.step_time_spread:.0%}.")
+                row.warnings.append(
+                    f"The step times are not steady: their middle half spans {row.step_time_spread:.0%}."
+                )
     return [training.steps[number] for number in window.numbers]
 
 

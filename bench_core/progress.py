@@ -57,10 +57,12 @@ class Progress:
         silent = now - self._output_at > self._stall_timeout_s
         if provably_complete(log, self._declared):
             message = f"It printed nothing for {now - self._output_at:.0f} s; {limit}."
-            return Ending(failure="stalled", message=message, ended_by_us=True) if silent else None
+            return Ending(failure="stalled", message=message) if silent else None
         if current.finished(self._declared.steps) or len(current.steps) < _STEPS_BEFORE_A_STALL:
             return None  # between trainings, or compiling
         # With no known number of steps it may have finished, and be saying what it does next.
         if waited_s > _PATIENCE * self._wait_s and (silent or self._declared.steps or current.setup.total_steps):
-            return Ending(failure="stalled", message=f"No step came for {waited_s:.0f} s after step {current.last}; {limit}.")
+            return Ending(
+                failure="stalled", message=f"No step came for {waited_s:.0f} s after step {current.last}; {limit}."
+            )
         return None

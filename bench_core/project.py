@@ -8,10 +8,10 @@ from typing import Any
 
 from bench_core.catalogue import Catalogue
 from bench_core.cell import Cell, sweep_points
-from bench_core.config.document import Document, Location, read_document, shown
+from bench_core.config.document import Document, Location, Mapping, read_document, shown
 from bench_core.config.environment import Unset, check_references, expand
 from bench_core.config.locate import settings_file
-from bench_core.config.project_file import LOCAL_IMAGE, Settings
+from bench_core.config.project_file import LOCAL_IMAGE, KubernetesCluster, LocalCluster, Settings
 from bench_core.config.suite_file import STAGES, Benchmark, StageName, Suite
 from bench_core.config.validation import validated
 from bench_core.config.values import NAME
@@ -35,7 +35,8 @@ class Project:
     def load(cls, root: Path) -> "Project":
         """Raises `BadInput` with the faults of all the suites at once."""
         document = read_document(settings_file(root) or root / "bench.yaml")
-        written_images = dict(images) if isinstance(images := _child(document.data, "images"), dict) else {}
+        images = document.data.get("images") if isinstance(document.data, Mapping) else None
+        written_images = {name: str(ref) for name, ref in images.items()} if isinstance(images, Mapping) else {}
         unset = dict(_expand_in_place(document, document.data, ()))
         try:
             settings = validated(document, Settings)
@@ -67,6 +68,15 @@ class Project:
 
     def cluster_name(self, cell: Cell, stage: StageName) -> str:
         return cell.stages[stage].cluster or next(iter(self.settings.clusters))
+
+    def cluster_settings(self, cell: Cell, stage: StageName) -> LocalCluster | KubernetesCluster:
+        return self.settings.clusters[self.cluster_name(cell, stage)]
+
+    def measures_cpu(self, cell: Cell) -> bool:
+        """Whether the cell trains on this machine's CPU, whose peak we measure."""
+        return (
+            cell.hardware == "cpu" and "train" in cell.stages and self.cluster_settings(cell, "train").kind == "local"
+        )
 
     def image_ref(self, cell: Cell, night: str) -> str:
         self.require("images", cell.image)
@@ -105,21 +115,31 @@ class Project:
                 for image in benchmark.images:
                     for variant, sweep in points:
                         key = f"{benchmark.model}/{hardware}/{image}{variant}"
-                        self._add(Cell(key, hardware, image, images[image], sweep, benchmark, path.stem, suite, document, index))
+                        self._add(
+                            Cell(
+                                key, hardware, image, images[image], sweep, benchmark, path.stem, suite, document, index
+                            )
+                        )
 
     def _add(self, cell: Cell) -> None:
         if len(cell.key) > MAX_KEY_CHARS:
-            raise BadInput(f"{cell.place('sweep')}: this makes a key of over {MAX_KEY_CHARS:,} characters. Sweep a short name.")
+            raise BadInput(
+                f"{cell.place('sweep')}: this makes a key of over {MAX_KEY_CHARS:,} characters. Sweep a short name."
+            )
         if other := self.cells.get(cell.key):
             if other.benchmark is cell.benchmark:
-                raise BadInput(f"{cell.place()}: the key {cell.key} is made twice. Remove the repeated value from its list.")
+                raise BadInput(
+                    f"{cell.place()}: the key {cell.key} is made twice. Remove the repeated value from its list."
+                )
             raise BadInput(f"{cell.place()}: the key {cell.key} is also made by {other.place()}. Give one a variant.")
         self.cells[cell.key] = cell
 
     def _check_names(self, benchmark: Benchmark, images: dict[str, str], document: Document, at: Location) -> None:
         for index, image in enumerate(benchmark.images):
             if image not in images:
-                raise document.error((*at, "images", index), f"bench.yaml has no image {image!r}. {suggest(image, images)}")
+                raise document.error(
+                    (*at, "images", index), f"bench.yaml has no image {image!r}. {suggest(image, images)}"
+                )
         hardware: list[tuple[Location, str]] = [(("hardware", i), name) for i, name in enumerate(benchmark.hardware)]
         clusters = self.settings.clusters
         for name, stage in ((name, stage) for name in STAGES if (stage := benchmark.stage(name))):
@@ -146,13 +166,11 @@ def suite_files(root: Path) -> list[Path]:
     return sorted(path for path in paths if path.suffix.lower() in (".yaml", ".yml") and path.name[0] not in ".#~")
 
 
-def _child(node: Any, key: str) -> Any:
-    return node.get(key) if isinstance(node, dict) else None
-
-
-def _expand_in_place(document: Document, node: Any, at: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def _expand_in_place(
+    document: Document, node: Any, at: tuple[str | int, ...]
+) -> Iterator[tuple[tuple[str | int, ...], str]]:
     """Yields the values that name an unset variable. They stay as written, and are an error only when needed."""
-    for key in node.lines if isinstance(node, dict | list) else ():
+    for key in getattr(node, "lines", ()):
         value = node[key]
         if not isinstance(value, str):
             yield from _expand_in_place(document, value, (*at, key))

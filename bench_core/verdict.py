@@ -17,7 +17,6 @@ class Ending:
     exit_code: int | None = None
     failure: str | None = None
     message: str | None = None
-    ended_by_us: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,9 @@ def missing_steps(log: Log, declared: Declared) -> str | None:
         total = max(declared.steps or 0, training.setup.total_steps or 0)
         if total and not training.finished(total):
             which = f"Training {position}" if len(log.trainings) > 1 else "The training"
-            return f"{which} stopped at step {training.last}; its {total} steps end at step {training.final_step(total)}."
+            return (
+                f"{which} stopped at step {training.last}; its {total} steps end at step {training.final_step(total)}."
+            )
     if len(log.trainings) < (declared.trainings or 1):
         return f"The log shows {len(log.trainings)} of the {declared.trainings} declared trainings."
     return None
@@ -57,7 +58,7 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
         return Verdict("nan_loss", f"The loss is not finite: {line}")
     complete, shown = provably_complete(log, declared), log.first_failure
     warnings = []
-    if complete and ending.ended_by_us and not log.starting_another:
+    if complete and ending.failure in ("stalled", "time_limit") and not log.starting_another:
         warnings.append(f"The training finished its steps but did not exit, so it was ended. {ending.message}")
     elif failed := _judge_ending(ending, log):
         return failed

@@ -1,0 +1,1 @@
+"""Jobs, the Dagster instance, and `jobs.definitions:defs`, which `workspace.yaml` loads."""

@@ -1,0 +1,1 @@
+"""The outside world: clusters, the artifact store and the warehouse. The assets take these as Dagster resources."""

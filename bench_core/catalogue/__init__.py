@@ -16,7 +16,9 @@ from bench_core.errors import BadInput, suggest
 
 _SLICES = re.compile(r"(?:([1-9]\d{0,4})x)?(.+)", re.DOTALL)
 _COUNTED = re.compile(r"(.+)-(\d{1,7})")
-_CPU_MACHINE = re.compile(r"[a-z]\d[a-z]?-(?:standard|highmem|highcpu|megamem|ultramem|hypermem)-\d+(?:-([1-9]\d{0,4}))?")
+_CPU_MACHINE = re.compile(
+    r"[a-z]\d[a-z]?-(?:standard|highmem|highcpu|megamem|ultramem|hypermem)-\d+(?:-([1-9]\d{0,4}))?"
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from bench_core.config.validation import Section, fault, validated
 from bench_core.config.values import Count, Name, Precision, Text
 from bench_core.errors import BadInput
 
-_DIMENSIONS: dict[str, Any] = {f.name: (f.type, ... if f.default is MISSING else f.default) for f in fields(Architecture)}
+_DIMENSIONS: dict[str, Any] = {
+    f.name: (f.type, ... if f.default is MISSING else f.default) for f in fields(Architecture)
+}
 Dimensions = create_model("Dimensions", __base__=Section, **_DIMENSIONS)
 
 
@@ -53,7 +55,11 @@ def read_catalogue_file(path: Path) -> dict[str, Any]:
     for name, entry in entries["models"].items():
         key = "huggingface" if entry["huggingface"] else "architecture"
         try:
-            shape = read_huggingface_config(path.parent / entry[key]) if entry["huggingface"] else Architecture(**entry[key])
+            shape = (
+                read_huggingface_config(path.parent / entry[key])
+                if entry["huggingface"]
+                else Architecture(**entry[key])
+            )
         except (BadInput, ValueError) as error:
             raise document.error(("models", name, key), str(error)) from None
         entry["architecture"] = vars(shape)

@@ -70,12 +70,18 @@ def shown(path: Path) -> Path:
 def read_document(path: Path) -> Document:
     text = _read_text(path)
     try:
-        return Document(path, _Builder(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document())
+        return Document(
+            path, _Builder(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
+        )
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        hint = next((hint for sign, hint in _HINTS.items() if sign in str(error.problem)), "Check the indentation and quotes.")
+        hint = next(
+            (hint for sign, hint in _HINTS.items() if sign in str(error.problem)), "Check the indentation and quotes."
+        )
         begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        raise BadInput(f"{shown(path)}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}{begun}. {hint}") from None
+        raise BadInput(
+            f"{shown(path)}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}{begun}. {hint}"
+        ) from None
 
 
 def _read_text(path: Path) -> str:
@@ -120,7 +126,9 @@ class _Builder:
         self._size += 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._error(event, f"no anchor &{event.anchor} is complete before here. Define it, or quote the *.")
+                raise self._error(
+                    event, f"no anchor &{event.anchor} is complete before here. Define it, or quote the *."
+                )
             value, size, height = self._anchors[event.anchor]
             self._size, self._deepest = self._size + size, depth + height
         if self._size > MAX_VALUES:

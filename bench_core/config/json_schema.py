@@ -6,11 +6,12 @@ from pathlib import Path
 from bench_core.config.catalogue_file import CatalogueFile
 from bench_core.config.project_file import Settings
 from bench_core.config.suite_file import Suite
+from bench_core.config.validation import Section
 
 
 def schemas() -> dict[str, str]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    models = {"bench.json": Settings, "suite.json": Suite, "catalogue.json": CatalogueFile}
+    models: dict[str, type[Section]] = {"bench.json": Settings, "suite.json": Suite, "catalogue.json": CatalogueFile}
     return {name: json.dumps(dialect | model.model_json_schema(), indent=1) + "\n" for name, model in models.items()}
 
 

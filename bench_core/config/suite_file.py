@@ -98,7 +98,9 @@ class Benchmark(Section):
     def _sweep_fits(self) -> Self:
         if (points := math.prod(map(len, self.sweep.values()))) > MAX_SWEEP_POINTS:
             count = f"{points:,}" if points < 10**18 else "far too many"
-            raise fault(f"this makes {count} points, and the limit is {MAX_SWEEP_POINTS:,}. Sweep fewer values.", "sweep")
+            raise fault(
+                f"this makes {count} points, and the limit is {MAX_SWEEP_POINTS:,}. Sweep fewer values.", "sweep"
+            )
         axes: dict[str, str] = {}
         for variable in self.sweep:
             if (other := axes.setdefault(axis_name(variable), variable)) != variable:

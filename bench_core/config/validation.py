@@ -47,7 +47,7 @@ S = TypeVar("S", bound=Section)
 
 def fault(message: str, *below: str | int) -> PydanticCustomError:
     """For a validator to raise. `below` leads from the value being checked to the key at fault."""
-    return PydanticCustomError("fault", "{message}", {"below": below, "message": message})  # type: ignore[dict-item]
+    return PydanticCustomError("fault", "{message}", {"below": below, "message": message})
 
 
 def validated(document: Document, model: type[S]) -> S:

@@ -24,14 +24,16 @@ _CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * 
 
 def _name(text: str) -> str:
     if not NAME.fullmatch(text):
-        raise fault(f"{text[:60]!r} cannot be a name. Use up to 100 letters, digits and . _ + -, starting with no sign.")
-    return text
+        raise fault(
+            f"{text[:60]!r} cannot be a name. Use up to 100 letters, digits and . _ + -, starting with no sign."
+        )
+    return str(text)
 
 
 def _text(text: str) -> str:
     if "\0" in text or len(text.encode(errors="replace")) > MAX_TEXT_BYTES:
         raise fault(f"a process cannot be given a NUL, or more than {MAX_TEXT_BYTES:,} bytes. Put it in a file.")
-    return text
+    return str(text)
 
 
 def _variable(name: str) -> str:
@@ -67,7 +69,7 @@ def _cron(text: str) -> str:
             f"{text[:60]!r} is not a cron schedule ({str(error).lower() or 'it never comes'}). "
             'Write minute, hour, day, month and weekday, such as "0 1 * * *", or leave the key out for manual runs.'
         ) from None
-    return text
+    return str(text)
 
 
 def _timezone(name: str) -> str:
@@ -75,7 +77,7 @@ def _timezone(name: str) -> str:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise fault(f"{name[:60]!r} is not a timezone. {suggest(name, available_timezones())}") from None
-    return name
+    return str(name)
 
 
 def _precision(text: str) -> str:

@@ -75,7 +75,9 @@ _EXITS = {
     "failed (exitcode:": "",
 }
 # A warning, a setting, a shell trace or a line of quoted source reports no failure.
-_QUOTED = re.compile(r"Config param |Warning: |\bWARNING\b(?!.*signal)|^\++ |\b(?:except|raise|if) [\w.\"']*(?:Err|RES)")
+_QUOTED = re.compile(
+    r"Config param |Warning: |\bWARNING\b(?!.*signal)|^\++ |\b(?:except|raise|if) [\w.\"']*(?:Err|RES)"
+)
 # Python goes on after these tracebacks.
 _HANDLED = re.compile(r"Exception ignored|Exception in thread|Logging error|\bWARNING\b|(?:^|\s)W\d{4} |\[NeMo W ")
 

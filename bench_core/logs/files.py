@@ -6,6 +6,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -30,7 +31,8 @@ def read_logs(paths: Sequence[Path]) -> Log:
     """Read files and folders that together are the log of one run."""
     reader = LogReader()
     for path in log_files(paths):
-        read_file(path, reader)
+        with opened(path) as file:
+            read_stream(file, str(path), reader)
     return require_recognised(reader.log(), paths)
 
 
@@ -54,13 +56,11 @@ def log_files(paths: Sequence[Path]) -> list[Path]:
     return sorted(dict.fromkeys(files), key=lambda file: "tfevents" not in file.name)
 
 
-def read_file(path: Path, reader: LogReader) -> None:
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        if path == STDIN:
-            read_stream(sys.stdin.buffer, "standard input", reader)
-        else:
-            with path.open("rb") as file:
-                read_stream(file, str(path), reader)
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            yield file
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
 
@@ -68,18 +68,25 @@ def read_file(path: Path, reader: LogReader) -> None:
 def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
     """A binary file that is no event file adds nothing, so a run's folder may also hold its checkpoints."""
     head, chunks = _peek(unpacked(file, name))
-    if head[12:13] == b"\t" and b"brain.Event" in head[:64]:
+    if _is_event_file(head):
         from bench_core.logs.formats.tensorboard import read_events  # protobuf is slow to import
 
         read_events(chunks, reader.stream(name))
-        return
-    head, chunks = _peek(_as_utf8(chunks, detect_encoding(head)))
-    sample = head.strip(b"\0").decode(errors="replace")  # a log rotated in place starts with zeros
-    if len(_NOT_TEXT.findall(sample)) > 0.3 * len(sample):
-        return
-    for chunk in cloud_logging.export_as_text(chunks, name) if cloud_logging.is_export(head) else chunks:
-        reader.feed(name, chunk)
-    reader.close(name)
+    elif is_log(head):
+        head, chunks = _peek(_as_utf8(chunks, detect_encoding(head)))
+        for chunk in cloud_logging.export_as_text(chunks, name) if cloud_logging.is_export(head) else chunks:
+            reader.feed(name, chunk)
+        reader.close(name)
+
+
+def is_log(head: bytes) -> bool:
+    """Whether a file that starts so is text or an event file."""
+    sample = head[:_HEAD_BYTES].decode(detect_encoding(head), errors="replace").strip("\0")  # rotation leaves zeros
+    return _is_event_file(head) or len(_NOT_TEXT.findall(sample)) <= 0.3 * len(sample)
+
+
+def _is_event_file(head: bytes) -> bool:
+    return head[12:13] == b"\t" and b"brain.Event" in head[:64]
 
 
 def unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:

@@ -104,7 +104,9 @@ class LogReader:
             elif index in tried:
                 continue
             if index in failure_rules:
-                stream.previous_line = text[rfind(b"\n", 0, max(0, start - 1)) + 1 : start][:400].decode(errors="replace")
+                stream.previous_line = text[rfind(b"\n", 0, max(0, start - 1)) + 1 : start][:400].decode(
+                    errors="replace"
+                )
             for rule in rules[index]:
                 if rule(line, stream):
                     done = end

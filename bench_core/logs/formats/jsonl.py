@@ -13,7 +13,9 @@ _FLAGS = ("gated", "tied")
 
 
 def setup(config: Config) -> Setup:
-    dimensions = {key: bool(word(config, key)) if key in _FLAGS else whole(config[key]) for key in DIMENSIONS & {*config}}
+    dimensions = {
+        key: bool(word(config, key)) if key in _FLAGS else whole(config[key]) for key in DIMENSIONS & {*config}
+    }
     return Setup(
         name=config.get("run_name"),
         model=config.get("model"),

@@ -14,7 +14,9 @@ _WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|nan|-?inf)$")
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
 _MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")
-_DID_NOT_FIT = re.compile(r"(?:temporaries \(|Used )(\d{1,9}\.?\d{0,9})G(?:\) exceeds available HBM \(| of )(\d{1,9}\.?\d{0,9})G")
+_DID_NOT_FIT = re.compile(
+    r"(?:temporaries \(|Used )(\d{1,9}\.?\d{0,9})G(?:\) exceeds available HBM \(| of )(\d{1,9}\.?\d{0,9})G"
+)
 _FIRST_WEIGHTS = "total_weights of step 0"
 
 _DIMENSIONS = {

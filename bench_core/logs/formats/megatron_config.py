@@ -1,6 +1,7 @@
 """The config of Megatron-LM, Megatron-Bridge and NeMo, which all name a model as Megatron Core does."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from bench_core.catalogue.hardware import precision_named
@@ -58,7 +59,7 @@ def setup(config: Config) -> Setup:
 
 
 def _dimensions(config: Config) -> dict[str, Any] | None:
-    def read(table: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+    def read(table: Mapping[str, tuple[str, ...]]) -> dict[str, Any]:
         return {name: value for name, keys in table.items() if (value := count(config, *keys))}
 
     found = read(_DIMENSIONS)

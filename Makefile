@@ -1,0 +1,43 @@
+# Each target does its own set-up. It needs Python 3.11 to 3.13, git and make.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: install demo test lint format test-browser test-maxtext bench
+
+install: $(UV)
+	@$(UV) sync --quiet --locked --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet --disable-pip-version-check 'uv>=0.9'
+
+demo: install
+	$(BIN)/bench --project . run smoke
+	@echo
+	@echo "See how a row was made:  $(BIN)/bench explain tiny-gqa/cpu/host/batch=16"
+	@echo "Open Dagster's UI:       $(BIN)/bench ui    (at http://127.0.0.1:3000)"
+
+test: install
+	$(BIN)/pytest -n auto
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# Needs chromium on PATH.
+test-browser: install
+	$(BIN)/pytest -m browser
+
+test-maxtext: install
+	bash suites/maxtext-cpu/maxtext.sh install
+	$(BIN)/pytest -m maxtext
+
+bench: install
+	$(BIN)/python -m benchmarks.reading

@@ -1,0 +1,51 @@
+"""Asset checks. Bad data fails the asset; a difference from what was declared only warns."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from bench_core.facts import Declared
+from bench_core.logs.model import Log
+from bench_core.measurement import Measurement
+from bench_core.verdict import missing_steps, non_finite_loss
+
+DESCRIPTIONS = {
+    "training_log": {
+        "finite_loss": "No step has a NaN or infinite loss.",
+        "steps_reached": "Every declared training reached its last step.",
+    },
+    "mfu_row": {
+        "mfu_below_one": "No MFU is 1 or more, which would mean a wrong input.",
+        "declared_matches_log": "The log states the batch, sequence, precision and model that the suite declares.",
+    },
+}
+
+
+def specs(asset: str, cells: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(name, asset=asset, description=description, partitions_def=cells)
+        for name, description in DESCRIPTIONS.get(asset, {}).items()
+    ]
+
+
+def check_log(log: Log, declared: Declared) -> Iterator[dg.AssetCheckResult]:
+    yield _result("finite_loss", non_finite_loss(log))
+    yield _result("steps_reached", missing_steps(log, declared))
+
+
+def nothing_to_check(asset: str, reason: str) -> Iterator[dg.AssetCheckResult]:
+    for name in DESCRIPTIONS[asset]:
+        yield dg.AssetCheckResult(check_name=name, passed=True, description=reason)
+
+
+def check_rows(rows: Sequence[Measurement]) -> Iterator[dg.AssetCheckResult]:
+    yield _result("mfu_below_one", " ".join(f"{row.training}: MFU {row.mfu:.3f}." for row in rows if row.impossible))
+    mismatches = dict.fromkeys(mismatch for row in rows for mismatch in row.mismatches)
+    yield _result("declared_matches_log", " ".join(mismatches), dg.AssetCheckSeverity.WARN)
+
+
+def _result(
+    name: str, problem: str | None, severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.ERROR
+) -> dg.AssetCheckResult:
+    evidence = {"evidence": problem} if problem else {}
+    return dg.AssetCheckResult(check_name=name, passed=not problem, severity=severity, metadata=evidence)

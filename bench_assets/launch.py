@@ -1,0 +1,110 @@
+"""One Dagster run of one cell, as the stages see it. What its steps tell each other travels in the run's tags."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from bench_core.attempt import Attempt, parse_night
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from resources.services import Services
+from resources.stages import Stages
+from resources.warehouse import WarehouseError
+
+NIGHT_TAG = "bench/night"
+INGESTED_TAG = "bench/ingested"  # the stored attempt that this run brings into the lineage, launching nothing
+_RETRY_NUMBER_TAG, _MAX_RETRIES_TAG = "dagster/retry_number", "dagster/max_retries"
+
+
+class Launch:
+    def __init__(self, context: dg.AssetExecutionContext, services: Services) -> None:
+        self._context, self._instance, self.services = context, context.instance, services
+        self.dagster_run_id: str | None = context.run.run_id
+        if context.partition_key not in services.project.cells:
+            raise BadInput(f"{context.partition_key} is no longer in any suite. Reload the definitions.")
+        self.cell = services.project.cells[context.partition_key]
+
+    @property
+    def night(self) -> str:
+        """Fixed when first asked for, so that a run which crosses midnight, and its retries, keep one night."""
+        if not (night := self._run.tags.get(NIGHT_TAG)):
+            self._tag(NIGHT_TAG, night := self.cell.night_at())
+        return parse_night(night).isoformat()
+
+    @property
+    def stages(self) -> Stages:
+        return Stages(self.services, self.cell, self.night, self)
+
+    @property
+    def is_ingest(self) -> bool:
+        return INGESTED_TAG in self._run.tags
+
+    def already_made(self, stage: StageName) -> Attempt | None:
+        """An ingested attempt, or one that succeeded just before the crash that this run is the retry of."""
+        tags = self._run.tags
+        if self.is_ingest:
+            if stage != self.cell.measured_stage or not (attempt := self._attempt(INGESTED_TAG)):
+                raise BadInput(f"A run with the tag {INGESTED_TAG} launches nothing. Remove the tag to run the cell.")
+            return attempt
+        attempt = self._attempt(_attempt_tag(stage)) if _RETRY_NUMBER_TAG in tags else None
+        return attempt if attempt and attempt.status == "succeeded" and attempt.night == self.night else None
+
+    def measured(self) -> Attempt:
+        """The attempt whose log gives the rows: this run's own, else the cell's latest success."""
+        own = self._attempt(INGESTED_TAG) or self._attempt(_attempt_tag(self.cell.measured_stage))
+        candidates = [own] if own else self.services.attempts.newest_first(self.cell.key)
+        if attempt := next((attempt for attempt in candidates if attempt.gives_rows), None):
+            return attempt
+        raise BadInput(f"{self.cell.key} has no attempt that succeeded. Materialise the assets before this one.")
+
+    def remember(self, attempt: Attempt) -> None:
+        self._tag(_attempt_tag(attempt.stage), attempt.run_id)
+
+    def say(self, message: str) -> None:
+        self._context.log.info(message)
+
+    def output(self, data: bytes) -> None:
+        """Dagster captures standard output, and shows it live on the run's page."""
+        sys.stdout.write(data.decode(errors="replace"))
+        sys.stdout.flush()
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
+        self.remember(attempt)
+        dead = self._instance.get_run_by_id(previous_owner) if previous_owner else None
+        # Dagster's monitor sees to the runs that it launched, and nothing sees to those of `bench run`.
+        if dead and not dead.is_finished and not dead.remote_job_origin:
+            self._instance.report_run_failed(dead, f"Its process died. Run {self.dagster_run_id} adopted its workload.")
+
+    def will_be_retried(self) -> bool:
+        run = self._run
+        if run.status == dg.DagsterRunStatus.CANCELING or not run.remote_job_origin:
+            return False
+        allowed = int(run.tags.get(_MAX_RETRIES_TAG, self._instance.run_retries_max_retries))
+        return self._instance.run_retries_enabled and int(run.tags.get(_RETRY_NUMBER_TAG, 0)) < allowed
+
+    @property
+    def _run(self) -> dg.DagsterRun:
+        """Read again each time, since the context's copy has only the tags that the run started with."""
+        return self._instance.get_run_by_id(self._context.run.run_id) or self._context.run
+
+    def _tag(self, name: str, value: str) -> None:
+        self._instance.add_run_tags(self._context.run.run_id, {name: value})
+
+    def _attempt(self, tag: str) -> Attempt | None:
+        run_id = self._run.tags.get(tag)
+        return self.services.attempts.get(self.cell.key, run_id) if run_id else None
+
+
+@contextmanager
+def launch_of(context: dg.AssetExecutionContext, services: Services) -> Iterator[Launch]:
+    """A fault that the user can mend fails the step with its message alone."""
+    try:
+        yield Launch(context, services)
+    except (BadInput, WarehouseError) as error:
+        raise dg.Failure(str(error), allow_retries=isinstance(error, WarehouseError)) from None
+
+
+def _attempt_tag(stage: StageName) -> str:
+    return f"bench/{stage}_attempt"

@@ -1,0 +1,95 @@
+"""What each asset shows in Dagster. Text from a log or a suite goes only into plain values and code blocks."""
+
+import base64
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+import yaml
+
+from bench_assets.chart import step_chart
+from bench_core.attempt import Attempt
+from bench_core.cell import Cell
+from bench_core.explain import arithmetic
+from resources.attempts import Attempts
+from resources.ledger import Derived
+
+_TAIL_LINES = 30
+_TABLE_ROWS = 200
+_STEP_COLUMNS = {"training": "string", "step": "int", "step_time_s": "float", "loss": "float", "in_window": "bool"}
+_FIGURES = ("mfu", "step_time_s", "tokens_per_s", "tflops_per_chip")
+
+Metadata = dict[str, Any]
+
+
+def of_recipe(cell: Cell) -> Metadata:
+    return _known(
+        suite=cell.suite_name,
+        owner=cell.suite.owner,
+        defined_at=cell.place(),
+        recipe_hash=cell.recipe_hash,
+        recipe=_code(yaml.safe_dump(cell.recipe, sort_keys=False, allow_unicode=True), "yaml"),
+    )
+
+
+def of_attempt(attempt: Attempt, attempts: Attempts) -> Metadata:
+    return _known(
+        run_id=attempt.run_id,
+        night=attempt.night,
+        cluster=attempt.cluster or "none: the run was ingested",
+        image=attempt.image_digest or attempt.image_ref,
+        failure=attempt.failure,
+        warnings=" ".join(attempt.warnings) or None,
+        queue_s=attempt.queue_s and round(attempt.queue_s, 1),
+        run_s=attempt.run_s and round(attempt.run_s, 1),
+        chip_hours=attempt.chip_hours or None,
+        checkpoint_uri=attempt.checkpoint_uri and dg.MetadataValue.path(attempt.checkpoint_uri),
+        log_uri=dg.MetadataValue.path(attempts.log_uri(attempt)),
+        log_tail=_code("\n".join(attempts.tail(attempt, _TAIL_LINES))),
+    )
+
+
+def of_steps(derived: Derived) -> Metadata:
+    steps = derived.steps
+    shown = steps if len(steps) <= _TABLE_ROWS else steps[: _TABLE_ROWS // 2] + steps[-_TABLE_ROWS // 2 :]
+    chart = base64.b64encode(step_chart(steps)).decode()
+    return _known(
+        run_id=derived.attempt.run_id,
+        steps=len(steps),
+        chart=dg.MetadataValue.md(f"![Step times](data:image/svg+xml;base64,{chart})"),
+        table=_table(shown, _STEP_COLUMNS),
+    )
+
+
+def of_rows(derived: Derived) -> Metadata:
+    """The first training's figures have the plain names, which Dagster plots."""
+    rows, several = derived.measurements, len(derived.measurements) > 1
+    working = [
+        "\n".join([*[row.training] * several, *(f"{label:<13} {line}" for label, line in arithmetic(vars(row)))])
+        for row in rows
+    ]
+    columns = {"training": "string"} | dict.fromkeys(_FIGURES, "float")
+    return _known(
+        **{name: getattr(rows[0], name) for name in _FIGURES},
+        trainings=_table([vars(row) for row in rows], columns) if several else None,
+        arithmetic=_code("\n\n".join(working)),
+        warnings=" ".join(dict.fromkeys(warning for row in rows for warning in row.warnings)) or None,
+        run_id=derived.attempt.run_id,
+        night=derived.attempt.night,
+        recipe_hash=derived.attempt.recipe_hash,
+    )
+
+
+def _known(**values: Any) -> Metadata:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _code(text: str, language: str = "") -> dg.MetadataValue[Any]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
+
+
+def _table(rows: Sequence[dict[str, Any]], columns: dict[str, str]) -> dg.MetadataValue[Any]:
+    records = [dg.TableRecord({name: row[name] for name in columns}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(*column) for column in columns.items()]))

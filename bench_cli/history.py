@@ -1,0 +1,134 @@
+"""Commands on what is stored: `runs`, `results`, `explain` and `recompute`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from bench_cli.options import json_option, load_services, required_selectors_argument, selectors_argument
+from bench_cli.output import plain, print_csv, print_json, print_labelled, print_results, print_table
+from bench_core.errors import BadInput
+from resources.warehouse import Row
+from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
+
+if TYPE_CHECKING:
+    from resources.services import Services
+
+
+@click.command()
+@selectors_argument
+@json_option
+def runs(selectors: tuple[str, ...], as_json: bool) -> None:
+    """List the attempts, oldest first."""
+    rows = _stored(load_services(), ATTEMPTS, selectors)
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        click.echo("Nothing has run yet. Start with: bench run SELECTOR")
+    else:
+        columns = {name: (name, "") for name in ("run_id", "cell", "night", "stage", "status", "failure")}
+        print_table(rows, columns | {"run s": ("run_s", ".1f"), "chip-hours": ("chip_hours", ".2f")})
+
+
+@click.command()
+@selectors_argument
+@json_option
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with every field.")
+def results(selectors: tuple[str, ...], as_json: bool, as_csv: bool) -> None:
+    """List the MFU rows, oldest first."""
+    if as_json and as_csv:
+        raise BadInput("Give --json or --csv, not both.")
+    rows = _stored(load_services(), RESULTS, selectors)
+    if as_json:
+        print_json(rows)
+    elif as_csv:
+        print_csv(rows, [column.name for column in RESULTS.columns])
+    elif rows:
+        print_results(rows)
+    else:
+        click.echo("There are no results yet. `bench runs` lists the attempts, and `bench run SELECTOR` makes one.")
+
+
+@click.command()
+@required_selectors_argument
+@json_option
+def explain(selectors: tuple[str, ...], as_json: bool) -> None:
+    """Show the latest row's lineage and arithmetic, from recipe to MFU."""
+    services = load_services()
+    rows = _stored(services, RESULTS, selectors)
+    if not rows:
+        raise BadInput(
+            f"{' '.join(selectors)} has no result yet. `bench runs` lists its attempts; `bench run` makes one."
+        )
+    latest = {row["cell"]: row["run_id"] for row in rows}
+    rows = [row for row in rows if latest[row["cell"]] == row["run_id"]]
+    if as_json:
+        from bench_core.explain import arithmetic
+
+        print_json([row | {"arithmetic": dict(arithmetic(row))} for row in rows])
+        return
+    for row in rows:
+        _explain(services, row)
+
+
+@click.command()
+@selectors_argument
+@json_option
+def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
+    """Rebuild the rows from the stored logs, and say what changed."""
+    from resources.recompute import recompute
+
+    services = load_services()
+    report = recompute(services.ledger, selectors)
+    if not report.attempts:
+        services.project.select(selectors)
+    if as_json:
+        print_json(asdict(report))
+    else:
+        click.echo(plain("\n".join([*(change.describe() for change in report.changes), report.summary()])))
+    for problem in report.problems:
+        click.echo(f"error: {plain(problem)}", err=True)
+    click.get_current_context().exit(1 if report.problems else 0)
+
+
+def _stored(services: "Services", table: Table, selectors: Sequence[str]) -> list[Row]:
+    """A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells."""
+    from bench_core.project import selects
+
+    rows, cells = services.warehouse.rows(table), services.project.cells
+    known = {(row["cell"], row["suite"]) for row in rows} | {(key, cell.suite_name) for key, cell in cells.items()}
+    chosen: set[str] = set()
+    for selector in selectors:
+        exact = {key for key, _ in known if key == selector}
+        if not (found := exact or {key for key, suite in known if selects(selector, key, suite)}):
+            raise services.project.no_match(selector)
+        chosen |= found
+    return [row for row in rows if row["cell"] in chosen or not selectors]
+
+
+def _explain(services: "Services", row: Row) -> None:
+    from bench_core.explain import arithmetic
+
+    cell, attempt = services.project.cells.get(row["cell"]), services.attempts.get(row["cell"], row["run_id"])
+    recipe = "no longer in any suite"
+    if cell:
+        recipe = cell.place() + ("" if cell.recipe_hash == row["recipe_hash"] else ", edited since this run")
+    commands = [
+        (stage, attempt.recipe.get(stage, {}).get("command")) for stage in ("convert", "compile", "train") if attempt
+    ]
+    click.secho(plain(f"{row['cell']}, night {row['night']}, training {row['training']}"), bold=True)
+    print_labelled(
+        [
+            ("recipe", f"{row['recipe_hash']} ({recipe})"),
+            *((stage, command and command.strip()) for stage, command in commands if row["cluster"]),
+            ("image", " ".join(filter(None, (row["image_ref"], row["image_digest"]))) or None),
+            ("checkpoint", row["checkpoint_uri"]),
+            ("attempt", f"{row['run_id']}, " + (f"on {row['cluster']}" if row["cluster"] else "ingested")),
+            ("Dagster run", row["dagster_run_id"]),
+            ("log", row["log_uri"]),
+            *arithmetic(row),
+            *(("warning", warning) for warning in row["warnings"]),
+        ]
+    )
+    click.echo()

@@ -1,0 +1,159 @@
+"""Commands on a log from anywhere: `mfu`, `flops` and `ingest`."""
+
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bench_cli.options import json_option, load_services
+from bench_cli.output import plain, print_json, print_labelled, print_results
+from bench_core.catalogue import Catalogue
+from bench_core.catalogue.hardware import PRECISIONS, precision_named
+from bench_core.config.locate import find_project
+from bench_core.errors import BadInput, suggest
+from bench_core.flops import CONVENTIONS, Convention, active_parameters, flops_per_sample, multiplied_weights
+
+if TYPE_CHECKING:
+    from bench_core.measurement import Measurement
+
+_COUNT = click.IntRange(1, 10**12)
+_logs_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG...")
+_convention_option = click.option(
+    "--convention", type=click.Choice(CONVENTIONS), default="causal", show_default=True, help="How FLOPs are counted."
+)
+
+
+@click.command()
+@_logs_argument
+@click.option("--model", help="A model of the catalogue, or the path of a Hugging Face config.json.")
+@click.option("--hardware", help="Such as v5p-8, 2xv6e-256 or h100-64; or a chip alone, with --chips.")
+@click.option("--chips", type=_COUNT, metavar="N", help="Chips in the whole job.")
+@click.option("--global-batch", type=_COUNT, metavar="N", help="Sequences in a step, over the whole job.")
+@click.option("--seq-len", type=_COUNT, metavar="N", help="Tokens in a sequence.")
+@click.option("--precision", help=f"Which peak to divide by: {', '.join(PRECISIONS)}.")
+@_convention_option
+@click.option("--steps", metavar="A:B|all", help="These steps, both ends included, in place of the steady window.")
+@json_option
+@click.pass_obj
+def mfu(
+    root: Path | None,
+    /,
+    paths: tuple[Path, ...],
+    model: str | None,
+    precision: str | None,
+    convention: Convention,
+    steps: str | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Measure any log, storing nothing.
+
+    LOG is a file, a folder, or - for standard input. Several make one run. What the log states beats a flag.
+    """
+    from bench_core.cpu_peak import measure_cpu_peak, remembered_cpu_peak
+    from bench_core.facts import Declared
+    from bench_core.logs.files import read_logs
+    from bench_core.measurement import measure
+    from bench_core.window import parse_step_range
+
+    root = find_project(root)
+    catalogue, wanted = Catalogue.load(root), "steady" if steps is None else parse_step_range(steps)
+    if precision and not precision_named(precision):
+        raise BadInput(f"--precision {precision!r} is not known. {suggest(precision, PRECISIONS)}")
+    is_file = model and (model.endswith(".json") or Path(model, "config.json").is_file())
+    given |= {"model": catalogue.require_model(model) if model and is_file else model}
+    log = read_logs(paths)
+    if given["hardware"] == "cpu":
+        given["cpu_peak"] = remembered_cpu_peak(root / ".bench") if root else measure_cpu_peak()
+    declared = Declared(precision=precision and precision_named(precision), **given)
+    rows = measure(log, declared, catalogue, convention=convention, steps=wanted)
+    if as_json:
+        print_json([asdict(row) for row in rows])
+    else:
+        for row in rows:
+            _print_measurement(row)
+    click.get_current_context().exit(1 if any(row.failure or row.impossible for row in rows) else 0)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--seq-len", type=_COUNT, required=True, metavar="N", help="Tokens in a sequence.")
+@_convention_option
+@json_option
+@click.pass_obj
+def flops(root: Path | None, model: str, seq_len: int, convention: Convention, as_json: bool) -> None:
+    """Count the FLOPs of one training sample.
+
+    MODEL is a model of the catalogue, or the path of a Hugging Face config.json.
+    """
+    found = Catalogue.load(find_project(root)).require_model(model)
+    count = flops_per_sample(found.architecture, seq_len, convention)
+    if not as_json:
+        click.echo(f"{count:.6g} FLOPs a sample, {count / seq_len:.6g} a token ({convention}, sequence {seq_len})")
+        click.echo(plain(f"{found.name}, from {found.source}"))
+        return
+    print_json(
+        {
+            "model": found.name,
+            "seq_len": seq_len,
+            "flops_convention": convention,
+            "flops_per_sample": count,
+            "flops_per_token": count // seq_len,
+            "multiplied_weights": multiplied_weights(found.architecture),
+            "active_parameters": active_parameters(found.architecture),
+            "architecture": asdict(found.architecture),
+            "architecture_source": found.source,
+        }
+    )
+
+
+@click.command()
+@click.argument("key", metavar="CELL")
+@_logs_argument
+@click.option("--night", metavar="DATE", help="The night that the run belongs to, as YYYY-MM-DD. By default today.")
+@json_option
+def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) -> None:
+    """Store a run that was made elsewhere. Launches nothing."""
+    from bench_core.attempt import parse_night
+    from resources.ingest import ingest
+    from resources.warehouse.schema import RESULTS
+
+    services = load_services()
+    cell, *others = services.project.select([key])
+    if others:
+        raise BadInput(
+            f"{key!r} matches {len(others) + 1} cells, and a run belongs to one. Give a key, such as {cell.key}"
+        )
+    night = cell.night_at() if night is None else parse_night(night).isoformat()
+    run_id = str(uuid.uuid4())
+    attempt, is_new = ingest(services.project, services.attempts, cell, paths, night, run_id)
+    services.ledger.store_attempt(attempt)
+    rows, failure = services.warehouse.rows(RESULTS, run_id=attempt.run_id), attempt.message
+    if is_new or (attempt.gives_rows and not rows):
+        from jobs.home import open_instance
+        from jobs.materialize import materialize_ingested
+
+        with open_instance(services.project) as instance:
+            failure = materialize_ingested(services, instance, attempt, run_id)
+        rows = services.warehouse.rows(RESULTS, run_id=attempt.run_id)
+    click.echo(f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}.", err=True)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_results(rows)
+        print_labelled(("warning", warning) for warning in dict.fromkeys(w for row in rows for w in row["warnings"]))
+    if failure:
+        click.echo(plain(failure), err=True)
+    click.get_current_context().exit(1 if failure else 0)
+
+
+def _print_measurement(row: "Measurement") -> None:
+    from bench_core.explain import arithmetic
+
+    steps = f"{row.framework}, steps {row.first_step} to {row.last_step}" if row.steps else "no steps"
+    click.secho(plain(f"{row.training}: {steps}"), bold=True)
+    failure = row.failure and f"{row.failure}: {row.failure_line}"
+    warnings = (("warning", warning) for warning in row.warnings)
+    print_labelled([("last loss", row.last_loss), *arithmetic(vars(row)), ("failure", failure), *warnings])

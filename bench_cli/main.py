@@ -1,0 +1,50 @@
+"""The entry point, and the exit statuses: 0 fine, 1 something failed, 2 bad input."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench_cli import history, logs, project, run, ui
+from bench_cli.output import plain
+from bench_core.errors import BadInput
+from resources.warehouse import WarehouseError
+
+
+class _Bench(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `bench ls | head` expects
+        except (BadInput, WarehouseError, OSError) as error:
+            click.echo(f"error: {plain(str(error))}", err=True)
+            ctx.exit(1 if isinstance(error, WarehouseError) else 2)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Bench,
+    commands=[
+        *(project.init, project.validate, project.ls, run.run, ui.ui, history.runs, history.results, history.explain),
+        *(logs.mfu, logs.flops, logs.ingest, history.recompute, project.schemas),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.option(
+    "--project",
+    "root",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The project's folder. By default $BENCH_PROJECT, else the nearest bench.yaml.",
+)
+@click.version_option(package_name="bench-assets")
+@click.pass_context
+def main(ctx: click.Context, root: Path | None) -> None:
+    """Run training benchmarks as a Dagster asset graph, and turn each into an MFU row.
+
+    A selector is a suite's name, a cell's key, or a glob over keys such as 'mixtral-*/v6e-256/*'.
+    """
+    ctx.obj = root

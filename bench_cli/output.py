@@ -1,0 +1,72 @@
+"""Print JSON, CSV and tables. Users' text stays text: it is never markup, a terminal code or a formula."""
+
+import csv
+import json
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_UNBOUNDED = 100_000
+_LABEL_CHARS = 14
+
+Row = Mapping[str, Any]
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, list | dict):
+            return json.dumps(value)
+        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+
+    writer = csv.writer(sys.stdout)
+    writer.writerow(columns)
+    writer.writerows([cell(row[column]) for column in columns] for row in rows)
+
+
+def print_table(rows: Iterable[Row], columns: Mapping[str, tuple[str, str]]) -> None:
+    """`columns` maps each heading to its field and that field's format. A field with a format is a number."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for heading, (_, spec) in columns.items():
+        table.add_column(heading, justify="right" if spec else "left")
+    for row in rows:
+        table.add_row(*(Text("-" if row[f] is None else plain(format(row[f], spec))) for f, spec in columns.values()))
+    Console(width=_UNBOUNDED).print(table)  # a key that is cut or folded cannot be copied
+
+
+def print_labelled(lines: Iterable[tuple[str, Any]]) -> None:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    wrapper.subsequent_indent = " " * (_LABEL_CHARS + 2)
+    for label, value in lines:
+        if value is not None:
+            wrapper.initial_indent = f"  {label:<{_LABEL_CHARS}}"
+            click.echo(wrapper.fill(plain(str(value))))
+
+
+def print_results(rows: Sequence[Row]) -> None:
+    columns = {"cell": ("cell", ""), "night": ("night", "")}
+    if any(row["training"] != "main" for row in rows):
+        columns["training"] = ("training", "")
+    columns |= {"step s": ("step_time_s", "#.4g"), "tokens/s": ("tokens_per_s", ",.0f")}
+    print_table(rows, columns | {"TFLOP/s/chip": ("tflops_per_chip", "#.4g"), "MFU": ("mfu", ".1%")})
+    if any(row["peak_measured"] for row in rows):
+        click.echo("On `cpu`, the MFU is against a peak measured on this machine.")

@@ -1,0 +1,92 @@
+"""Commands on a project's files: `init`, `validate`, `ls` and `schemas`. None uses the network."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench_cli.options import json_option, load_services, selectors_argument
+from bench_cli.output import plain, print_json, print_table
+from bench_core.config.locate import require_project
+from bench_core.errors import BadInput
+
+STARTER = Path(__file__).with_name("starter")
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), metavar="DIR")
+def init(folder: Path) -> None:
+    """Write a project whose `smoke` suite runs at once."""
+    from bench_core.config.json_schema import write_schemas
+
+    files = {folder / path.relative_to(STARTER): path for path in sorted(STARTER.rglob("*.yaml"))}
+    if taken := [str(path) for target in files for path in (target, target.with_suffix(".yml")) if path.exists()]:
+        raise BadInput(f"This would overwrite {', '.join(taken)}. Choose another folder.")
+    for target, source in files.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(source.read_bytes())
+    write_schemas(folder)
+    with (folder / ".gitignore").open("a") as ignored:
+        ignored.write("\n.bench/\n" if ignored.tell() else ".bench/\n")
+    click.echo(f"Wrote a project in {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  bench run smoke\n  bench ui")
+
+
+@click.command()
+@json_option
+def validate(as_json: bool) -> None:
+    """Check bench.yaml, catalogue.yaml and every suite."""
+    project = load_services().project
+    catalogue, notes = project.catalogue, {}
+    for cell in {(cell.suite_name, cell.index, cell.hardware): cell for cell in project.cells.values()}.values():
+        if not catalogue.model(cell.model):
+            unless = "Its MFU will be null, unless its log states its architecture."
+            notes[cell.place("model")] = f"{catalogue.unknown_model(cell.model)} {unless}"
+        if not (hardware := catalogue.hardware(cell.hardware)).chip and not hardware.is_cpu:
+            notes[cell.place("hardware")] = f"{catalogue.unknown_chip(cell.hardware)} Its MFU will be null."
+    lines = [f"{place}: {note}" for place, note in notes.items()]
+    if as_json:
+        print_json({"suites": len(project.suites), "cells": len(project.cells), "notes": lines})
+        return
+    for line in lines:
+        click.echo(f"note: {plain(line)}", err=True)
+    click.echo(f"The files are valid. Suites: {len(project.suites)}. Cells: {len(project.cells)}.")
+
+
+@click.command()
+@selectors_argument
+@json_option
+def ls(selectors: tuple[str, ...], as_json: bool) -> None:
+    """List the cells."""
+    project = load_services().project
+    rows: list[dict[str, Any]] = [
+        {
+            "cell": cell.key,
+            "suite": cell.suite_name,
+            "schedule": cell.suite.schedule,
+            "timezone": cell.suite.timezone,
+            "owner": cell.suite.owner,
+            "model": cell.model,
+            "hardware": cell.hardware,
+            "image": cell.image,
+            "chips": project.catalogue.hardware(cell.hardware).chips,
+            "sweep": cell.sweep,
+            "stages": {stage: project.cluster_name(cell, stage) for stage in cell.stages},
+            "recipe_hash": cell.recipe_hash,
+        }
+        for cell in project.select(selectors)
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        shown = (row | {"schedule": row["schedule"] or "manual", "stages": ", ".join(row["stages"])} for row in rows)
+        print_table(shown, {name: (name, "") for name in ("cell", "suite", "schedule", "stages")})
+
+
+@click.command()
+@click.pass_obj
+def schemas(root: Path | None) -> None:
+    """Write this release's JSON Schemas, for editors, into schemas/."""
+    from bench_core.config.json_schema import write_schemas
+
+    click.echo(f"Wrote {write_schemas(require_project(root))}")

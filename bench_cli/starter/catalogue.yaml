@@ -1,0 +1,9 @@
+# yaml-language-server: $schema=schemas/catalogue.json
+# Models and chips beyond the built-in ones.
+models:
+  tiny-mha:
+    source: the smoke suite
+    architecture: {layers: 2, width: 128, heads: 4, mlp_dim: 384, vocab: 256}
+  tiny-gqa:
+    source: the smoke suite
+    architecture: {layers: 2, width: 256, heads: 8, kv_heads: 2, mlp_dim: 768, vocab: 256}

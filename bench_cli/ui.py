@@ -1,0 +1,135 @@
+"""`bench ui`: Dagster's UI and daemon on loopback, kept in step with the project's files."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bench_cli.options import load_services
+from bench_cli.output import plain
+from bench_core.config.locate import PROJECT_VARIABLE
+from bench_core.errors import BadInput
+
+if TYPE_CHECKING:
+    from bench_core.project import Project
+
+_HOST = "127.0.0.1"
+_POLL_S = 0.5
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, metavar="N")
+def ui(port: int) -> None:
+    """Start Dagster's UI and daemon on this machine."""
+    project = load_services().project
+    _require_free(port)
+    from jobs.home import dagster_home
+
+    home = dagster_home(project)
+    files = _modification_times(project.root)
+    _record_edits(project)
+    location = {"python_module": {"module_name": "jobs.definitions", "attribute": "defs", "location_name": "bench"}}
+    workspace = home / "bench-workspace.yaml"
+    workspace.write_text(json.dumps({"load_from": [location]}))
+    server = subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "dagster",
+            "dev",
+            "-w",
+            workspace,
+            "-h",
+            _HOST,
+            "-p",
+            str(port),
+            "--log-level",
+            "warning",
+        ],
+        cwd=home,  # a jobs.py among the project's files would hide our package
+        env=os.environ
+        | {"DAGSTER_HOME": str(home), PROJECT_VARIABLE: str(project.root), "PYTHONWARNINGS": _warnings()},
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        while server.poll() is None and not _ask(port, "{version}"):
+            time.sleep(_POLL_S)
+        if server.poll() is None:
+            click.echo(f"Dagster is at http://{_HOST}:{port}/asset-groups. Ctrl-C ends it.")
+        while server.poll() is None:
+            time.sleep(_POLL_S)
+            if (now := _modification_times(project.root)) != files:
+                files = now
+                _reload(port)
+    except KeyboardInterrupt:
+        return
+    finally:
+        server.terminate()
+        server.wait()
+    click.get_current_context().exit(1 if server.returncode else 0)
+
+
+def _warnings() -> str:
+    """`dagster dev` advertises `dg dev`, which is the same program in another package."""
+    return ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command` is superseded"]))
+
+
+def _require_free(port: int) -> None:
+    import socket
+
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise BadInput(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another with --port."
+        ) from None
+
+
+def _modification_times(root: Path) -> dict[Path, int]:
+    from bench_core.project import suite_files
+
+    times = {}
+    for path in (*root.glob("bench.y*ml"), *root.glob("catalogue.y*ml"), *suite_files(root)):
+        with suppress(FileNotFoundError):  # an editor may be replacing it
+            times[path] = path.stat().st_mtime_ns
+    return times
+
+
+def _reload(port: int) -> None:
+    try:
+        project = load_services().project
+    except BadInput as error:
+        click.echo(f"error: {plain(str(error))}", err=True)
+        return
+    _ask(port, "mutation {reloadWorkspace {__typename}}")
+    _record_edits(project)
+    click.echo(f"Reloaded {len(project.cells)} cells.")
+
+
+def _record_edits(project: "Project") -> None:
+    from jobs.home import open_instance
+    from jobs.staleness import record_edited_recipes
+
+    with open_instance(project) as instance:
+        if edited := record_edited_recipes(instance, project):
+            click.echo(f"Cells that an edit has made stale: {len(edited)}.")
+
+
+def _ask(port: int, query: str) -> bool:
+    from http.client import HTTPConnection, HTTPException
+
+    connection = HTTPConnection(_HOST, port, timeout=120)
+    try:
+        connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()

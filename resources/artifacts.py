@@ -1,0 +1,66 @@
+"""The artifact store: attempt records, raw logs and checkpoints, under keys such as `attempts/x/log.txt`."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+
+class FolderStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def uri(self, key: str) -> str:
+        return str(self.root / key)
+
+    def path(self, key: str) -> Path:
+        """A file that can be written, and read, while it grows."""
+        path = self.root / key
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def make_folder(self, key: str) -> None:
+        (self.root / key).mkdir(parents=True, exist_ok=True)
+
+    def open(self, key: str) -> IO[bytes]:
+        return (self.root / key).open("rb")
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return (self.root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, key: str, chunks: Iterable[bytes]) -> None:
+        """Readers see the old content or all of the new, even after a power cut."""
+        path = self.path(key)
+        draft = path.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def names(self, key: str) -> list[str]:
+        """What is directly inside a folder, sorted."""
+        folder = self.root / key
+        return sorted(path.name for path in folder.iterdir() if path.name[0] != ".") if folder.is_dir() else []
+
+    def has_data(self, key: str) -> bool:
+        """Whether any file in this folder or below it holds a byte."""
+        walk = os.walk(self.root / key, followlinks=True)
+        return any(
+            path.is_file() and path.stat().st_size for at, _, names in walk for path in map(Path(at).joinpath, names)
+        )
+
+    def delete(self, key: str) -> None:
+        path = self.root / key
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

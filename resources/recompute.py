@@ -1,0 +1,97 @@
+"""Rebuild the warehouse from the stored attempts and logs, with today's readers and catalogue."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_core.attempt import Attempt
+from bench_core.errors import BadInput
+from bench_core.project import selects
+from resources.ledger import Ledger
+from resources.warehouse import Row
+from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table
+
+_BATCH_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Change:
+    run_id: str
+    cell: str
+    night: str
+    training: str
+    change: str  # added, changed or removed
+    fields: dict[str, tuple[Any, Any]]  # before and after, for a row that changed
+
+    def describe(self) -> str:
+        moved = [
+            f"{name} {old!r:.40} to {new!r:.40}" for name, (old, new) in self.fields.items() if _is_figure(old, new)
+        ]
+        others = [name for name, values in self.fields.items() if not _is_figure(*values)]
+        detail = ", ".join(moved + others)
+        return (
+            f"{self.cell} {self.night} {self.training} ({self.run_id}): {self.change}{': ' if detail else ''}{detail}"
+        )
+
+
+@dataclass
+class Recomputed:
+    attempts: int = 0
+    rows: int = 0
+    changes: list[Change] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # one run's problem does not stop the others
+
+    def summary(self) -> str:
+        return f"Read {self.attempts} attempts, which give {self.rows} rows. {len(self.changes) or 'None'} changed."
+
+
+def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
+    report = Recomputed()
+    before: dict[str, list[Row]] = defaultdict(list)
+    for row in ledger.warehouse.rows(RESULTS):
+        before[row["run_id"]].append(row)
+    stored = list(ledger.attempts.stored())
+    for start in range(0, len(stored), _BATCH_RUNS):
+        batch: dict[Table, dict[str, list[Row]]] = {ATTEMPTS: {}, STEPS: {}, RESULTS: {}}
+        for folder, run_id in stored[start : start + _BATCH_RUNS]:
+            try:
+                attempt = ledger.attempts.read(folder, run_id)
+                chosen = attempt and any(selects(each, attempt.cell, attempt.suite) for each in selectors or ["*"])
+                # An open attempt's owner may close it at any moment, and our copy would overwrite that.
+                if attempt and chosen and attempt.status != "running":
+                    _rebuild(ledger, attempt, before[run_id], batch, report)
+            except BadInput as error:
+                report.problems.append(f"{run_id}: {error} Its rows are left as they were.")
+        for table, rows_by_run in batch.items():
+            ledger.warehouse.replace(table, rows_by_run)
+    return report
+
+
+def _rebuild(
+    ledger: Ledger, attempt: Attempt, before: list[Row], batch: dict[Table, dict[str, list[Row]]], report: Recomputed
+) -> None:
+    report.attempts += 1
+    batch[ATTEMPTS][attempt.run_id] = [ledger.attempt_row(attempt)]
+    if not attempt.gives_rows:
+        return
+    derived = ledger.derive(attempt)
+    batch[STEPS][attempt.run_id], batch[RESULTS][attempt.run_id] = derived.steps, derived.results
+    report.rows += len(derived.results)
+    if not derived.results:
+        report.problems.append(f"{attempt.run_id}: {attempt.cell} has an MFU of 1 or more, so it gives no row.")
+    old, new = ({row["training"]: row for row in rows} for rows in (before, derived.results))
+    for name in old | new:
+        both = name in old and name in new
+        fields = (
+            {key: (old[name][key], value) for key, value in new[name].items() if value != old[name][key]}
+            if both
+            else {}
+        )
+        if fields or not both:
+            change = "changed" if both else "added" if name in new else "removed"
+            report.changes.append(Change(attempt.run_id, attempt.cell, attempt.night, name, change, fields))
+
+
+def _is_figure(*values: Any) -> bool:
+    return not any(isinstance(value, list | dict) for value in values)

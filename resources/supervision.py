@@ -1,0 +1,67 @@
+"""Stay with a workload until it ends: pass its output on, and end it once it only wastes its chips."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Protocol
+
+from bench_core.attempt import Attempt
+from bench_core.errors import BadInput
+from bench_core.logs.files import CHUNK_BYTES
+from bench_core.progress import Progress
+from bench_core.verdict import Ending
+from bench_core.workload import Workload
+from resources.clusters import Follower, State
+
+POLL_S = 0.1
+_FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
+
+
+class Observer(Protocol):
+    """The launch that a workload runs for."""
+
+    dagster_run_id: str | None
+
+    def say(self, message: str) -> None: ...
+
+    def output(self, data: bytes) -> None: ...
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
+        """It has opened this attempt, or adopted it from a launch that died."""
+
+    def will_be_retried(self) -> bool:
+        """Asked on an interrupt. If so, the workload is left running for the retry to adopt."""
+
+
+def supervise(workload: Workload, follower: Follower, log: Path, observer: Observer) -> State:
+    progress = Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
+    reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
+    log.touch()
+    with log.open("rb") as file:
+        while True:
+            state, now = follower.state(), time.monotonic()
+            try:
+                for chunk in _new_output(file):
+                    observer.output(chunk)
+                    if workload.attempt.stage == "train":
+                        progress.feed(chunk, now)
+            except BadInput as too_large:
+                return follower.stop(Ending(failure="incomplete", message=str(too_large)))
+            if state.ending:
+                return state
+            if not state.note and (ending := progress.reason_to_end(now)):
+                return follower.stop(ending)
+            news = state.note or progress.describe()
+            if news != reported and news and (now >= report_at or state.note):
+                observer.say(news)
+                reported, report_at, gap_s = news, now + gap_s, min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
+            time.sleep(POLL_S)
+
+
+def _new_output(file: IO[bytes]) -> Iterator[bytes]:
+    """No more than was there at the start, so that a flood of output cannot keep us from looking at the state."""
+    at = file.tell()
+    end = file.seek(0, 2)
+    file.seek(at)
+    while file.tell() < end and (chunk := file.read(CHUNK_BYTES)):
+        yield chunk

@@ -1,0 +1,138 @@
+"""The tables, defined once for every warehouse.
+
+To migrate, raise `VERSION` and give the new columns and tables that number as `since`. Nothing is renamed or dropped.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+VERSION = 1
+
+Kind = Literal["text", "integer", "float", "boolean", "date", "timestamp", "json"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    description: str
+    since: int = 1
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    key: tuple[str, ...]
+    order: tuple[str, ...]
+    columns: tuple[Column, ...]
+    since: int = 1
+
+
+_RUN = (
+    Column("run_id", "text", "The attempt."),
+    Column("cell", "text", "The cell's key."),
+    Column("night", "date", "The night that the run belongs to."),
+)
+_LINEAGE = (
+    Column("suite", "text", "The suite that held the cell."),
+    Column("created_at", "timestamp", "When the attempt was recorded, in UTC."),
+    Column("cluster", "text", "Where it ran. Null for an ingested run."),
+    Column("image_ref", "text", "The image's reference, with its date filled in."),
+    Column("image_digest", "text", "The digest that ran. Null for the image `local`."),
+    Column("recipe_hash", "text", "A hash of all that the suite says about the cell."),
+    Column("recipe_commit", "text", "The commit of a Helm recipe's repository."),
+    Column("checkpoint_uri", "text", "The converted checkpoint."),
+    Column("log_uri", "text", "The raw log."),
+    Column("dagster_run_id", "text", "The Dagster run that supervised or ingested it."),
+)
+
+ATTEMPTS = Table(
+    "attempts",
+    key=("run_id",),
+    order=("night", "created_at", "run_id"),
+    columns=(
+        *_RUN,
+        Column("stage", "text", "`convert`, `compile` or `train`."),
+        Column("status", "text", "`running`, `succeeded`, `failed`, `cancelled` or `missed`."),
+        Column("failure", "text", "The class of failure."),
+        Column("message", "text", "Why it failed, or what to know about its success."),
+        Column("exit_code", "integer", "The command's exit status."),
+        Column("queue_s", "float", "Seconds spent waiting for a slot and for the cluster to start it."),
+        Column("run_s", "float", "Seconds that it ran."),
+        Column("chip_hours", "float", "Accelerator chips times hours run. Zero on CPUs."),
+        Column("ended_at", "timestamp", "When it ended, in UTC."),
+        Column("owner", "text", "The suite's owner."),
+        *_LINEAGE,
+    ),
+)
+
+RESULTS = Table(
+    "results",
+    key=("run_id", "training"),
+    order=("night", "created_at", "run_id", "position"),
+    columns=(
+        *_RUN,
+        Column("model", "text", "The model's name."),
+        Column("hardware", "text", "The cell's hardware."),
+        Column("image", "text", "The image's name in `bench.yaml`."),
+        Column("training", "text", "The training's name within the log: `main`, its run name, or its position."),
+        Column("position", "integer", "The training's place in the log, from 1."),
+        Column("mfu", "float", "`tflops_per_chip` over `peak_tflops`, as a fraction."),
+        Column("step_time_s", "float", "The median step time of the window."),
+        Column("step_time_mean_s", "float", "The mean step time of the window, spikes included."),
+        Column("step_time_spread", "float", "The window's interquartile range over its median."),
+        Column("step_time_source", "text", "`logged`, `timestamps` or `tokens_per_s`."),
+        Column("steps", "integer", "Distinct timed steps in the whole training; all steps, if none is timed."),
+        Column("first_step", "integer", "The first of them."),
+        Column("last_step", "integer", "The last of them."),
+        Column("window_first", "integer", "The window's first step."),
+        Column("window_last", "integer", "The window's last step."),
+        Column("window_steps", "integer", "Steps in the window."),
+        Column("window_spikes", "integer", "Steps in the steady window that are far from the rest."),
+        Column("startup_s", "float", "From the log's first timestamp to the end of the first step."),
+        Column("warmup_s", "float", "The sum of the step times before the window."),
+        Column("last_loss", "float", "The last loss. Null if it is not finite."),
+        Column("framework", "text", "As detected from the log."),
+        Column("architecture", "json", "The dimensions that the FLOPs were counted from."),
+        Column("architecture_source", "text", "Where they came from."),
+        Column("chip", "text", "The kind of chip."),
+        Column("chips", "integer", "How many. A CPU machine counts as one."),
+        Column("global_batch", "integer", "Sequences in a step, over the whole job."),
+        Column("seq_len", "integer", "Tokens in a sequence."),
+        Column("precision", "text", "Of the matrix products."),
+        Column("optimizer", "text", "As the log states it."),
+        Column("tokens_per_s", "float", "Over the whole job."),
+        Column("flops_convention", "text", "`causal`, `full` or `palm`."),
+        Column("flops_per_sample", "float", "Forward and backward, for one sequence."),
+        Column("tflops_per_chip", "float", "Derived from the step time."),
+        Column("reported_tflops_per_chip", "float", "What the framework printed, over the same window."),
+        Column("reported_convention", "text", "The convention that explains the framework's figure."),
+        Column("peak_tflops", "float", "The dense peak of one chip."),
+        Column("peak_precision", "text", "The precision of that peak."),
+        Column("peak_source", "text", "Where the peak came from."),
+        Column("peak_measured", "boolean", "True where we measured the peak, as for `cpu`."),
+        Column("compile", "json", "Memory figures from an ahead-of-time compilation."),
+        Column("versions", "json", "Library versions that the log states."),
+        Column("failure", "text", "The class of failure that the log shows. Null in a stored result."),
+        Column("failure_line", "text", "The line that shows it."),
+        Column("mismatches", "json", "Where the log contradicts what was declared."),
+        Column("warnings", "json", "Those, the reason for each null, and other doubts."),
+        *_LINEAGE,
+    ),
+)
+
+STEPS = Table(
+    "steps",
+    key=("run_id", "training", "step"),
+    order=("night", "run_id", "training", "step"),
+    columns=(
+        *_RUN,
+        Column("training", "text", "The training's name within the log."),
+        Column("step", "integer", "The step's number."),
+        Column("step_time_s", "float", "Its time."),
+        Column("loss", "float", "Its loss."),
+        Column("in_window", "boolean", "Whether it is in the steady window."),
+    ),
+)
+
+TABLES = (ATTEMPTS, RESULTS, STEPS)

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Run real MaxText on a very small model, with no accelerator and no cloud.
+#
+#   maxtext.sh install                                prints the environment's Python
+#   maxtext.sh train|compile [--mixtral] KEY=VALUE... a KEY given here replaces the one below
+#
+# MaxText needs Python 3.12 and 2.5 GB of its own packages, so it gets its own environment, in MAXTEXT_ENV.
+set -euo pipefail
+
+version=0.2.7
+root=$(cd "$(dirname "$0")/../.." && pwd)
+env=${MAXTEXT_ENV:-$root/.tools/maxtext-$version}
+
+install() {
+  local uv python=3.12 candidate
+  uv=$(command -v uv || echo "$root/.tools/uv/bin/uv")
+  [ -x "$uv" ] || { echo "Installing MaxText needs uv. Run make install first." >&2; exit 1; }
+  # uv does not look among pyenv's inactive versions. If it finds no 3.12, it downloads one.
+  for candidate in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python; do
+    if [ -x "$candidate" ]; then python=$candidate; fi
+  done
+  "$uv" venv --quiet --no-config --clear --python "$python" "$env"
+  "$uv" pip install --quiet --no-config --compile-bytecode --python "$env" "maxtext[tpu]==$version"
+  touch "$env/installed"
+}
+
+if [ ! -e "$env/installed" ]; then
+  mkdir -p "$(dirname "$env")"
+  echo "Installing MaxText $version into $env" >&2
+  (flock 9 && if [ ! -e "$env/installed" ]; then install >&2; fi) 9>"$env.lock"
+fi
+
+mode=$1
+shift
+export NO_GCE_CHECK=true TPU_SKIP_MDS_QUERY=1 HF_HUB_OFFLINE=1
+settings=(
+  dataset_type=synthetic enable_checkpointing=false enable_goodput_recording=false monitor_goodput=false
+  skip_jax_distributed_system=true attention=dot_product max_target_length=128 vocab_size=1024 base_emb_dim=128
+  base_mlp_dim=256 base_num_query_heads=4 base_num_kv_heads=2 head_dim=128 base_num_decoder_layers=2
+)
+case $mode in
+  install)
+    echo "$env/bin/python"
+    exit
+    ;;
+  train)
+    export JAX_PLATFORMS=cpu
+    settings+=(hardware=cpu run_name="$BENCH_RUN_NAME" base_output_directory="$BENCH_OUTPUT")
+    settings+=(metrics_file="$BENCH_OUTPUT/metrics.jsonl")
+    module=train
+    ;;
+  compile)
+    unset JAX_PLATFORMS
+    settings+=(compile_topology_num_slices=1)
+    module=train_compile
+    ;;
+  *)
+    echo "usage: maxtext.sh install|train|compile" >&2
+    exit 2
+    ;;
+esac
+if [ "${1:-}" = --mixtral ]; then
+  shift
+  settings+=(model_name=mixtral-8x7b override_model_config=true base_moe_mlp_dim=256 megablox=false sparse_matmul=false)
+fi
+
+exec "$env/bin/python" -P -m "maxtext.trainers.pre_train.$module" \
+  "$env"/lib/python3.12/site-packages/maxtext/configs/base.yml "${settings[@]}" "$@"
