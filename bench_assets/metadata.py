@@ -2,6 +2,7 @@
 
 import base64
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,10 +66,7 @@ def of_steps(derived: Derived) -> Metadata:
 def of_rows(derived: Derived) -> Metadata:
     """The first training's figures have the plain names, which Dagster plots."""
     rows, several = derived.measurements, len(derived.measurements) > 1
-    working = [
-        "\n".join([*[row.training] * several, *(f"{label:<13} {line}" for label, line in arithmetic(vars(row)))])
-        for row in rows
-    ]
+    working = ["\n".join([*[row.training] * several, *map(_wrapped, arithmetic(vars(row)))]) for row in rows]
     columns = {"training": "string"} | dict.fromkeys(_FIGURES, "float")
     return _known(
         **{name: getattr(rows[0], name) for name in _FIGURES},
@@ -79,6 +77,11 @@ def of_rows(derived: Derived) -> Metadata:
         night=derived.attempt.night,
         recipe_hash=derived.attempt.recipe_hash,
     )
+
+
+def _wrapped(labelled: tuple[str, str]) -> str:
+    """Dagster cuts off a code block's long lines."""
+    return textwrap.fill(labelled[1], 76, initial_indent=f"{labelled[0]:<14}", subsequent_indent=" " * 14)
 
 
 def _known(**values: Any) -> Metadata:

@@ -61,7 +61,7 @@ class Catalogue:
         if path.suffix != ".json" and (model := self.model(name_or_path)):
             return model
         if path.suffix == ".json" or (path / "config.json").is_file():
-            return Model(name_or_path, read_huggingface_config(path), f"the Hugging Face config {name_or_path}")
+            return Model(name_or_path, read_huggingface_config(path), "a Hugging Face config")
         raise BadInput(f"{self.unknown_model(name_or_path)} Or give the path of its Hugging Face config.json.")
 
     def unknown_model(self, name: str) -> str:

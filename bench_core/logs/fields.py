@@ -8,6 +8,7 @@ from typing import Any
 from bench_core.logs.model import Config
 
 _NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_VALUE = rf"((?>(?i:{_NUMBER})))(?=,\D|[^\w.,+-])"
 _LARGEST = 1e15
 _JSON = json.JSONDecoder()
 
@@ -15,13 +16,16 @@ _JSON = json.JSONDecoder()
 class Field:
     """The number after a label. Something must follow it, so that a line cut short gives no half number."""
 
-    def __init__(self, label: str) -> None:
-        pattern = rf"(?<![A-Za-z_/])(?:{label}) ?[:=] *((?>(?i:{_NUMBER})))(?=[^\w.+-])"
-        self._search = re.compile(pattern, re.ASCII).search
+    def __init__(self, *labels: str) -> None:
+        # Each label leads its pattern, since a search for one that starts with a look-behind is far slower.
+        patterns = (rf"{label}(?<![A-Za-z_/]{label}) ?[:=] *{_VALUE}" for label in map(re.escape, labels))
+        self._searches = [re.compile(pattern, re.ASCII).search for pattern in patterns]
 
     def __call__(self, line: str) -> float | None:
-        found = self._search(line)
-        return float(found[1].replace(",", "")) if found else None
+        for search in self._searches:
+            if found := search(line):
+                return float(found[1].replace(",", ""))
+        return None
 
 
 def number(value: Any) -> float | None:

@@ -21,7 +21,7 @@ from bench_core.logs.reader import LogReader
 STDIN = Path("-")
 MAX_FILES = 10_000
 MAX_BYTES = 64 << 30  # of one file, unpacked
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")

@@ -1,18 +1,16 @@
 """Read the text of one run, a piece at a time, from any number of files or pods.
 
-One pass of a multi-pattern search finds the lines that hold a marker. Only those are decoded and given to a rule.
+Only the lines that hold a marker are decoded and given to a rule.
 """
 
 import re
 from dataclasses import replace
-from functools import cache
-
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from bench_core.errors import BadInput
-from bench_core.logs import failures, versions
-from bench_core.logs.formats import TEXT_FORMATS
-from bench_core.logs.model import Log, Rule, Setup, Training
+from bench_core.logs import failures
+from bench_core.logs.markers import FAILURE_MARKERS, RULES, find_markers
+from bench_core.logs.model import Log, Setup, Training
+from bench_core.logs.repeats import Repeats
 from bench_core.logs.stream import Run, Stream
 
 MAX_LINE_BYTES = 1 << 20
@@ -20,6 +18,7 @@ MAX_STREAMS = 20_000
 
 _ESCAPE = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
+_POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
 _OPENING_BYTES = 1 << 16
 
 
@@ -28,6 +27,8 @@ class LogReader:
         self.run = Run(expected_steps, expected_trainings)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
+        self._repeats = Repeats()
+        self._after_return: set[str] = set()  # sources whose last piece may have ended inside a CRLF
 
     @property
     def streams(self) -> list[Stream]:
@@ -43,19 +44,22 @@ class LogReader:
     def feed(self, source: str, data: bytes) -> None:
         """Take the next UTF-8 bytes of a source. They may end anywhere."""
         held = self._unfinished.get(source, b"\n")
+        if source in self._after_return:
+            data = data.removeprefix(b"\n")
+        (self._after_return.add if data.endswith(b"\r") else self._after_return.discard)(source)
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text = held + data
         start, end = held.index(b"\n") + 1, text.rfind(b"\n") + 1
         if end > start:
-            self._scan(source, text[:end], start)
+            self._scan(source, text, start, end)
         last_line = text.rfind(b"\n", 0, end - 1) + 1
         self._unfinished[source] = text[max(last_line, end - 1000) : end + MAX_LINE_BYTES]
 
     def close(self, source: str) -> None:
         """Read a last line that has no line end. The rules distrust a number at the end of it."""
         if held := self._unfinished.pop(source, None):
-            self._scan(source, held, held.index(b"\n") + 1)
+            self._scan(source, held, held.index(b"\n") + 1, len(held))
 
     def log(self) -> Log:
         streams = self.streams
@@ -81,52 +85,35 @@ class LogReader:
             judged.setup, judged.config = training.setup.filled_from(training.format.setup(block)), block
         return judged
 
-    def _scan(self, source: str, text: bytes, done: int) -> None:
-        """Apply the rules to each line from the offset `done`. The line before it is context."""
+    def _scan(self, source: str, text: bytes, done: int, stop: int) -> None:
+        """Apply the rules to the lines between two offsets. The line before them is context."""
         if b"\x1b" in text or (b"\\" in text and b"\\u001b" in text) or (b"#" in text and b"#033" in text):
-            text, done = _ESCAPE.sub(b"", text), len(_ESCAPE.sub(b"", text[:done]))
+            text, done = _ESCAPE.sub(b"", text[:stop]), len(_ESCAPE.sub(b"", text[:done]))
+            stop = len(text)
         plain = self.stream(source)
         if not plain.opening_line and (stamped := _STAMPED_LINE.search(text, 0, _OPENING_BYTES)):
             plain.opening_line = stamped[0].decode(errors="replace")
-        matcher, rules, failure_rules = _rules()
-        streams, find, rfind, startswith = self._streams, text.find, text.rfind, text.startswith
-        line, stream, start, end = "", plain, 0, 0
-        for index, at, _ in matcher.find_matches_as_indexes(text):
+        matches, only_steps = find_markers(memoryview(text)[:stop])
+        if only_steps:
+            streams = [stream for (name, _), stream in self._streams.items() if name == source]
+            matches = self._repeats.thin(text, matches, streams)
+        line, stream, start, end, tried = "", plain, 0, 0, set[int]()
+        for marker, at, _ in matches:
             if at < done:
                 continue
             if at >= end:
-                start, end = rfind(b"\n", 0, at) + 1, find(b"\n", at) + 1 or len(text)
-                line, stream = text[start:end].decode(errors="replace"), plain
-                tried = set()
-                if startswith(b"[pod/", start):  # kubectl logs --prefix
-                    pod = text[start : find(b"]", start, start + 400)]
-                    stream = streams.get((source, pod)) or self._new_pod(source, pod, line, plain)
-            elif index in tried:
+                start, end = text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at) + 1 or len(text)
+                line, pod = text[start:end].decode(errors="replace"), _POD_PREFIX.match(text, start)
+                stream = self.stream(source, pod[0]) if pod else plain
+                stream.opening_line = stream.opening_line or plain.opening_line
+                tried.clear()
+            elif marker in tried:
                 continue
-            if index in failure_rules:
-                stream.previous_line = text[rfind(b"\n", 0, max(0, start - 1)) + 1 : start][:400].decode(
-                    errors="replace"
-                )
-            for rule in rules[index]:
+            tried.add(marker)
+            if marker in FAILURE_MARKERS:
+                previous = text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
+                stream.previous_line = previous[:400].decode(errors="replace")
+            for rule in RULES[marker]:
                 if rule(line, stream):
                     done = end
                     break
-            else:
-                tried.add(index)
-
-    def _new_pod(self, source: str, pod: bytes, line: str, plain: Stream) -> Stream:
-        stream = self.stream(source, pod[:400])
-        stream.opening_line = plain.opening_line or line
-        return stream
-
-
-@cache
-def _rules() -> tuple[BytesAhoCorasick, list[list[Rule]], frozenset[int]]:
-    """The matcher, the rules for each of its markers, and which markers may show a failure."""
-    by_marker: dict[bytes, list[Rule]] = {}
-    for rules in (*(format.rules for format in TEXT_FORMATS), versions.RULES, failures.RULES):
-        for marker, rule in rules.items():
-            by_marker.setdefault(marker, []).append(rule)
-    matcher = BytesAhoCorasick(by_marker, MatchKind.LeftmostLongest, Implementation.DFA)
-    failing = frozenset(index for index, marker in enumerate(by_marker) if marker in failures.RULES)
-    return matcher, list(by_marker.values()), failing

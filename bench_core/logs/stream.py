@@ -79,7 +79,7 @@ class Stream:
         return self.training is not None and self.training.format.setup in self.blocks
 
     def skip_repeat(self, number: int) -> bool:
-        """Take a step by its number alone if all else about it is known. With 64 hosts, most lines end here."""
+        """Take a step by its number alone if all else about it is known."""
         training = self.training
         if training is None or self._steps_compared < 3 or self.evidence or number <= training.first:
             return False

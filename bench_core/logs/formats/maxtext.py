@@ -9,7 +9,7 @@ from bench_core.logs.stream import Stream
 
 _STEP = re.compile(r"completed (?:profiler activation/deactivation )?step: (\d{1,15}),", re.ASCII)
 _SECONDS, _LOSS, _WEIGHTS = Field("seconds"), Field("loss"), Field("total_weights")
-_TFLOPS, _TOKENS = Field("TFLOP/s(?:/device)?"), Field("Tokens/s/device")
+_TFLOPS, _TOKENS = Field("TFLOP/s/device", "TFLOP/s"), Field("Tokens/s/device")
 _WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|nan|-?inf)$")
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
@@ -97,12 +97,15 @@ def _step(line: str, stream: Stream) -> bool:
     step = int(found[1])
     if stream.skip_repeat(step):
         return True
-    text = line + "\n" if _WHOLE_LOSS_AT_END.search(line) else line  # it always has three decimals
+    text = line + "\n" if _WHOLE_LOSS_AT_END.search(line[-40:]) else line  # it always has three decimals
     loss = _LOSS(text)
     if loss is None and not line.endswith("\n"):
         return True  # cut short
-    configured = setup in stream.blocks or (stream.training and set(stream.training.config) - {_FIRST_WEIGHTS})
-    if step == 0 and not configured:
+    if (
+        step == 0
+        and setup not in stream.blocks
+        and not (stream.training and {*stream.training.config} - {_FIRST_WEIGHTS})
+    ):
         # With no config to go by, another batch is another training.
         stream.configure(setup, {_FIRST_WEIGHTS: str(_WEIGHTS(text))})
     seconds = None if "[Rampup" in line else positive(_SECONDS(text))  # a ramp-up step has a smaller batch
@@ -146,6 +149,7 @@ def _metrics(line: str, stream: Stream) -> bool:
     return True
 
 
+STEP_MARKER = b"completed step: "
 LOSS_TAG = "learning/loss"
 RATE_TAGS = ("perf/step_time_seconds", "perf/per_device_tflops_per_sec", "perf/per_device_tokens_per_sec")
 
@@ -159,7 +163,7 @@ OUTPUT = Format(
     time_resolution_s=0.001,
     tflops_resolution=0.001,
     rules={
-        b"completed step: ": _step,
+        STEP_MARKER: _step,
         b"completed profiler activation": _step,
         b"Config param ": _parameter,
         b"Num_devices: ": _devices,

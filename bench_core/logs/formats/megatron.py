@@ -8,9 +8,9 @@ from bench_core.logs.model import Evidence, Format, Setup, Step
 from bench_core.logs.stream import Stream
 
 _ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
-_MILLISECONDS, _SECONDS = Field(r"elapsed time per iteration \(ms\)"), Field(r"elapsed time per iteration \(s\)")
-_LOSS, _BATCH = Field("lm[ _]loss"), Field("global batch size")
-_TFLOPS, _NANS = Field(r"throughput per GPU \(TFLOP/s/GPU\)|TFLOPs"), Field("number of nan iterations")
+_MILLISECONDS, _SECONDS = Field("elapsed time per iteration (ms)"), Field("elapsed time per iteration (s)")
+_LOSS, _BATCH = Field("lm loss", "lm_loss"), Field("global batch size")
+_TFLOPS, _NANS = Field("throughput per GPU (TFLOP/s/GPU)", "TFLOPs"), Field("number of nan iterations")
 
 
 def _step(line: str, stream: Stream) -> bool:

@@ -131,7 +131,7 @@ def _stated(key: str, pattern: str) -> Rule:
 
 
 RULES: dict[bytes, Rule] = {f"  {key}:".encode(): _yaml_rule(key) for key in _YAML_KEYS} | {
-    b" ...": _argument,
+    b" ........": _argument,
     b"dummy tokens (new size": _stated("padded_vocab_size", r"new size: (\d+)\)"),
     b"Padded vocab_size: ": _stated("padded_vocab_size", r"Padded vocab_size: (\d+),"),
     b"processes registered. Starting with": _stated("world_size", r"Starting with (\d+) processes"),

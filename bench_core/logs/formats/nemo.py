@@ -10,7 +10,7 @@ from bench_core.logs.stream import Stream
 TIME_TAG, LOSS_TAG, TFLOPS_TAG = "train_step_timing in s", "reduced_train_loss", "TFLOPS_per_GPU"
 
 _STEP, _BATCH = Field("global_step"), Field("global_batch_size")
-_SECONDS, _LOSS, _TFLOPS = Field("train_step_timing(?: in s)?"), Field(LOSS_TAG), Field("(?i:tflops_per_gpu)")
+_SECONDS, _LOSS, _TFLOPS = Field(TIME_TAG, "train_step_timing"), Field(LOSS_TAG), Field(TFLOPS_TAG, "tflops_per_GPU")
 _COUNTER = re.compile(r"(?:\| *|iteration )(\d{1,15})/\d", re.ASCII)
 _ROUNDED_STEP = re.compile(r"global_step[:=] ?[\d.]{1,20}e\+")
 _FOUR_DIGITS_AT_END = re.compile(r": (?:[1-9][\d.]{4}|0\.\d{4})$")

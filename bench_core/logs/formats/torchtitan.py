@@ -6,7 +6,7 @@ from bench_core.logs.fields import Field, count, positive, whole
 from bench_core.logs.model import Config, Format, Rule, Setup, Step
 from bench_core.logs.stream import Stream
 
-_STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("[tw]ps"), Field("tflops")
+_STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("tps", "wps"), Field("tflops")
 _BARE_COLOUR = re.compile(r"\[[\d;]{1,20}m")  # pasting a log drops the escape byte and leaves the rest
 _DEGREES = re.compile(r"\b(?:pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
 _MESH = re.compile(r"device mesh with \[[^\]]{0,200}\], \[([\d, ]{1,60})\]")
