@@ -1,0 +1,9 @@
+# Install with: .venv/bin/pre-commit install
+repos:
+  - repo: local
+    hooks:
+      - id: lint
+        name: ruff, mypy and import-linter
+        entry: make lint
+        language: system
+        pass_filenames: false

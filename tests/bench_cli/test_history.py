@@ -1,0 +1,113 @@
+import csv
+import io
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from jobs.build import build_definitions
+from resources.warehouse.schema import STEPS
+from tests.projects import CELL, FIXTURES, benchmark, steps
+
+
+@pytest.fixture
+def ran(sandbox):
+    sandbox.suite(benchmark(f"echo once >> trainings; {steps(5)}"), benchmark("exit 1", variant="bad"))
+    assert sandbox.materialize() is None
+    assert sandbox.materialize(f"{CELL}/bad")
+    return sandbox
+
+
+def lose_the_warehouse(sandbox):
+    for path in (sandbox.root / ".bench").glob("warehouse.*"):
+        path.unlink()
+
+
+def test_explain_leads_from_the_recipe_to_the_mfu(ran):
+    (row,), text = ran.json("results"), ran.invoke("explain", "s").stdout
+    parts = (
+        "suites/s.yaml:",
+        row["recipe_hash"],
+        row["dagster_run_id"],
+        row["log_uri"],
+        "batch 32 × sequence 4096 / 2 s",
+        "35.50%",
+    )
+    assert [part for part in parts if part not in text] == []
+    assert ran.invoke("explain", f"{CELL}/bad").exit_code == 2
+
+
+def test_history_outlives_its_suite(ran):
+    ran.suite(benchmark(model="llama2-70b"), name="t")
+    (ran.root / "suites/s.yaml").unlink()
+    assert (len(ran.json("runs", "s")), len(ran.json("results", CELL)), ran.json("results", "t")) == (2, 1, [])
+    assert ran.invoke("results", "nothing").exit_code == 2
+
+
+def test_a_formula_stays_text_in_csv(sandbox):
+    sandbox.suite(benchmark(f"""echo '{{"config": {{"optimizer": "=1+1"}}}}'; {steps(5, loss=-1.5)}"""))
+    assert sandbox.materialize() is None
+    (row,) = csv.DictReader(io.StringIO(sandbox.invoke("results", "--csv").stdout))
+    assert (row["optimizer"], row["last_loss"], row["image_digest"], json.loads(row["warnings"])) == (
+        "'=1+1",
+        "-1.5",
+        "",
+        [],
+    )
+
+
+def test_recompute_rebuilds_a_lost_warehouse_without_running_anything(ran):
+    before = ran.json("runs"), ran.json("results"), ran.services.warehouse.rows(STEPS)
+    lose_the_warehouse(ran)
+    shutil.rmtree(ran.root / "suites")
+    assert [change["change"] for change in ran.json("recompute")["changes"]] == ["added"]
+    assert (ran.json("runs"), ran.json("results"), ran.services.warehouse.rows(STEPS)) == before
+    assert (ran.json("recompute")["changes"], ran.lines("trainings")) == ([], ["once"])
+
+
+def test_recompute_says_what_a_corrected_peak_changed(ran):
+    ran.write("catalogue.yaml", "chips: {h100: {peak_tflops: {bf16: 1978}}}")
+    assert ran.json("recompute", f"{CELL}/bad")["changes"] == []
+    assert "peak_tflops 989.0 to 1978.0" in ran.invoke("recompute", "s").stdout
+    assert ran.json("results")[0]["mfu"] == pytest.approx(0.1775, abs=1e-4)
+
+
+def test_recompute_is_also_a_dagster_job(ran):
+    lose_the_warehouse(ran)
+    job = build_definitions(ran.services).resolve_job_def("recompute")
+    assert job.execute_in_process({"ops": {"recompute_rows": {"config": {"selectors": ["s"]}}}}, ran.instance).success
+    assert len(ran.json("results")) == 1
+
+
+def test_a_damaged_record_or_a_missing_log_costs_no_row(ran):
+    good, bad = ran.json("runs")
+    Path(good["log_uri"]).unlink()
+    Path(bad["log_uri"]).with_name("attempt.json").write_text("{")
+    result = ran.invoke("recompute")
+    assert (result.exit_code, "is missing" in result.stderr, "is damaged" in result.stderr) == (1, True, True)
+    assert len(ran.json("results")) == 1
+
+
+def test_a_warehouse_that_breaks_mid_run_loses_no_run(sandbox):
+    sandbox.suite(benchmark(f"rm .bench/warehouse.sqlite*; mkdir .bench/warehouse.sqlite; {steps(5)}"))
+    assert "bench recompute" in sandbox.materialize()
+    (sandbox.root / ".bench/warehouse.sqlite").rmdir()
+    assert sandbox.json("recompute")["rows"] == 1
+
+
+def test_what_format_1_stored_still_opens_whole(sandbox):
+    """These files stand for users' own. When a format changes, add a folder beside them; never rewrite them."""
+    stored = FIXTURES / "format-1"
+    shutil.copytree(stored / "artifacts", sandbox.root / ".bench/artifacts")
+    sqlite3.connect(sandbox.root / ".bench/warehouse.sqlite").executescript((stored / "warehouse.sql").read_text())
+    shutil.copytree(stored / "suites", sandbox.root / "suites")
+    (row,) = sandbox.json("results")
+    assert (row["mfu"], [run["stage"] for run in sandbox.json("runs")]) == (
+        pytest.approx(0.355, abs=1e-3),
+        ["convert", "train"],
+    )
+    assert (sandbox.json("recompute")["rows"], sandbox.json("results")[0]["mfu"]) == (1, row["mfu"])
+    assert sandbox.materialize() is None
+    assert [run["stage"] for run in sandbox.json("runs")].count("convert") == 1

@@ -1,0 +1,134 @@
+"""Dagster's real UI and daemon, driven in Chromium. Set BENCH_SCREENSHOTS to a folder to keep pictures."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+
+from tests.projects import REPOSITORY, invoke, wait_for
+
+pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
+
+FIRST, *BACKFILL = [f"tiny-{model}/cpu/host/batch={batch}" for model in ("gqa", "mha") for batch in (16, 4)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def ask(url, query):
+    with suppress(requests.ConnectionError):
+        return requests.post(f"{url}/graphql", json={"query": query}, timeout=60).json()["data"]
+    return None
+
+
+def wait_for_assets(url):
+    return wait_for(lambda: (ask(url, "{assetNodes {assetKey {path} partitionKeys}}") or {}).get("assetNodes"))
+
+
+@pytest.fixture
+def page():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "chromium is not on PATH"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium,
+            args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+        )
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.set_default_timeout(60_000)
+        expect.set_options(timeout=60_000)
+        yield page
+        screenshot(page, "last")
+        browser.close()
+
+
+def screenshot(page, name):
+    if folder := os.environ.get("BENCH_SCREENSHOTS"):
+        page.wait_for_timeout(1500)
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def launch(page, url, cells):
+    page.goto(f"{url}/asset-groups")
+    page.get_by_role("button", name=re.compile("Materialize (all|unsynced)")).click()
+    page.get_by_text("Select a partition").click()
+    for cell in cells:
+        page.get_by_role("menuitem", name=cell).click()
+    page.get_by_text("Launch runs").first.click()
+    screenshot(page, f"launch-{len(cells)}")
+    page.get_by_role("button", name=re.compile("^Launch ")).click()
+
+
+def wait_for_runs(url, count):
+    def ended():
+        statuses = [
+            run["status"]
+            for run in ask(url, "{runsOrError {... on Runs {results {status}}}}")["runsOrError"]["results"]
+        ]
+        assert "FAILURE" not in statuses
+        return statuses == ["SUCCESS"] * count
+
+    wait_for(ended, 300)
+
+
+def test_a_cell_and_a_backfill_from_the_ui_end_in_mfu_rows(sandbox, page):
+    (sandbox.root / "bench.yaml").unlink()
+    invoke("init", sandbox.root)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    sandbox.start("ui", "--port", port, stdout=None, stderr=None)
+    wait_for_assets(url)
+    assert "Give another with --port" in sandbox.invoke("ui", "--port", port).stderr
+
+    launch(page, url, [FIRST])
+    wait_for_runs(url, 1)
+    launch(page, url, BACKFILL)
+    wait_for_runs(url, 4)
+    (backfill,) = ask(url, "{partitionBackfillsOrError {... on PartitionBackfills {results {numPartitions}}}}")[
+        "partitionBackfillsOrError"
+    ]["results"]
+    rows = {row["cell"]: row for row in sandbox.json("results")}
+    assert (backfill["numPartitions"], set(rows)) == (3, {FIRST, *BACKFILL})
+
+    page.goto(f"{url}/asset-groups")
+    expect(page.get_by_text("mfu_row").last).to_be_visible()
+    screenshot(page, "graph")
+    for cell, row in rows.items():
+        page.goto(f"{url}/assets/mfu_row?view=partitions&partition={quote(cell, safe='')}")
+        expect(page.get_by_text(f"{row['mfu']:.2%} = ")).to_be_visible()
+    screenshot(page, "mfu_row")
+
+    page.goto(f"{url}/assets/step_metrics?view=partitions&partition={quote(FIRST, safe='')}")
+    page.get_by_text("Show Markdown").first.click()
+    expect(page.get_by_alt_text("Step times")).to_have_js_property("naturalWidth", 720)
+    screenshot(page, "chart")
+
+    suite = sandbox.root / "suites/smoke.yaml"
+    suite.write_text(suite.read_text().replace("convert tiny-gqa", "convert tiny-gqa && true"))
+    query = '{assetNodeOrError(assetKey: {path: ["mfu_row"]}) {... on AssetNode {staleStatus(partition: "%s")}}}'
+    wait_for(lambda: ask(url, query % FIRST)["assetNodeOrError"].get("staleStatus") == "STALE")
+    assert ask(url, query % BACKFILL[-1])["assetNodeOrError"]["staleStatus"] == "FRESH"
+    page.goto(f"{url}/assets/mfu_row?view=partitions&partition={quote(FIRST, safe='')}")
+    expect(page.get_by_text("Unsynced").first).to_be_visible()
+    screenshot(page, "stale")
+
+
+def test_plain_dagster_dev_loads_the_checkout():
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [Path(sys.executable).with_name("dagster"), "dev", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, cwd=REPOSITORY) as server:
+        try:
+            assets = wait_for_assets(url)
+        finally:
+            server.terminate()
+    assert [FIRST in asset["partitionKeys"] for asset in assets] == [True] * 6

@@ -1,0 +1,46 @@
+import re
+import tomllib
+from dataclasses import fields
+from urllib.parse import urlsplit
+
+from bench_cli.main import main
+from bench_cli.project import STARTER
+from bench_core.measurement import Measurement
+from resources.warehouse.schema import RESULTS, TABLES
+from tests.projects import REPOSITORY, invoke
+
+
+def test_the_lock_file_names_no_private_mirror():
+    packages = tomllib.loads((REPOSITORY / "uv.lock").read_text())["package"]
+    hosts = {urlsplit(url).hostname for url in re.findall(r"https?://[^'\"]+", str(packages))}
+    assert hosts
+    assert all(re.fullmatch(r"(files\.)?(pypi|pythonhosted)\.org", host) for host in hosts)
+
+
+def test_the_checkout_is_a_valid_project_with_the_starters_smoke_suite():
+    result = invoke("--project", REPOSITORY, "validate")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert (REPOSITORY / "suites/smoke.yaml").read_text() == (STARTER / "suites/smoke.yaml").read_text()
+
+
+def test_a_result_holds_every_field_of_a_measurement():
+    assert {field.name for field in fields(Measurement)} <= {column.name for column in RESULTS.columns}
+
+
+def test_the_docs_describe_every_field_command_and_flag():
+    described = (REPOSITORY / "docs/fields.md").read_text()
+    assert [
+        c.name for table in TABLES for c in table.columns if f"| `{c.name}` | {c.description} |" not in described
+    ] == []
+    commands = (REPOSITORY / "docs/commands.md").read_text()
+    names = [f"bench {name}" for name in main.commands]
+    flags = [
+        flag for command in main.commands.values() for each in command.params for flag in each.opts if flag[:2] == "--"
+    ]
+    assert [word for word in names + flags if word not in commands] == []
+
+
+def test_links_between_the_docs_lead_somewhere():
+    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
