@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint format test-browser test-maxtext bench
+.PHONY: install demo test lint format test-browser test-maxtext test-k8s bench bench-k8s
 
 install: $(UV)
 	@$(UV) sync --quiet --locked --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
@@ -38,6 +38,14 @@ test-browser: install
 test-maxtext: install
 	bash suites/maxtext-cpu/maxtext.sh install
 	$(BIN)/pytest -m maxtext
+
+# Needs root on Debian, with micromamba. See tests/kubernetes/with-cluster.sh.
+test-k8s: install
+	bash suites/maxtext-cpu/maxtext.sh install
+	bash tests/kubernetes/with-cluster.sh $(BIN)/pytest -m kubernetes -n 3
+
+bench-k8s: install
+	bash tests/kubernetes/with-cluster.sh $(BIN)/python -m benchmarks.following
 
 bench: install
 	$(BIN)/python -m benchmarks.reading

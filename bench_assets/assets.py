@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import dagster as dg
 
@@ -12,6 +13,7 @@ from bench_core.cell import Cell
 from bench_core.explain import compile_summary
 from bench_core.project import Project
 from resources.checkpoints import Checkpoint
+from resources.errors import Unreachable
 from resources.preflight import preflight
 from resources.services import Services
 
@@ -21,7 +23,8 @@ Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 def recipe(launch: Launch) -> Events:
     """All that the suite says about the cell. Its hash is the data version, so an edit makes the cell stale."""
     if not launch.is_ingest:
-        preflight(launch.services, [launch.cell])
+        with suppress(Unreachable):  # the stages wait for a cluster far longer
+            preflight(launch.services, [launch.cell])
     yield _made(launch.cell.recipe_hash, metadata.of_recipe(launch.cell))
 
 

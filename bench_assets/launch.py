@@ -9,12 +9,13 @@ import dagster as dg
 from bench_core.attempt import Attempt, parse_night
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from resources.errors import ServiceError
 from resources.services import Services
 from resources.stages import Stages
-from resources.warehouse import WarehouseError
 
 NIGHT_TAG = "bench/night"
 INGESTED_TAG = "bench/ingested"  # the stored attempt that this run brings into the lineage, launching nothing
+_DIGEST_TAG = "bench/image_digest"  # so that a tag which moves between two stages changes neither
 _RETRY_NUMBER_TAG, _MAX_RETRIES_TAG = "dagster/retry_number", "dagster/max_retries"
 
 
@@ -35,7 +36,14 @@ class Launch:
 
     @property
     def stages(self) -> Stages:
-        return Stages(self.services, self.cell, self.night, self)
+        return Stages(
+            self.services,
+            self.cell,
+            self.night,
+            self,
+            self._run.tags.get(_DIGEST_TAG),
+            self._attempt(_attempt_tag("convert")),
+        )
 
     @property
     def is_ingest(self) -> bool:
@@ -61,6 +69,9 @@ class Launch:
 
     def remember(self, attempt: Attempt) -> None:
         self._tag(_attempt_tag(attempt.stage), attempt.run_id)
+
+    def pinned(self, digest: str) -> None:
+        self._tag(_DIGEST_TAG, digest)
 
     def say(self, message: str) -> None:
         self._context.log.info(message)
@@ -102,8 +113,8 @@ def launch_of(context: dg.AssetExecutionContext, services: Services) -> Iterator
     """A fault that the user can mend fails the step with its message alone."""
     try:
         yield Launch(context, services)
-    except (BadInput, WarehouseError) as error:
-        raise dg.Failure(str(error), allow_retries=isinstance(error, WarehouseError)) from None
+    except (BadInput, ServiceError) as error:
+        raise dg.Failure(str(error), allow_retries=isinstance(error, ServiceError)) from None
 
 
 def _attempt_tag(stage: StageName) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from bench_cli import history, logs, project, run, ui
+from bench_cli import clusters, history, logs, project, run, ui
 from bench_cli.output import plain
 from bench_core.errors import BadInput
-from resources.warehouse import WarehouseError
+from resources.errors import ServiceError
 
 
 class _Bench(click.Group):
@@ -17,9 +17,9 @@ class _Bench(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `bench ls | head` expects
-        except (BadInput, WarehouseError, OSError) as error:
+        except (BadInput, ServiceError, OSError) as error:
             click.echo(f"error: {plain(str(error))}", err=True)
-            ctx.exit(1 if isinstance(error, WarehouseError) else 2)
+            ctx.exit(1 if isinstance(error, ServiceError) else 2)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -29,7 +29,16 @@ class _Bench(click.Group):
     cls=_Bench,
     commands=[
         *(project.init, project.validate, project.ls, run.run, ui.ui, history.runs, history.results, history.explain),
-        *(logs.mfu, logs.flops, logs.ingest, history.recompute, project.schemas),
+        *(
+            logs.mfu,
+            logs.flops,
+            logs.ingest,
+            history.recompute,
+            clusters.plan,
+            clusters.doctor,
+            clusters.gc,
+            project.schemas,
+        ),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -47,6 +47,8 @@ class Attempt:
     failure: str | None = None
     message: str | None = None
     warnings: list[str] = field(default_factory=list)
+    retryable: bool = False
+    nodes: list[str] = field(default_factory=list)
     exit_code: int | None = None
     ended_at: str | None = None
     queue_s: float | None = None

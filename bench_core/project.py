@@ -1,6 +1,6 @@
 """A project: its settings, its catalogue and all its cells, checked against each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 from bench_core.catalogue import Catalogue
 from bench_core.cell import Cell, sweep_points
 from bench_core.config.document import Document, Location, Mapping, read_document, shown
-from bench_core.config.environment import Unset, check_references, expand
+from bench_core.config.environment import Unset, check_references, expand, placeholders
 from bench_core.config.locate import settings_file
 from bench_core.config.project_file import LOCAL_IMAGE, KubernetesCluster, LocalCluster, Settings
 from bench_core.config.suite_file import STAGES, Benchmark, StageName, Suite
@@ -20,13 +20,16 @@ from bench_core.errors import BadInput, suggest
 MAX_CELLS = 50_000
 MAX_KEY_CHARS = 1_000
 
+Key = tuple[str | int, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Project:
     root: Path
     settings: Settings
     document: Document
-    unset: dict[tuple[str | int, ...], str]  # values of bench.yaml that name an unset variable, with the message
+    unset: dict[Key, str]  # values of bench.yaml that name an unset variable, with the message
+    placeholders: dict[Key, str]  # those that only stand in for a real value
     catalogue: Catalogue
     suites: dict[str, Suite]
     cells: dict[str, Cell]
@@ -37,13 +40,13 @@ class Project:
         document = read_document(settings_file(root) or root / "bench.yaml")
         images = document.data.get("images") if isinstance(document.data, Mapping) else None
         written_images = {name: str(ref) for name, ref in images.items()} if isinstance(images, Mapping) else {}
-        unset = dict(_expand_in_place(document, document.data, ()))
+        unset, stand_ins = _expand_in_place(document)
         try:
             settings = validated(document, Settings)
         except BadInput as error:
             causes = [message for at, message in unset.items() if f"{document.place(at)}:" in str(error)]
             raise (BadInput("\n".join(causes)) if causes else error) from None
-        project = cls(root, settings, document, unset, Catalogue.load(root), {}, {})
+        project = cls(root, settings, document, unset, stand_ins, Catalogue.load(root), {}, {})
         faults = []
         for path in suite_files(root):
             try:
@@ -61,9 +64,10 @@ class Project:
     def path(self, text: str) -> Path:
         return self.root / Path(text).expanduser()
 
-    def require(self, *location: str) -> None:
-        """A part of bench.yaml is needed now, so its variables must be set."""
-        if messages := [message for at, message in self.unset.items() if at[: len(location)] == location]:
+    def require(self, *location: str, real: bool = True) -> None:
+        """A part of bench.yaml is needed now, so its variables must be set. Only a plan can do with placeholders."""
+        lacking = self.unset | (self.placeholders if real else {})
+        if messages := [message for at, message in lacking.items() if at[: len(location)] == location]:
             raise BadInput("\n".join(messages))
 
     def cluster_name(self, cell: Cell, stage: StageName) -> str:
@@ -72,6 +76,18 @@ class Project:
     def cluster_settings(self, cell: Cell, stage: StageName) -> LocalCluster | KubernetesCluster:
         return self.settings.clusters[self.cluster_name(cell, stage)]
 
+    def storage_of(self, cluster: str) -> str:
+        """The folder or `gs://` prefix where that cluster's workloads write."""
+        own = getattr(self.settings.clusters[cluster], "artifacts", None)
+        self.require(*(("clusters", cluster, "artifacts") if own else ("artifacts",)), real=False)
+        root = own or self.settings.artifacts
+        return root.rstrip("/") if root.startswith("gs://") else str(self.path(root))
+
+    def shares_storage(self, cluster: str) -> bool:
+        """Whether both we and that cluster's workloads reach it."""
+        mounted = getattr(self.settings.clusters[cluster], "artifacts_mounted", True)
+        return mounted or self.storage_of(cluster).startswith("gs://")
+
     def measures_cpu(self, cell: Cell) -> bool:
         """Whether the cell trains on this machine's CPU, whose peak we measure."""
         return (
@@ -79,7 +95,7 @@ class Project:
         )
 
     def image_ref(self, cell: Cell, night: str) -> str:
-        self.require("images", cell.image)
+        self.require("images", cell.image, real=False)
         return self.settings.images.get(cell.image, LOCAL_IMAGE).replace("{date}", night)
 
     def select(self, selectors: Sequence[str]) -> list[Cell]:
@@ -166,18 +182,30 @@ def suite_files(root: Path) -> list[Path]:
     return sorted(path for path in paths if path.suffix.lower() in (".yaml", ".yml") and path.name[0] not in ".#~")
 
 
-def _expand_in_place(
-    document: Document, node: Any, at: tuple[str | int, ...]
-) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """Yields the values that name an unset variable. They stay as written, and are an error only when needed."""
+def _expand_in_place(document: Document) -> tuple[dict[Key, str], dict[Key, str]]:
+    """Returns messages for the values that name an unset variable, which stay as written, and for placeholders."""
+    unset: dict[Key, str] = {}
+    stand_ins: dict[Key, str] = {}
+    for at, node, text in _texts(document.data, ()):
+        if names := placeholders(text):
+            stand_ins[at] = (
+                f"{document.place(at)}: this is a placeholder. Set {' and '.join(names)}, or edit the value."
+            )
+        try:
+            node[at[-1]] = expand(check_references(text))
+        except Unset as error:
+            unset[at] = f"{document.place(at)}: {error}"
+        except ValueError as error:
+            raise document.error(at, f"{error}.") from None
+    return unset, stand_ins
+
+
+def _texts(node: Any, at: Key) -> list[tuple[Key, Any, str]]:
+    """Each value with a variable in it, and what holds it. Listed before any changes, since aliases share nodes."""
+    found = []
     for key in getattr(node, "lines", ()):
-        value = node[key]
-        if not isinstance(value, str):
-            yield from _expand_in_place(document, value, (*at, key))
-        elif "${env:" in value:
-            try:
-                node[key] = expand(check_references(value))
-            except Unset as error:
-                yield (*at, key), f"{document.place((*at, key))}: {error}"
-            except ValueError as error:
-                raise document.error((*at, key), f"{error}.") from None
+        if not isinstance(node[key], str):
+            found += _texts(node[key], (*at, key))
+        elif "${env:" in node[key]:
+            found.append(((*at, key), node, node[key]))
+    return found

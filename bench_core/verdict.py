@@ -17,6 +17,8 @@ class Ending:
     exit_code: int | None = None
     failure: str | None = None
     message: str | None = None
+    retryable: bool = False  # the cluster's fault, not the workload's
+    oom_killed: bool = False  # a process was, although the command exited with 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Verdict:
     failure: str | None = None
     message: str | None = None
     warnings: tuple[str, ...] = ()
+
+
+_OOM_KILLED = Verdict(
+    "oom", "The command exited with 0, but one of its processes was killed for using too much memory."
+)
 
 
 def non_finite_loss(log: Log) -> str | None:
@@ -63,6 +70,8 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
     elif failed := _judge_ending(ending, log):
         return failed
     missing = missing_steps(log, declared)
+    if ending.oom_killed and not complete:
+        return _OOM_KILLED
     if shown and not complete:
         return Verdict(shown.failure, f"{missing or ''} The log shows: {shown.line}".strip())
     if missing:
@@ -80,6 +89,8 @@ def judge_preparation(ending: Ending, log: Log, last_lines: list[str]) -> Verdic
     """For `convert` and `compile`. With no steps to clear a traceback, it counts only as the log's last word."""
     if failed := _judge_ending(ending, log):
         return failed
+    if ending.oom_killed:
+        return _OOM_KILLED
     shown = log.first_failure
     if shown is None or (shown.failure == "crashed" and not shown.exited and log.compile_figures.get("compiled")):
         return Verdict()

@@ -30,11 +30,17 @@ class Workload:
     def name(self) -> str:
         return self.attempt.run_name
 
+    @property
+    def image(self) -> str:
+        """Pinned where the digest is known, so that a tag which moves cannot change what runs."""
+        reference, digest = self.attempt.image_ref or "", self.attempt.image_digest
+        return f"{reference.partition('@')[0]}@{digest}" if digest else reference
+
     def variables(self, output_uri: str) -> dict[str, str]:
         """The only way that values reach a command. They may hold secrets, so they are never stored."""
         attempt = self.attempt
         sweep = {} if attempt.stage == "convert" else attempt.recipe["sweep"]
-        ours = {"BENCH_RUN_NAME": self.name, "BENCH_IMAGE": attempt.image_ref or "", "BENCH_OUTPUT": output_uri}
+        ours = {"BENCH_RUN_NAME": self.name, "BENCH_IMAGE": self.image, "BENCH_OUTPUT": output_uri}
         checkpoint = {"BENCH_CHECKPOINT": attempt.checkpoint_uri} if attempt.checkpoint_uri else {}
         return {name: expand(value) for name, value in self.stage.env.items()} | sweep | ours | checkpoint
 

@@ -4,8 +4,27 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
+
+
+class Store(Protocol):
+    """What workloads' outputs and checkpoints need. A key's parts are joined by `/`."""
+
+    def uri(self, key: str) -> str: ...
+
+    def make_folder(self, key: str) -> None: ...
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def write(self, key: str, chunks: Iterable[bytes]) -> None: ...
+
+    def names(self, key: str) -> list[str]: ...
+
+    def has_data(self, key: str) -> bool: ...
+
+    def delete(self, key: str) -> None: ...
 
 
 class FolderStore:
@@ -45,6 +64,15 @@ class FolderStore:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def write_once(self, key: str, data: bytes) -> bytes:
+        """Of several writers, the first wins. Returns what it wrote."""
+        draft = f"{key}.{secrets.token_hex(8)}"
+        self.write(draft, [data])
+        with suppress(FileExistsError):
+            (self.root / key).hardlink_to(self.root / draft)
+        self.delete(draft)
+        return (self.root / key).read_bytes()
 
     def names(self, key: str) -> list[str]:
         """What is directly inside a folder, sorted."""

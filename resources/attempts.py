@@ -1,8 +1,10 @@
 """Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from bench_core.attempt import Attempt
 from bench_core.cell import digest
@@ -20,12 +22,23 @@ class Attempts:
     def __init__(self, store: FolderStore) -> None:
         self.store = store
 
-    def key(self, attempt: Attempt, name: str) -> str:
+    @staticmethod
+    def key(attempt: Attempt, name: str) -> str:
         return f"{_cell_folder(attempt.cell)}/{attempt.run_id}/{name}"
 
     def log_uri(self, attempt: Attempt) -> str:
         """The log, or for a run that was ingested from several files, their folder."""
         return self.store.uri(self.key(attempt, attempt.logs[0] if len(attempt.logs) == 1 else "logs"))
+
+    def live_log(self, attempt: Attempt) -> Path:
+        """The file that a cluster appends the workload's output to."""
+        path = self.store.path(self.key(attempt, attempt.logs[0]))
+        path.touch()
+        return path
+
+    def pointed_to(self, pointer: str) -> Attempt | None:
+        data = self.store.read(pointer)
+        return self.get(**json.loads(data)) if data else None
 
     def save(self, attempt: Attempt) -> None:
         self.store.write(self.key(attempt, "attempt.json"), [attempt.to_json()])

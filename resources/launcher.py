@@ -5,6 +5,7 @@ the lease and finds a pointer knows that its owner died, and adopts the workload
 """
 
 import json
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,69 +16,105 @@ from typing import TypeVar
 from bench_core.attempt import Attempt, timestamp
 from bench_core.cell import digest
 from bench_core.cpu_peak import remembered_cpu_peak
-from bench_core.errors import BadInput
-from bench_core.verdict import LAST_LINES, Ending, Verdict, judge_preparation, judge_training
+from bench_core.verdict import Ending, Verdict
 from bench_core.workload import Workload
-from resources.clusters import State
-from resources.metrics_files import keep_metrics_files, metrics_pattern
+from resources.clusters import Lease, State
+from resources.errors import ClusterError, LeaseLost, Unreachable, WarehouseError
+from resources.judgement import judge
 from resources.services import Services
 from resources.supervision import Observer, supervise
-from resources.warehouse import WarehouseError
 
 T = TypeVar("T")
 
-_WAIT_S = 0.25
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 1.0
 
 
 class Launcher:
+    _lease: Lease
+
     def __init__(self, services: Services, draft: Attempt, observer: Observer) -> None:
-        """`draft` says what to run. Its run id and time are set when it is opened."""
+        """`draft` says what to run. Each attempt made from it gets a run id and a time of its own."""
         assert draft.cluster
-        self._services, self._draft, self._observer = services, draft, observer
+        self._services, self._draft, self._observer, self._where = services, draft, observer, draft.cluster
         self._attempts, self._cluster = services.attempts, services.cluster(draft.cluster)
         self._subject = digest([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
         self._pointer = f"open/{self._subject}.json"
 
     @contextmanager
-    def turn(self) -> Iterator[Attempt | None]:
+    def turn(self, patience_s: float = math.inf) -> Iterator[Attempt | None]:
         """Hold the lease. Gives the attempt that a dead launch left with the same inputs, now finished, if any."""
-        lease = self._wait(lambda: self._cluster.try_lease(self._subject), "another launch of the same work to end")
+        self._lease = self._wait(
+            lambda: self._cluster.try_lease(self._subject), "another launch of the same work", patience_s
+        )
         try:
             yield self._adopt()
         finally:
-            lease.release()
+            self._lease.release()
 
     def launch(self) -> Attempt:
-        """Call during a turn."""
+        """Call during a turn. Tries again after a fault of the cluster, and never after one of the workload."""
+        retries = getattr(self._services.project.settings.clusters[self._where], "retries", 0)
+        while (attempt := self._launch_once()).retryable and retries:
+            self._observer.say(f"{attempt.message} Trying again; retries left: {retries}.")
+            retries -= 1
+        return attempt
+
+    def refuse(self, verdict: Verdict) -> Attempt:
+        """Record an attempt that has failed before anything was submitted."""
+        attempt = self._draft.renewed()
+        attempt.dagster_run_id, attempt.run_s, attempt.chip_hours = self._observer.dagster_run_id, 0.0, 0.0
+        attempt.close(verdict, timestamp())
+        self._attempts.store.write(self._attempts.key(attempt, attempt.logs[0]), [])
+        self._record(attempt)
+        return attempt
+
+    def _launch_once(self) -> Attempt:
         asked_at = time.monotonic()
         attempt = self._draft.renewed()
-        self._wait(lambda: self._cluster.try_slot(attempt.run_name), f"a free slot on {attempt.cluster}")
+        workload = Workload.of(attempt, self._services.project.catalogue)
+        self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}")
         try:
+            self._lease.confirm()
             attempt.queue_s = time.monotonic() - asked_at
             self._open(attempt)
         except BaseException:
-            self._cluster.remove(attempt.run_name)
+            self._cluster.remove(workload.name)
             raise
-        return self._see_through(attempt, submit=True)
+        try:
+            self._observer.owns(attempt, None)
+            self._observer.say(f"starting {attempt.run_id} on {self._where}")
+            variables = workload.variables(self._services.output_uri(attempt, self._where))
+            self._cluster.submit(workload, variables, self._attempts.live_log(attempt))
+        except Unreachable:
+            raise  # it may have got through, so the attempt stays open for the next launch
+        except (ClusterError, LeaseLost) as refusal:
+            self._close(workload, State(run_s=0), Verdict("unschedulable", str(refusal)))
+            return attempt
+        except BaseException as error:
+            self._abandon(workload, State, error)
+            raise
+        return self._see_through(workload)
 
     def _open(self, attempt: Attempt) -> None:
-        project = self._services.project
+        project, store = self._services.project, self._services.store(self._where)
         if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
             attempt.cpu_peak = asdict(remembered_cpu_peak(project.state))  # in the slot, so no workload competes
         if attempt.checkpoint_address:
-            checkpoints = self._services.checkpoints(attempt.cluster)
-            checkpoints.prepare(attempt.checkpoint_address, attempt.run_id)
-            attempt.checkpoint_uri = checkpoints.uri(attempt.checkpoint_address, attempt.run_id)
+            attempt.checkpoint_uri = self._services.checkpoints(self._where).uri(
+                attempt.checkpoint_address, attempt.run_id
+            )
         attempt.created_at, attempt.dagster_run_id = timestamp(), self._observer.dagster_run_id
         self._attempts.store.write(
             self._pointer, [json.dumps({"cell": attempt.cell, "run_id": attempt.run_id}).encode()]
         )
+        self._attempts.live_log(attempt)
         self._record(attempt)
-        self._observer.owns(attempt, None)
+        store.make_folder(self._attempts.key(attempt, "output"))
+        if attempt.checkpoint_address:
+            self._services.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
 
     def _adopt(self) -> Attempt | None:
-        pointer = self._attempts.store.read(self._pointer)
-        attempt = self._attempts.get(**json.loads(pointer)) if pointer else None
+        attempt = self._attempts.pointed_to(self._pointer)
         if attempt is None:
             return None
         wanted = attempt.fingerprint == self._draft.fingerprint
@@ -87,86 +124,59 @@ class Launcher:
             previous_owner, attempt.dagster_run_id = attempt.dagster_run_id, self._observer.dagster_run_id
             self._record(attempt)
             self._observer.owns(attempt, previous_owner)
-            self._see_through(attempt, submit=False)
+            self._see_through(Workload.of(attempt, self._services.project.catalogue))
         else:  # its owner died between closing it and tidying up
             self._tidy(attempt)
-        if wanted and attempt.status != "cancelled" and attempt.failure != "lost":
-            return attempt
-        if attempt.gives_rows:  # no asset will come for them
-            ledger = self._services.ledger
-            ledger.store_steps(derived := ledger.derive(attempt))
-            ledger.store_results(derived)
-        return None
+        usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
+        return attempt if wanted and usable else None
 
-    def _see_through(self, attempt: Attempt, submit: bool) -> Attempt:
-        workload = Workload.of(attempt, self._services.project.catalogue)
-        log = self._attempts.store.path(self._attempts.key(attempt, attempt.logs[0]))
-        try:
-            if submit:
-                self._observer.say(f"starting {attempt.run_id} on {attempt.cluster}")
-                self._cluster.submit(workload, workload.variables(self._services.make_output(attempt)), log)
-            with self._cluster.follow(workload, log) as follower:
-                state = supervise(workload, follower, log, self._observer)
-        except BaseException as error:
-            if not self._observer.will_be_retried():
-                self._abandon(workload, error)
-            raise
-        self._close(workload, state, self._judge(attempt, state.ending or Ending()))
+    def _see_through(self, workload: Workload) -> Attempt:
+        attempt, log = workload.attempt, self._attempts.live_log(workload.attempt)
+        with self._cluster.follow(workload, log, self._lease) as follower:
+            try:
+                state = supervise(workload, follower, log, self._lease, self._observer)
+            except LeaseLost:
+                raise
+            except BaseException as error:
+                self._abandon(workload, lambda: follower.stop(Ending()), error)
+                raise
+        self._close(workload, state, judge(self._services, attempt, self._where, state.ending or Ending()))
         return attempt
 
-    def _abandon(self, workload: Workload, error: BaseException) -> None:
-        log = self._attempts.store.path(self._attempts.key(workload.attempt, workload.attempt.logs[0]))
-        log.touch()
-        with self._cluster.follow(workload, log) as follower:
-            state = follower.stop(Ending())
-        fault = Verdict("lost", f"Supervising it failed: {error}")
-        self._close(workload, state, fault if isinstance(error, Exception) else None)
-
-    def _judge(self, attempt: Attempt, ending: Ending) -> Verdict:
-        try:
-            if attempt.stage == "train":
-                return self._judge_training(attempt, ending)
-            verdict = judge_preparation(ending, self._attempts.log(attempt), self._attempts.tail(attempt, LAST_LINES))
-        except BadInput as error:
-            return Verdict(ending.failure or "incomplete", str(error))
-        address = attempt.checkpoint_address
-        if (
-            address
-            and not verdict.failure
-            and not self._services.checkpoints(attempt.cluster).is_written(address, attempt.run_id)
-        ):
-            return Verdict("incomplete", f"The command wrote nothing into $BENCH_CHECKPOINT, {attempt.checkpoint_uri}.")
-        return verdict
-
-    def _judge_training(self, attempt: Attempt, ending: Ending) -> Verdict:
-        if pattern := metrics_pattern(attempt, self._services.output_uri(attempt)):
-            attempt.metrics_files = keep_metrics_files(attempt, pattern, self._services.project.root, self._attempts)
-        verdict = judge_training(ending, self._attempts.log(attempt), attempt.declared)
-        if pattern and not attempt.metrics_files:
-            where = f"No file newer than the attempt matches `metrics`: {pattern}."
-            return Verdict(verdict.failure, where if verdict.failure == "incomplete" else f"{verdict.message} {where}")
-        return verdict
+    def _abandon(self, workload: Workload, stop: Callable[[], State], error: BaseException) -> None:
+        if not self._observer.will_be_retried():
+            fault = Verdict("lost", f"Supervising it failed: {error}")
+            self._close(workload, stop(), fault if isinstance(error, Exception) else None)
 
     def _close(self, workload: Workload, state: State, verdict: Verdict | None) -> None:
         """With no verdict, the attempt was cancelled."""
-        attempt = workload.attempt
+        self._lease.confirm()
+        attempt, ending = workload.attempt, state.ending or Ending()
         attempt.close(verdict or Verdict(message="The launch was interrupted."), timestamp(state.ended_at))
         attempt.status = attempt.status if verdict else "cancelled"
-        attempt.exit_code = state.ending.exit_code if state.ending else None
-        waited_until = state.started_at or state.ended_at or time.time()
-        attempt.queue_s = (attempt.queue_s or 0) + max(
-            0, waited_until - datetime.fromisoformat(attempt.created_at).timestamp()
-        )
-        if state.ended_at:
-            attempt.run_s = max(0, state.ended_at - waited_until)
-            attempt.chip_hours = workload.chip_hours(attempt.run_s)
+        attempt.exit_code, attempt.retryable = ending.exit_code, ending.retryable and ending.failure == attempt.failure
+        attempt.image_digest, attempt.nodes = attempt.image_digest or state.image_digest, list(state.nodes)
+        if state.run_s is not None:
+            elapsed_s = (state.ended_at or time.time()) - datetime.fromisoformat(attempt.created_at).timestamp()
+            attempt.queue_s = (attempt.queue_s or 0) + max(0, elapsed_s - state.run_s)
+            attempt.run_s, attempt.chip_hours = state.run_s, workload.chip_hours(state.run_s)
         self._record(attempt)
         self._tidy(attempt)
 
     def _tidy(self, attempt: Attempt) -> None:
-        if attempt.checkpoint_address and attempt.status == "succeeded":
-            self._services.checkpoints(attempt.cluster).mark(attempt.checkpoint_address, attempt)
-        self._cluster.remove(attempt.run_name)
+        """The rows are stored here too, since no asset comes for those of an attempt that was adopted in passing."""
+        try:
+            if attempt.checkpoint_address and attempt.status == "succeeded":
+                self._services.checkpoints(self._where).mark(attempt.checkpoint_address, attempt)
+            if attempt.gives_rows:
+                self._services.ledger.store(attempt)
+        except WarehouseError as error:
+            self._observer.say(str(error))
+        finally:
+            try:
+                self._cluster.remove(attempt.run_name)
+            except ClusterError as error:
+                self._observer.say(f"{attempt.run_name} is left to its deadline, or to `bench gc`. {error}")
         self._attempts.store.delete(self._pointer)
 
     def _record(self, attempt: Attempt) -> None:
@@ -176,9 +186,13 @@ class Launcher:
         except WarehouseError as error:  # no reason to lose a workload
             self._observer.say(str(error))
 
-    def _wait(self, attempt: Callable[[], T | None], what: str) -> T:
-        if not (got := attempt()):
-            self._observer.say(f"waiting for {what}")
-            while not (got := attempt()):
-                time.sleep(_WAIT_S)
+    def _wait(self, take: Callable[[], T | None], what: str, patience_s: float = math.inf) -> T:
+        deadline, pause_s = time.monotonic() + patience_s, _FIRST_WAIT_S
+        while not (got := take()):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(what)
+            if pause_s == _FIRST_WAIT_S:
+                self._observer.say(f"waiting for {what}")
+            time.sleep(pause_s)
+            pause_s = min(pause_s * 1.2, _LONGEST_WAIT_S)
         return got

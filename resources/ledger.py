@@ -41,6 +41,10 @@ class Ledger:
         self.store_attempt(derived.attempt)  # in case the warehouse was down when the attempt closed
         self.warehouse.replace(RESULTS, {derived.attempt.run_id: derived.results})
 
+    def store(self, attempt: Attempt) -> None:
+        self.store_steps(derived := self.derive(attempt))
+        self.store_results(derived)
+
     def derive(self, attempt: Attempt) -> Derived:
         log = self.attempts.log(attempt)
         measurements = measure(log, attempt.declared, self._catalogue, generated=(attempt.run_name, attempt.run_id))

@@ -1,26 +1,45 @@
 """Refuse a launch that cannot end in a row, before any of its stages has cost anything."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 
 from bench_core.cell import Cell
-from bench_core.config.environment import Unset, expand
-from bench_core.config.suite_file import Stage, StageName
+from bench_core.config.environment import Unset, expand, placeholders
+from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from resources.errors import ClusterError, Unreachable
+from resources.plan import expandable_values, plan_stage
 from resources.services import Services
 from resources.warehouse.schema import ATTEMPTS
 
+_PATIENCE_S = 20
+
 
 def preflight(services: Services, cells: Iterable[Cell]) -> None:
-    faults: dict[str, None] = {}
-    for cell in {(cell.suite_name, cell.index, cell.hardware, cell.image): cell for cell in cells}.values():
-        for name, stage in cell.stages.items():
-            try:
-                _check(services, cell, name, stage)
-            except BadInput as error:
-                faults |= dict.fromkeys(str(error).splitlines())
-    if faults:
-        raise BadInput("\n".join(faults))
+    """All that needs no network comes first, so a placeholder's host is never contacted."""
+    stages = [(cell, name) for cell in representatives(cells) for name in cell.stages]
+    _all_of(check for cell, name in stages for check in local_checks(services, cell, name))
+    check_storage(services)
+    _all_of(partial(rehearse, services, cell, name) for cell, name in stages)
+
+
+def representatives(cells: Iterable[Cell]) -> list[Cell]:
+    """One cell of each sweep, whose points differ only in their variables."""
+    return list({(cell.suite_name, cell.index, cell.hardware, cell.image): cell for cell in cells}.values())
+
+
+def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callable[[], object]]:
+    return [
+        partial(services.project.require, "clusters", services.project.cluster_name(cell, name)),
+        partial(services.project.require, "images", cell.image),
+        partial(plan_stage, services, cell, name, cell.night_at()),
+        partial(_check_values, services, cell, name),
+    ]
+
+
+def check_storage(services: Services) -> None:
     root = services.attempts.store.root
     nearest = next(folder for folder in (root, *root.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -28,19 +47,36 @@ def preflight(services: Services, cells: Iterable[Cell]) -> None:
     services.warehouse.rows(ATTEMPTS, run_id="")
 
 
-def _check(services: Services, cell: Cell, name: StageName, stage: Stage) -> None:
-    project = services.project
-    services.cluster(project.cluster_name(cell, name))
-    project.require("images", cell.image)
-    if stage.helm:
-        raise BadInput(f"{cell.place(name, 'helm')}: this release cannot run Helm recipes. Give a command.")
-    values = {("env", variable): value for variable, value in stage.env.items()} | {
-        ("metrics", ""): stage.metrics or ""
-    }
-    for below, value in values.items():
+def rehearse(services: Services, cell: Cell, name: StageName) -> None:
+    planned = plan_stage(services, cell, name, cell.night_at())
+    try:
+        services.cluster(planned.cluster).rehearse(planned.workload, planned.variables, _PATIENCE_S)
+    except Unreachable:
+        raise
+    except ClusterError as error:
+        raise BadInput(f"{cell.place(name)}: {error}") from None
+
+
+def _check_values(services: Services, cell: Cell, name: StageName) -> None:
+    for below, value in expandable_values(cell, name).items():
+        if names := placeholders(value):
+            raise BadInput(
+                f"{cell.place(name, *below)}: this is a placeholder. Set {' and '.join(names)}, or edit the value."
+            )
+    output = services.project.storage_of(services.project.cluster_name(cell, name))
+    with suppress(Unset):  # planning reports it
+        if "://" in expand(cell.stages[name].metrics or "", {"output": output}):
+            raise BadInput(
+                f"{cell.place(name, 'metrics')}: this release reads metrics only from a folder. Give a path."
+            )
+
+
+def _all_of(checks: Iterable[Callable[[], object]]) -> None:
+    faults: dict[str, None] = {}
+    for check in checks:
         try:
-            expand(value)
-        except Unset as error:
-            raise BadInput(f"{cell.place(name, *below)}: {error}") from None
-    if "://" in expand(stage.metrics or ""):
-        raise BadInput(f"{cell.place(name, 'metrics')}: this release reads metrics only from files. Give a path.")
+            check()
+        except BadInput as error:
+            faults |= dict.fromkeys(str(error).splitlines())
+    if faults:
+        raise BadInput("\n".join(faults))

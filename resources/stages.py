@@ -1,79 +1,138 @@
-"""Run a cell's stages: what each needs first, and when an earlier one's work can be reused."""
+"""Run a cell's stages: which image they run, what each needs first, and when earlier work can be reused."""
+
+from dataclasses import dataclass
 
 from bench_core.attempt import Attempt
 from bench_core.cell import Cell, digest
 from bench_core.config.environment import expand
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.image import Reference
+from bench_core.manifests.pod import never_pulls
+from bench_core.verdict import Verdict
 from resources.checkpoints import Checkpoint
 from resources.launcher import Launcher
 from resources.services import Services
 from resources.supervision import Observer
 
 
+@dataclass
 class Stages:
-    def __init__(self, services: Services, cell: Cell, night: str, observer: Observer) -> None:
-        self._services, self._project = services, services.project
-        self._cell, self._night, self._observer = cell, night, observer
+    services: Services
+    cell: Cell
+    night: str
+    observer: Observer
+    image_digest: str | None = None  # as an earlier stage of this launch resolved it
+    own_conversion: Attempt | None = None
 
     def convert(self) -> Attempt | Checkpoint:
         """The attempt that converted, or the checkpoint that was already there."""
-        if checkpoint := self._checkpoint():
+        draft, missing = self._draft("convert")
+        draft.checkpoint_address = self._address(draft)
+        draft.fingerprint = digest([draft.checkpoint_address, self._is_identified(draft) or self.night])
+        launcher = Launcher(self.services, draft, self.observer)
+        if missing:
+            return launcher.refuse(missing)
+        if checkpoint := self._reusable(draft):
             return checkpoint
-        draft = self._draft("convert")
-        draft.checkpoint_address = draft.fingerprint = self._address()
-        launcher = Launcher(self._services, draft, self._observer)
         with launcher.turn() as adopted:
-            return adopted or self._checkpoint() or launcher.launch()
+            return adopted or self._reusable(draft) or launcher.launch()
 
     def compile(self) -> Attempt:
-        return self._run(self._draft("compile"))
+        return self._run(*self._draft("compile"))
 
     def train(self) -> Attempt:
         """Dagster lets any asset be launched alone, so the stages before it are checked here."""
-        draft = self._draft("train")
-        if "convert" in self._cell.stages:
-            if not (checkpoint := self._checkpoint()):
-                raise BadInput(f"{self._cell.key} has no converted checkpoint. Materialise converted_checkpoint first.")
-            draft.checkpoint_uri = checkpoint.uri
-        if "compile" in self._cell.stages:
+        draft, missing = self._draft("train")
+        if "convert" in self.cell.stages and not missing:
+            draft.checkpoint_uri = self._checkpoint_uri()
+        if "compile" in self.cell.stages and not missing:
             draft.compile_run_id = self._gate(draft).run_id
-        return self._run(draft)
+        return self._run(draft, missing)
 
-    def _run(self, draft: Attempt) -> Attempt:
-        launcher = Launcher(self._services, draft, self._observer)
+    def _run(self, draft: Attempt, missing: Verdict | None) -> Attempt:
+        launcher = Launcher(self.services, draft, self.observer)
+        if missing:
+            return launcher.refuse(missing)
         with launcher.turn() as adopted:
             return adopted or launcher.launch()
 
+    def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:
+        """Also a verdict, if the registry has no such image."""
+        project, missing = self.services.project, None
+        draft = Attempt.of(self.cell, stage, self.night)
+        draft.cluster, draft.image_ref = (
+            project.cluster_name(self.cell, stage),
+            project.image_ref(self.cell, self.night),
+        )
+        settings = project.cluster_settings(self.cell, stage)
+        if settings.kind == "kubernetes":
+            reference = Reference.parse(draft.image_ref)
+            if reference.digest or not never_pulls(settings, self.cell.stages[stage]):
+                missing = self._pin(draft, reference)
+        draft.fingerprint = digest(
+            [draft.cell, stage, self.night, draft.recipe_hash, draft.image_digest or draft.image_ref]
+        )
+        return draft, missing
+
+    def _pin(self, draft: Attempt, reference: Reference) -> Verdict | None:
+        from resources.registry import look_up
+
+        if not self.image_digest:
+            self.services.project.require("registries", reference.host)
+            found = look_up(reference, self.services.project.settings.registries.get(reference.host))
+            if found.missing:
+                return Verdict("image_pull", found.problem)
+            if not found.digest:
+                draft.warnings.append(
+                    f"{found.problem} The tag ran unpinned, and the digest is the one that its pod reported."
+                )
+                self.observer.say(draft.warnings[-1])
+                return None
+            self.image_digest = found.digest
+            self.observer.pinned(found.digest)
+        draft.image_digest = self.image_digest
+        return None
+
+    def _checkpoint_uri(self) -> str:
+        conversion, own = self._draft("convert")[0], self.own_conversion
+        if checkpoint := self._reusable(conversion):
+            return checkpoint.uri
+        if own and own.status == "succeeded" and own.recipe_hash == conversion.recipe_hash and own.checkpoint_uri:
+            return own.checkpoint_uri
+        raise BadInput(
+            f"{self.cell.key} has no converted checkpoint. Materialise converted_checkpoint first, or with it."
+        )
+
+    def _reusable(self, conversion: Attempt) -> Checkpoint | None:
+        if not self._is_identified(conversion):
+            return None
+        return self.services.checkpoints(conversion.cluster or "").use(self._address(conversion))
+
+    def _is_identified(self, conversion: Attempt) -> bool:
+        """On Kubernetes a tag alone does not say what made a checkpoint."""
+        return (
+            bool(conversion.image_digest)
+            or self.services.project.cluster_settings(self.cell, "convert").kind == "local"
+        )
+
+    def _address(self, conversion: Attempt) -> str:
+        cell, stage = self.cell, self.cell.benchmark.convert
+        assert stage
+        variables = {name: expand(value) for name, value in stage.env.items()}
+        image = conversion.image_digest or [cell.image, conversion.image_ref]
+        return f"{cell.model}/{digest([image, cell.recipe['convert'], variables, stage.reuse or self.night])}"
+
     def _gate(self, draft: Attempt) -> Attempt:
-        for attempt in self._services.attempts.newest_first(draft.cell):
-            if (
-                attempt.stage == "compile"
-                and attempt.status in ("succeeded", "failed")
-                and _inputs(attempt) == _inputs(draft)
-            ):
+        for attempt in self.services.attempts.newest_first(draft.cell):
+            same = (attempt.stage, attempt.recipe_hash, attempt.image_ref) == (
+                "compile",
+                draft.recipe_hash,
+                draft.image_ref,
+            )
+            digests = {attempt.image_digest, draft.image_digest} - {None}
+            if same and len(digests) < 2 and attempt.status in ("succeeded", "failed"):
                 if attempt.status == "succeeded":
                     return attempt
                 break
         raise BadInput(f"{draft.cell} has not compiled with this recipe and image. Materialise compile_report first.")
-
-    def _draft(self, stage: StageName) -> Attempt:
-        draft = Attempt.of(self._cell, stage, self._night)
-        draft.cluster = self._project.cluster_name(self._cell, stage)
-        draft.image_ref = self._project.image_ref(self._cell, self._night)
-        draft.fingerprint = digest([draft.cell, stage, draft.night, *_inputs(draft)])
-        return draft
-
-    def _checkpoint(self) -> Checkpoint | None:
-        return self._services.checkpoints(self._project.cluster_name(self._cell, "convert")).find(self._address())
-
-    def _address(self) -> str:
-        cell, stage = self._cell, self._cell.benchmark.convert
-        assert stage
-        variables = {name: expand(value) for name, value in stage.env.items()}
-        image = [cell.image, self._project.image_ref(cell, self._night)]
-        return f"{cell.model}/{digest([image, cell.recipe['convert'], variables, stage.reuse or self._night])}"
-
-
-def _inputs(attempt: Attempt) -> list[str | None]:
-    return [attempt.recipe_hash, attempt.image_digest or attempt.image_ref]

@@ -1,5 +1,6 @@
 """Stay with a workload until it ends: pass its output on, and end it once it only wastes its chips."""
 
+import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from bench_core.logs.files import CHUNK_BYTES
 from bench_core.progress import Progress
 from bench_core.verdict import Ending
 from bench_core.workload import Workload
-from resources.clusters import Follower, State
+from resources.clusters import Follower, Lease, State
 
 POLL_S = 0.1
 _FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
@@ -29,17 +30,25 @@ class Observer(Protocol):
     def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
         """It has opened this attempt, or adopted it from a launch that died."""
 
+    def pinned(self, digest: str) -> None:
+        """Its image has been resolved to this."""
+
     def will_be_retried(self) -> bool:
         """Asked on an interrupt. If so, the workload is left running for the retry to adopt."""
 
 
-def supervise(workload: Workload, follower: Follower, log: Path, observer: Observer) -> State:
-    progress = Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
+def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, observer: Observer) -> State:
+    def watch() -> Progress:
+        return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
+
+    progress, since = watch(), None
     reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
-    log.touch()
     with log.open("rb") as file:
         while True:
             state, now = follower.state(), time.monotonic()
+            if since and (state.since or math.inf) > since:  # it was evicted, and will compile again
+                progress = watch()
+            since = state.since
             try:
                 for chunk in _new_output(file):
                     observer.output(chunk)
@@ -49,10 +58,12 @@ def supervise(workload: Workload, follower: Follower, log: Path, observer: Obser
                 return follower.stop(Ending(failure="incomplete", message=str(too_large)))
             if state.ending:
                 return state
-            if not state.note and (ending := progress.reason_to_end(now)):
+            if not lease.is_certain() or state.note:
+                progress.excuse(now)
+            if ending := progress.reason_to_end(now):
                 return follower.stop(ending)
             news = state.note or progress.describe()
-            if news != reported and news and (now >= report_at or state.note):
+            if news and news != reported and now >= report_at:
                 observer.say(news)
                 reported, report_at, gap_s = news, now + gap_s, min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
             time.sleep(POLL_S)

@@ -62,6 +62,22 @@ def is_running(pid):
     return False
 
 
+def wait_to_hear(launch, words):
+    heard = []
+    for line in launch.stderr:
+        if words in line:
+            return
+        heard.append(line)
+    raise AssertionError("".join(heard))
+
+
+def kill(launch):
+    """kill -9 of `bench run` alone. Its workers must die by themselves."""
+    workers = psutil.Process(launch.pid).children()
+    launch.kill()
+    wait_for(lambda: not any(is_running(worker.pid) for worker in workers))
+
+
 class Sandbox:
     def __init__(self, root):
         self.root = root
@@ -130,3 +146,4 @@ class Sandbox:
             process.communicate()
         if self._instance:
             self._instance.dispose()
+        self._started, self._instance = [], None

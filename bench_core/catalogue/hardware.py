@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 PRECISIONS = ("bf16", "fp16", "fp32", "tf32", "fp8", "int8", "fp4", "int4")
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "16": "fp16", "float32": "fp32", "32": "fp32", "float8": "fp8"}
@@ -25,6 +26,7 @@ class Chip:
     source: str
     cores_per_chip: int = 1  # the number in a slice's name counts cores
     devices_per_chip: int = 1  # as the framework counts them
+    nodes: dict[str, Any] | None = None  # how Kubernetes offers it, where that is not built in
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,12 +35,19 @@ class ModelEntry(Entry):
         return self
 
 
+class Nodes(Section):
+    resource: Text = Field(description="Such as nvidia.com/gpu.")
+    chips: Count = Field(description="On one node.")
+    selector: dict[str, Text] = {}
+
+
 class ChipEntry(Entry):
     peak_tflops: dict[Precision, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
         description="The dense peak of one chip, for each precision."
     )
     cores_per_chip: Count = Field(1, description="Above 1 where the number in a hardware name counts cores.")
     devices_per_chip: Count = Field(1, description="How many devices a framework sees for each chip.")
+    nodes: Nodes | None = Field(None, description="How Kubernetes offers this chip.")
 
 
 class CatalogueFile(Section):

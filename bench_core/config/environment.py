@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 from bench_core.errors import BadInput
 
+PLACEHOLDER = "change-me"
+
 _REFERENCE = r"\$\{env:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:[^{}]|\{\w+\})*))?\}"
 _REFERENCE_OR_FIELD = re.compile(_REFERENCE + r"|(?<!\$)\{(?P<field>\w+)\}", re.ASCII)
 
@@ -18,6 +20,12 @@ def check_references(text: str) -> str:
     if "${env:" in re.sub(_REFERENCE, "", text):
         raise ValueError("write ${env:NAME} or ${env:NAME:-default}")
     return text
+
+
+def placeholders(text: str) -> list[str]:
+    """The variables that are unset, and whose default only stands in for a real value."""
+    references = re.finditer(_REFERENCE, text)
+    return [r["name"] for r in references if PLACEHOLDER in (r["default"] or "") and not os.environ.get(r["name"])]
 
 
 def expand(text: str, fields: Mapping[str, str] | None = None) -> str:

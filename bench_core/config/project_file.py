@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from bench_core.config.validation import Section, fault
-from bench_core.config.values import Name, Text
+from bench_core.config.values import Duration, Name, Pod, Secrets, Text, Volumes
 
 LOCAL_IMAGE = "local"
 
@@ -35,6 +35,17 @@ class KubernetesCluster(Section):
     max_concurrent: Slots = 1
     artifacts: Text | None = Field(None, description="Where this cluster's workloads write.")
     artifacts_mounted: bool = Field(False, description="Its pods see the artifacts folder at the same path.")
+    priority_class: Text | None = None
+    service_account: Text | None = None
+    secrets: Secrets = {}
+    volumes: Volumes = {}
+    annotations: dict[str, Text] = Field({}, description="For every pod.")
+    gpu_networks: list[Text] = Field([], description="The networks of a GPU node's interfaces, from eth0 on.")
+    pod: Pod = {}
+    queue_timeout: Duration = Field(5 * 3600, description="The longest wait for admission and for nodes.")
+    start_grace: Duration = Field(45, description="How long an obstacle that looks permanent gets to pass.")
+    retries: int = Field(2, ge=0, le=20, description="Further attempts after the cluster ends a pod.")
+    lease_timeout: Duration = Field(30, description="How long a launch may be silent before another adopts its work.")
 
     @model_validator(mode="after")
     def _names_its_credentials(self) -> Self:
@@ -43,6 +54,12 @@ class KubernetesCluster(Section):
         if self.kubeconfig and not self.context:
             raise fault("the current context is never used. Add the key 'context'.", "kubeconfig")
         return self
+
+
+class Registry(Section):
+    username: Text | None = None
+    password: Text | None = Field(default=None, description="Write it as ${env:NAME}.")
+    plain_http: bool | None = Field(default=None, description="By default, only a registry on loopback has no TLS.")
 
 
 class SqliteWarehouse(Section):
@@ -64,3 +81,7 @@ class Settings(Section):
     warehouse: SqliteWarehouse | BigQueryWarehouse = Field(default_factory=SqliteWarehouse, discriminator="kind")
     images: dict[Name, Text] = Field({}, description="A reference for each name. `local` is this machine's software.")
     clusters: dict[Name, ClusterSettings] = {}
+    registries: dict[str, Registry] = Field({}, description="How to ask each host for an image's digest.")
+    checkpoint_retention: Duration = Field(
+        14 * 86400, description="`bench gc` removes checkpoints unused for this long."
+    )

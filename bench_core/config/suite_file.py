@@ -11,13 +11,15 @@ from bench_core.config.values import (
     Count,
     Cron,
     Duration,
-    FreeForm,
     Name,
     Names,
+    Pod,
     Precision,
+    Secrets,
     Text,
     Timezone,
     Variable,
+    Volumes,
     listed,
 )
 
@@ -46,7 +48,9 @@ class Stage(Section):
     timeout: Duration = Field(3600, description="The longest that the workload may run. One hour by default.")
     stall_timeout: Duration = Field(900, description="The longest wait for a step, once steps are being made.")
     metrics: Expandable | None = Field(None, description="A glob of the files to take steps from, not the output.")
-    pod: FreeForm = Field({}, description="On Kubernetes, a pod spec merged over ours.")
+    secrets: Secrets = {}
+    volumes: Volumes = {}
+    pod: Pod = {}
 
     @model_validator(mode="after")
     def _one_thing_to_run(self) -> Self:

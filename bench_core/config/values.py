@@ -1,5 +1,6 @@
 """The kinds of value that the files hold: names, durations, schedules and the like."""
 
+import json
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -19,6 +20,17 @@ NAME = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_+-]|\.(?!\.)){0,99}")
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms]) ?"
+_TEXT_IN_A_POD = (
+    "name",
+    "key",
+    "value",
+    "values",
+    "command",
+    "args",
+    "nodeSelector",
+    "matchLabels",
+    "volumeAttributes",
+)
 _CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
@@ -87,9 +99,9 @@ def _precision(text: str) -> str:
 
 
 def _typed(value: Any) -> Any:
-    """Numbers and flags as JSON writes them, in a part that we pass on without a schema."""
+    """Numbers and flags as JSON writes them, in a part of a pod spec, which we pass on without a schema."""
     if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
+        return {key: _as_text(item) if key in _TEXT_IN_A_POD else _typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, Unquoted):
@@ -99,6 +111,30 @@ def _typed(value: Any) -> Any:
             return int(value, 8)
         return {"true": True, "false": False}.get(value.lower(), str(value))
     return value
+
+
+def _as_text(value: Any) -> Any:
+    return json.loads(json.dumps(value))  # which forgets what was unquoted
+
+
+def _pod(spec: dict[str, Any]) -> dict[str, Any]:
+    for key in ("containers", "initContainers", "volumes"):
+        items = spec.get(key, [])
+        if not isinstance(items, list) or not all(
+            isinstance(i, dict) and isinstance(i.get("name"), str) for i in items
+        ):
+            raise fault("expected a list whose items each have a `name`. Our container is `main`.", key)
+    if "spec" in spec:
+        raise fault("this is already the pod's spec. Put its keys directly under `pod`.", "spec")
+    return spec
+
+
+def _secret(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9.-]+/[\w.-]+", text, re.ASCII):
+        raise fault(
+            "write the Kubernetes Secret's name and its key, such as huggingface/token. Never the secret itself."
+        )
+    return str(text)
 
 
 def listed(value: Any) -> Any:
@@ -121,6 +157,12 @@ Cron = Annotated[str, AfterValidator(_cron)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
 Precision = Annotated[str, AfterValidator(_precision)]
 FreeForm = Annotated[dict[str, Any], BeforeValidator(_typed)]
+Pod = Annotated[FreeForm, AfterValidator(_pod), Field(description="On Kubernetes, a pod spec merged over ours.")]
+Secrets = Annotated[
+    dict[Variable, Annotated[str, AfterValidator(_secret)]],
+    Field(description="On Kubernetes, variables taken from Secrets, each as NAME/KEY."),
+]
+Volumes = Annotated[dict[Text, FreeForm], Field(description="On Kubernetes, a volume source for each path.")]
 Names = Annotated[
     list[Name],
     Field(min_length=1),

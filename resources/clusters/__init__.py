@@ -1,6 +1,6 @@
 """What every kind of cluster offers: leases, slots, and workloads that outlive whoever launched them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +10,27 @@ from bench_core.verdict import Ending
 from bench_core.workload import Workload
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class State:
     """Times are seconds since the epoch."""
 
     started_at: float | None = None
+    since: float | None = None  # when it started again after an eviction; else the same
     ended_at: float | None = None
+    run_s: float | None = None  # without the waits after evictions
     ending: Ending | None = None  # once it has ended, and its log is whole
-    note: str | None = None  # what it is waiting for
+    note: str | None = None  # why its output may not be coming
+    image_digest: str | None = None
+    nodes: tuple[str, ...] = ()
 
 
 class Lease(Protocol):
+    def is_certain(self) -> bool:
+        """False while it may have expired. Raises `LeaseLost` once it has been taken."""
+
+    def confirm(self) -> None:
+        """Returns when it is certain."""
+
     def release(self) -> None: ...
 
 
@@ -29,7 +39,7 @@ class Follower(Protocol):
         """Returns at once."""
 
     def stop(self, ending: Ending) -> State:
-        """End the workload, unless it has ended. Returns when nothing of it runs and its log is whole."""
+        """End the workload, unless it has ended. Returns when its log is whole. Remove it next."""
 
 
 class Cluster(Protocol):
@@ -39,10 +49,22 @@ class Cluster(Protocol):
     def try_slot(self, workload_name: str) -> bool:
         """Reserve one of `max_concurrent` slots. Once submitted, the workload keeps it for as long as it lasts."""
 
+    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+        """Raise whatever `submit` would, and start nothing."""
+
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None: ...
 
-    def follow(self, workload: Workload, log: Path) -> AbstractContextManager[Follower]:
+    def follow(self, workload: Workload, log: Path, lease: Lease) -> AbstractContextManager[Follower]:
         """Watch a workload that any process submitted. Its output is appended to `log`."""
+
+    def has_ended(self, workload_name: str) -> bool:
+        """True also if there is no such workload."""
+
+    def workload_names(self) -> set[str]:
+        """This project's workloads, and those of which any part is left."""
+
+    def abandoned_leases(self) -> dict[str, Callable[[], object]]:
+        """Leases that would stay for ever, each with a way to remove it unless it has been taken again."""
 
     def remove(self, workload_name: str) -> None:
         """Delete whatever is left of a workload, and free its slot."""

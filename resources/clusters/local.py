@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +17,8 @@ import psutil
 
 from bench_core.verdict import Ending
 from bench_core.workload import SHELL, Workload
-from resources.clusters import Follower, State, shepherd
+from resources.clusters import Follower, Lease, State, shepherd
+from resources.errors import ClusterError
 
 
 class FileLease:
@@ -33,6 +35,12 @@ class FileLease:
             file.close()
             return None
         return cls(file)
+
+    def is_certain(self) -> bool:
+        return True  # a lock lasts as long as its process
+
+    def confirm(self) -> None:
+        return
 
     def release(self) -> None:
         """Closing, not unlocking: a child that inherited the file keeps the lock."""
@@ -54,6 +62,10 @@ class LocalCluster:
                 self._slots[workload_name] = slot
                 return True
         return False
+
+    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+        if not shutil.which(SHELL[0], path=env.get("PATH")):
+            raise ClusterError(f"Commands need {SHELL[0]}, which is not on the PATH.")
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
         folder = self._folder / "workloads" / workload.name
@@ -84,8 +96,18 @@ class LocalCluster:
             slot.release()
 
     @contextmanager
-    def follow(self, workload: Workload, log: Path) -> Iterator[Follower]:
+    def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
         yield _LocalFollower(self._folder / "workloads" / workload.name, workload)
+
+    def has_ended(self, workload_name: str) -> bool:
+        folder = self._folder / "workloads" / workload_name
+        return not folder.exists() or not _is_alive(folder)
+
+    def workload_names(self) -> set[str]:
+        return {folder.name for folder in (self._folder / "workloads").glob("*")}
+
+    def abandoned_leases(self) -> dict[str, Callable[[], object]]:
+        return {}  # a lock ends with its process
 
     def remove(self, workload_name: str) -> None:
         if slot := self._slots.pop(workload_name, None):
@@ -108,25 +130,32 @@ class _LocalFollower:
             report = json.loads((self._folder / shepherd.REPORT).read_text())
         except FileNotFoundError:
             report = {}
-        started_at, code = report.get("started_at"), report.get("exit_code")
+        state, code = (
+            State(started_at=report.get("started_at"), since=report.get("started_at")),
+            report.get("exit_code"),
+        )
         if running:
-            return State(started_at)
+            return state
         if code is None:
             _end_strays(self._workload.name)
-            return State(
-                started_at, None, Ending(failure="lost", message="The workload vanished without an exit status.")
+            return replace(
+                state, ending=Ending(failure="lost", message="The workload vanished without an exit status.")
             )
-        if report["timed_out"]:
-            return State(started_at, report["ended_at"], self._workload.out_of_time())
         killed = f"The command was killed by signal {-code}." if code < 0 else None
-        return State(started_at, report["ended_at"], Ending(128 - code if code < 0 else code, message=killed))
+        ending = (
+            self._workload.out_of_time()
+            if report["timed_out"]
+            else Ending(128 - code if code < 0 else code, message=killed)
+        )
+        return replace(
+            state, ended_at=report["ended_at"], run_s=report["ended_at"] - report["started_at"], ending=ending
+        )
 
     def stop(self, ending: Ending) -> State:
         if (state := self.state()).ending:
             return state
         _stop(self._folder)
-        state = self.state()
-        return State(state.started_at, state.ended_at, ending)
+        return replace(self.state(), ending=ending)
 
 
 def _is_alive(folder: Path) -> bool:

@@ -8,10 +8,6 @@ from resources.warehouse.schema import Table
 Row = dict[str, Any]
 
 
-class WarehouseError(Exception):
-    """The warehouse is down or refuses. The attempt and its log are already in the artifact store."""
-
-
 class Warehouse(Protocol):
     def replace(self, table: Table, rows_by_run: Mapping[str, Sequence[Row]]) -> None:
         """Make these the only rows of their runs, all at once. Doing it again changes nothing."""

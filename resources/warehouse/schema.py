@@ -62,6 +62,7 @@ ATTEMPTS = Table(
         Column("chip_hours", "float", "Accelerator chips times hours run. Zero on CPUs."),
         Column("ended_at", "timestamp", "When it ended, in UTC."),
         Column("owner", "text", "The suite's owner."),
+        Column("nodes", "json", "The Kubernetes nodes that it ran on."),
         *_LINEAGE,
     ),
 )

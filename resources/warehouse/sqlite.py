@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from bench_core.errors import BadInput
-from resources.warehouse import Row, WarehouseError, schema
+from resources.errors import WarehouseError
+from resources.warehouse import Row, schema
 from resources.warehouse.schema import Column, Table
 
 _BUSY_TIMEOUT_S = 30

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.projects import CELL, benchmark, invoke, is_running, steps, strict_json, wait_for
+from tests.projects import CELL, benchmark, invoke, is_running, kill, steps, strict_json, wait_for, wait_to_hear
 
 HELD = f"echo $$ >> pids; {steps(2)}; until [ -e go ]; do sleep 0.05; done; {steps(3, start=2)}"
 
@@ -71,13 +71,7 @@ def test_an_interrupt_cancels_and_leaves_no_process(sandbox, number):
 def kill_mid_run(sandbox, *arguments):
     launch = sandbox.start("run", *arguments)
     wait_for(lambda: sandbox.lines("pids"))
-    workers = psutil.Process(launch.pid).children()
-    launch.kill()
-    wait_for(lambda: not any(is_running(worker.pid) for worker in workers))
-
-
-def wait_to_hear(launch, words):
-    assert any(words in line for line in launch.stderr)
+    kill(launch)
 
 
 @pytest.mark.parametrize("finished_meanwhile", [False, True])

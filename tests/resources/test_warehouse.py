@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bench_core.errors import BadInput
-from resources.warehouse import WarehouseError, schema
+from resources.errors import WarehouseError
+from resources.warehouse import schema
 from resources.warehouse.schema import RESULTS, Column, Table
 from resources.warehouse.sqlite import SqliteWarehouse
 

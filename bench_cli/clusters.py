@@ -1,0 +1,111 @@
+"""Commands on the clusters: `plan`, `doctor` and `gc`."""
+
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bench_cli.options import json_option, load_services, required_selectors_argument, selectors_argument
+from bench_cli.output import plain, print_json
+from resources.errors import ServiceError
+
+if TYPE_CHECKING:
+    from resources.garbage import Garbage
+    from resources.plan import Planned
+
+
+@click.command()
+@required_selectors_argument
+@click.option("--night", metavar="DATE", help="The night whose images to name. By default today.")
+@json_option
+def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
+    """Print the manifests, and the worst-case chip-hours. Uses no network."""
+    from bench_core.attempt import parse_night
+    from resources.plan import plan_stage
+
+    services, night = load_services(), night and parse_night(night).isoformat()
+    cells = services.project.select(selectors)
+    stages = [plan_stage(services, cell, name, night or cell.night_at()) for cell in cells for name in cell.stages]
+    if as_json:
+        print_json([manifest for stage in stages for manifest in stage.manifests])
+    else:
+        click.echo("".join(map(_as_yaml, stages)), nl=False)
+    hours = [stage.workload.chip_hours(stage.workload.stage.timeout) for stage in stages]
+    tries = [1 + getattr(services.project.settings.clusters[stage.cluster], "retries", 0) for stage in stages]
+    once, retried = sum(filter(None, hours)), sum((each or 0) * n for each, n in zip(hours, tries, strict=True))
+    message = f"Worst case: {once:.10g} chip-hours, with every stage running to its timeout."
+    message += f" If the cluster also forced every retry: {retried:.10g}." * (retried > once)
+    click.echo(message + " Stages on unknown hardware are left out." * (None in hours), err=True)
+
+
+@click.command()
+@selectors_argument
+@json_option
+def doctor(selectors: tuple[str, ...], as_json: bool) -> None:
+    """Check access to the clusters, queues, images and storage."""
+    from resources.doctor import examine
+
+    services = load_services()
+    project, findings = services.project, []
+    cells = project.select(selectors)
+    used = {project.cluster_name(cell, name) for cell in cells for name in cell.stages}
+    for finding in examine(
+        services, cells, [name for name in project.settings.clusters if name in used or not selectors]
+    ):
+        findings.append(finding)
+        if not as_json:
+            mark = click.style("ok  ", fg="green") if finding.ok else click.style("FAIL", fg="red")
+            detail = (": " if finding.ok else "\n") + finding.detail if finding.detail else ""
+            click.echo(f"{mark}  {plain(f'{finding.subject}: {finding.check}{detail}')}".replace("\n", "\n      "))
+    if as_json:
+        print_json([asdict(finding) for finding in findings])
+    click.get_current_context().exit(0 if all(finding.ok for finding in findings) else 1)
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only list.")
+@click.option("--yes", is_flag=True, help="On a terminal, do not ask.")
+@json_option
+def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
+    """List, and then remove, what this project has left behind."""
+    from bench_core.errors import BadInput
+    from resources.garbage import find_garbage
+
+    services, failed = load_services(), False
+    found: list[tuple[str, Garbage]] = []
+    for cluster in services.project.settings.clusters:
+        try:
+            found += [(cluster, garbage) for garbage in find_garbage(services, cluster)]
+        except (BadInput, ServiceError) as error:
+            unset = any(
+                at[:2] == ("clusters", cluster) for at in services.project.placeholders | services.project.unset
+            )
+            click.echo(f"Skipped {cluster}: {'it is not set up.' if unset else plain(str(error))}", err=True)
+            failed |= not unset
+    lines = [plain(f"{cluster}: {each.kind} {each.name}: {each.reason}") for cluster, each in found]
+    click.echo("\n".join(lines) or "Nothing is left behind.", err=as_json)
+    asks = sys.stdin.isatty() and not yes
+    removes = bool(found) and not dry_run and (not asks or click.confirm("Remove these?", err=True))
+    if removes:
+        for _, garbage in found:
+            garbage.remove()
+        click.echo(f"Removed {len(found)}.", err=True)
+    if as_json:
+        print_json(
+            [{"cluster": c, "kind": g.kind, "name": g.name, "reason": g.reason, "removed": removes} for c, g in found]
+        )
+    click.get_current_context().exit(1 if failed else 0)
+
+
+def _as_yaml(stage: "Planned") -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: Any) -> bool:
+            return True
+
+    attempt = stage.workload.attempt
+    heading = " ".join(plain(f"# {attempt.cell}: {attempt.stage} on {stage.cluster}").splitlines())
+    documents = (yaml.dump(manifest, Dumper=Dumper, sort_keys=False, width=120) for manifest in stage.manifests)
+    return "".join(f"---\n{heading}\n{text}" for text in documents) or f"{heading}, as a local process\n"

@@ -1,0 +1,1 @@
+"""Render a command stage as Kubernetes objects. Nothing here talks to a cluster."""

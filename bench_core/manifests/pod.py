@@ -1,0 +1,107 @@
+"""The pod template of a command stage."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+from bench_core.cell import digest
+from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.suite_file import Stage
+from bench_core.manifests.overlay import merged
+from bench_core.manifests.placement import Placement
+from bench_core.workload import SHELL, Workload
+
+MAIN = "main"
+SCRATCH_OUTPUT = "/bench-output"  # BENCH_OUTPUT where the pods share no storage with us
+PULL_ALLOWANCE_S = 1200  # a pod's own deadline also counts the time to pull its image
+
+_COORDINATOR_PORT = 6002
+_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+
+
+def pod_template(
+    workload: Workload, cluster: KubernetesCluster, placement: Placement, env: Mapping[str, str], coordinator: str
+) -> dict[str, Any]:
+    stage, network = workload.stage, placement.network
+    main = {
+        "name": MAIN,
+        "image": workload.image,
+        "command": [*SHELL, _literal(stage.command or "")],
+        "env": _variables({"PYTHONUNBUFFERED": "1"}) + _coordination(placement, coordinator),
+    }
+    ours = {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": math.ceil(stage.timeout) + PULL_ALLOWANCE_S,
+        "shareProcessNamespace": True,  # as process 1, the command would ignore SIGTERM and hold its chips
+        "dnsPolicy": "ClusterFirstWithHostNet",
+        "serviceAccountName": cluster.service_account,
+        "priorityClassName": cluster.priority_class,
+        "containers": [main],
+    }
+    volumes: dict[str, dict[str, Any]] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
+    volumes |= {SCRATCH_OUTPUT: {"emptyDir": {}}} if env["BENCH_OUTPUT"] == SCRATCH_OUTPUT else {}
+    secrets = [
+        {"name": variable, "valueFrom": {"secretKeyRef": dict(zip(("name", "key"), source.split("/"), strict=True))}}
+        for variable, source in (cluster.secrets | stage.secrets).items()
+    ]
+    layers = [
+        ours,
+        placement.pod,
+        network.pod() if network else {},
+        _mounted(volumes | cluster.volumes | stage.volumes),
+        {"containers": [{"name": MAIN, "env": _variables(env)}]},
+        {"containers": [{"name": MAIN, "env": secrets}]} if secrets else {},
+        cluster.pod,
+        stage.pod,
+    ]
+    # The autoscaler would otherwise evict a benchmark to empty its node.
+    annotations = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    annotations |= (network.annotations(cluster.gpu_networks) if network else {}) | cluster.annotations
+    return {"metadata": {"annotations": annotations}, "spec": reduce(merged, layers, {})}
+
+
+def never_pulls(cluster: KubernetesCluster, stage: Stage) -> bool:
+    containers = merged(cluster.pod, stage.pod).get("containers", [])
+    return any(each.get("name") == MAIN and each.get("imagePullPolicy") == "Never" for each in containers)
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands `$(NAME)` and halves `$$` in commands and variables. This undoes both."""
+    return re.sub(r"\$(?=[$(])", "$$", text)
+
+
+def _variables(values: Mapping[str, object]) -> list[dict[str, Any]]:
+    return [{"name": name, "value": _literal(str(value))} for name, value in values.items()]
+
+
+def _coordination(placement: Placement, coordinator: str) -> list[dict[str, Any]]:
+    """What MaxText and torchrun read to find each other. On TPUs, GKE sets all that is needed."""
+    if placement.kind == "tpu":
+        return []
+    shared: dict[str, object] = {"JAX_COORDINATOR_ADDRESS": coordinator if placement.pods > 1 else "localhost"}
+    if placement.kind == "cpu":
+        return _variables(
+            shared | {"JOB_INDEX": 0, "PROCESSES_IN_JOB": placement.pods, "JAX_PROCESS_COUNT": placement.pods}
+        )
+    address = shared["JAX_COORDINATOR_ADDRESS"]
+    shared |= {
+        "JAX_COORDINATOR_PORT": _COORDINATOR_PORT,
+        "NNODES": placement.pods,
+        "GPUS_PER_NODE": placement.chips_per_pod,
+    }
+    shared |= {"MASTER_ADDR": address, "MASTER_PORT": _COORDINATOR_PORT}
+    shared |= {"JAX_COORDINATOR_IP": address} if placement.pods > 1 else {}  # MaxText spans nodes only if this is set
+    return [*_variables(shared), {"name": "NODE_RANK", "valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}]
+
+
+def _mounted(volumes: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    names = {
+        path: f"{re.sub('[^a-z0-9]+', '-', path.lower())[-30:].strip('-') or 'v'}-{digest(path)[:4]}"
+        for path in volumes
+    }
+    return {
+        "volumes": [{"name": names[path], **source} for path, source in volumes.items()],
+        "containers": [{"name": MAIN, "volumeMounts": [{"name": names[path], "mountPath": path} for path in volumes]}],
+    }

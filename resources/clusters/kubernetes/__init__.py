@@ -1,0 +1,1 @@
+"""A Kubernetes cluster. Imported only by projects that use one."""

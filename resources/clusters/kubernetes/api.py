@@ -1,0 +1,147 @@
+"""One cluster's API server, as plain JSON. It rides out throttling, server errors and dropped connections."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import tenacity
+import urllib3
+from kubernetes import client
+
+from resources.errors import ClusterError, Unreachable
+from resources.google import GoogleCredentialsError
+
+PATIENCE_S = 600
+JOBS, JOBSETS = "apis/batch/v1/jobs", "apis/jobset.x-k8s.io/v1alpha2/jobsets"
+PODS, SERVICES, EVENTS = "api/v1/pods", "api/v1/services", "api/v1/events"
+LEASES = "apis/coordination.k8s.io/v1/leases"
+BY_KIND = {"Job": JOBS, "JobSet": JOBSETS, "Service": SERVICES}
+
+_CONNECTIONS = 2048  # one for each pod's log
+_CONNECT_S, _READ_S = 10, 30
+_BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=5) + tenacity.wait_random(0, 0.2)
+
+Object = dict[str, Any]
+
+
+class Refused(ClusterError):
+    """The server understood, and said no."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, name: str, namespace: str, configure: Callable[[], Any]) -> None:
+        self.name, self.namespace, self._configure = name, namespace, configure
+        self._clients: dict[int, Any] = {}  # by process, since a forked worker must not share connections
+        self._lock = threading.Lock()
+
+    def path(self, collection: str, name: str = "") -> str:
+        group, _, plural = collection.rpartition("/")
+        return f"/{group}/namespaces/{self.namespace}/{plural}" + (f"/{name}" if name else "")
+
+    def call(self, method: str, path: str, body: Any = None, *, patience_s: float = PATIENCE_S, **query: Any) -> Object:
+        def once() -> Object:
+            reply = self.open(method, path, body, _READ_S, **query)
+            try:
+                found: Object = json.loads(b"".join(self.chunks(reply)))
+            except ValueError:
+                raise Unreachable(f"The cluster {self.name} sent a reply that was cut short.") from None
+            return found
+
+        def wait(state: tenacity.RetryCallState) -> float:
+            asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
+            return float(max(asked_s, _BACKOFF(state)))
+
+        retry, stop = tenacity.retry_if_exception_type(Unreachable), tenacity.stop_after_delay(patience_s)
+        return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
+
+    def unless(self, *statuses: int) -> Callable[..., Object | None]:
+        """`call`, but giving None for these statuses."""
+
+        def call(*arguments: Any, **options: Any) -> Object | None:
+            try:
+                return self.call(*arguments, **options)
+            except Refused as error:
+                if error.status in statuses:
+                    return None
+                raise
+
+        return call
+
+    def get(self, collection: str, name: str, **options: Any) -> Object | None:
+        return self.unless(404)("GET", self.path(collection, name), **options)
+
+    def items(self, collection: str, **options: Any) -> list[Object]:
+        """Empty also where the cluster lacks that kind of object."""
+        return list((self.get(collection, "", **options) or {}).get("items") or [])
+
+    def open(self, method: str, path: str, body: Any, read_timeout_s: float, **query: Any) -> urllib3.BaseHTTPResponse:
+        """One try. The reply's body is still to be read."""
+        try:
+            reply: urllib3.BaseHTTPResponse = self._client().call_api(
+                path,
+                method,
+                query_params=list(query.items()),
+                header_params={"Accept": "application/json, */*", "Content-Type": "application/json"},
+                body=body,
+                auth_settings=["BearerToken"],
+                _preload_content=False,
+                _return_http_data_only=True,
+                _request_timeout=(_CONNECT_S, read_timeout_s),
+            )
+        except client.ApiException as error:
+            raise self._problem(error) from None
+        except (urllib3.exceptions.HTTPError, OSError, GoogleCredentialsError) as error:
+            raise Unreachable(f"The cluster {self.name} cannot be reached: {error}") from None
+        return reply
+
+    def chunks(self, reply: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        try:
+            while chunk := reply.read1(1 << 16):
+                yield chunk
+        except (urllib3.exceptions.HTTPError, OSError, ValueError, AttributeError) as error:
+            raise Unreachable(f"The connection to the cluster {self.name} broke: {error}") from None
+        finally:
+            reply.close()
+            reply.release_conn()
+
+    def _client(self) -> Any:
+        with self._lock:
+            if os.getpid() not in self._clients:
+                try:
+                    configuration = self._configure()
+                except ClusterError as error:
+                    raise type(error)(f"The cluster {self.name} cannot be used: {error}") from None
+                configuration.connection_pool_maxsize, configuration.retries = _CONNECTIONS, False
+                self._clients[os.getpid()] = client.ApiClient(configuration)
+            return self._clients[os.getpid()]
+
+    def _problem(self, error: Any) -> ClusterError:
+        detail = error.body.decode(errors="replace") if isinstance(error.body, bytes) else error.body or error.reason
+        with suppress(ValueError, KeyError, TypeError):
+            detail = json.loads(detail)["message"]
+        message = f"The cluster {self.name} answered {error.status}: {str(detail).strip()[:1000]}"
+        if error.status == 401:  # a token may have been rotated, so read the credentials again
+            self._clients.pop(os.getpid(), None)
+        elif error.status not in (0, 408, 429) and error.status < 500:
+            return Refused(message, error.status)
+        retry_after = (error.headers or {}).get("Retry-After", "")
+        return Unreachable(message, min(int(retry_after), 30) if retry_after.isdigit() else 0)
+
+
+def interrupt(reply: urllib3.BaseHTTPResponse | None) -> None:
+    """Wake the thread that is blocked in reading this reply."""
+    with suppress(ValueError, RuntimeError, OSError, AttributeError):
+        if reply is not None:
+            reply.shutdown()
+
+
+def condition(item: Object, kind: str, status: str = "True") -> Object | None:
+    conditions = (item.get("status") or {}).get("conditions") or []
+    return next((each for each in conditions if each["type"] == kind and each["status"] == status), None)

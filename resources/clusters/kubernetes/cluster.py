@@ -1,0 +1,155 @@
+"""Submit, follow and remove workloads in one namespace, under Lease objects."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench_core.cell import digest
+from bench_core.config.project_file import KubernetesCluster as Settings
+from bench_core.manifests.objects import PROJECT_LABEL, WORKLOAD_LABEL, render
+from bench_core.workload import Workload
+from resources.clusters import Follower, Lease
+from resources.clusters.kubernetes.api import BY_KIND, JOBS, JOBSETS, LEASES, PATIENCE_S, PODS, SERVICES, Api, Object
+from resources.clusters.kubernetes.credentials import configuration_for
+from resources.clusters.kubernetes.endings import is_over
+from resources.clusters.kubernetes.follower import KubernetesFollower
+from resources.clusters.kubernetes.leases import HeldLease, Leases, delete_lease
+from resources.errors import ClusterError
+
+_PARTS = (JOBSETS, JOBS, SERVICES, PODS)  # owners first, or they would make their pods again
+_REMOVAL_S = 120
+_ABANDONED_TERMS = 5
+
+
+class KubernetesCluster:
+    def __init__(self, name: str, settings: Settings, root: Path, project_id: str) -> None:
+        self.settings, self._project_id = settings, project_id
+        self.api = Api(name, settings.namespace, partial(configuration_for, settings, root))
+        self.ours = f"{PROJECT_LABEL}={project_id}"
+        self._leases = Leases(self.api, {PROJECT_LABEL: project_id}, settings.lease_timeout)
+        self._prefix = f"bench-{project_id}-{digest(name)[:6]}"
+        self._reserved: dict[str, HeldLease] = {}
+        # The cluster's own kind first. The other may be there from before a change of `workload`.
+        self.kinds = (JOBSETS, JOBS) if settings.workload == "jobset" else (JOBS, JOBSETS)
+
+    def try_lease(self, name: str) -> Lease | None:
+        name = f"{self._prefix}-{name}"
+        lease = self.api.get(LEASES, name)
+        return (
+            self._leases.take(name, secrets.token_hex(8), lease)
+            if not lease or self._leases.has_expired(lease)
+            else None
+        )
+
+    def try_slot(self, workload_name: str) -> bool:
+        """A slot is renewed only until its workload exists. From then on the workload holds it, whoever dies."""
+        taken = {lease["metadata"]["name"]: lease for lease in self.api.items(LEASES, labelSelector=self.ours)}
+        for name in (f"{self._prefix}-slot-{index}" for index in range(self.settings.max_concurrent)):
+            if lease := taken.get(name):
+                holder = self.read(lease["spec"]["holderIdentity"])
+                if not (is_over(holder) if holder else self._leases.has_expired(lease)):
+                    continue
+            if slot := self._leases.take(name, workload_name, lease):
+                self._reserved[workload_name] = slot
+                return True
+        return False
+
+    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+        for manifest in render(workload, self.settings, env, self._project_id):
+            self._create(manifest, dryRun="All", patience_s=patience_s)
+
+    def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
+        first, *owned = render(workload, self.settings, env, self._project_id)
+        slot = self._reserved[workload.name]
+        slot.confirm()
+        uid = self._create(first)["metadata"]["uid"]
+        slot.stop_renewing()
+        owner = {"apiVersion": first["apiVersion"], "kind": first["kind"], "name": workload.name, "uid": uid}
+        for manifest in owned:
+            manifest["metadata"]["ownerReferences"] = [owner]
+            self._create(manifest)
+
+    @contextmanager
+    def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
+        follower = KubernetesFollower(
+            self.api, self.settings, workload, log, lease, partial(self.read, workload.name, 0)
+        )
+        try:
+            yield follower
+        finally:
+            follower.close()
+
+    def has_ended(self, workload_name: str) -> bool:
+        live = self.read(workload_name, _REMOVAL_S)
+        return live is None or is_over(live)
+
+    def workload_names(self) -> set[str]:
+        found = (item for collection in _PARTS for item in self._items(collection, self.ours))
+        return {name for item in found if (name := item["metadata"]["labels"].get(WORKLOAD_LABEL))}
+
+    def abandoned_leases(self) -> dict[str, Callable[[], object]]:
+        """This goes by two clocks, with a wide margin. A holder that lives after all only loses its turn."""
+        abandoned: dict[str, Callable[[], object]] = {}
+        for lease in self._items(LEASES, self.ours):
+            name, spec = lease["metadata"]["name"], lease["spec"]
+            silent_s = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
+            if silent_s > _ABANDONED_TERMS * spec["leaseDurationSeconds"] and not self.read(spec["holderIdentity"]):
+                unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
+                abandoned[name] = partial(self.api.unless(404, 409), "DELETE", self.api.path(LEASES, name), unchanged)
+        return abandoned
+
+    def remove(self, workload_name: str) -> None:
+        """Returns when its pods are gone, so that the next workload never meets them."""
+        if slot := self._reserved.pop(workload_name, None):
+            slot.stop_renewing()
+        api, selector = self.api, f"{self.ours},{WORKLOAD_LABEL}={workload_name}"
+        for collection in _PARTS:
+            if self._items(collection, selector, limit=1):
+                call = api.unless(404) if collection in (self.kinds[0], PODS) else api.unless(403, 404)
+                call(
+                    "DELETE",
+                    api.path(collection),
+                    {"propagationPolicy": "Background"},
+                    labelSelector=selector,
+                    patience_s=_REMOVAL_S,
+                )
+        deadline = time.monotonic() + _REMOVAL_S
+        while self._items(PODS, selector, limit=1) and time.monotonic() < deadline:  # a dead node keeps its pods longer
+            time.sleep(0.2)
+        for lease in self._items(LEASES, self.ours):
+            if lease["spec"].get("holderIdentity") == workload_name:
+                delete_lease(api, lease["metadata"]["name"], workload_name, _REMOVAL_S)
+
+    def read(self, workload_name: str, patience_s: float = PATIENCE_S) -> Object | None:
+        usual, other = (self.api.path(collection, workload_name) for collection in self.kinds)
+        found = self.api.unless(404)("GET", usual, patience_s=patience_s)
+        return found or self.api.unless(403, 404)("GET", other, patience_s=patience_s)
+
+    def _items(self, collection: str, selector: str, **query: int) -> list[Object]:
+        """Credentials need no rights to the kinds that this cluster's workloads do not use."""
+        call = self.api.unless(404) if collection in (self.kinds[0], PODS, LEASES) else self.api.unless(403, 404)
+        listing = call("GET", self.api.path(collection), labelSelector=selector, patience_s=_REMOVAL_S, **query)
+        return list(listing["items"]) if listing else []
+
+    def _create(self, manifest: Object, **options: Any) -> Object:
+        collection, name = BY_KIND[manifest["kind"]], manifest["metadata"]["name"]
+        try:
+            created = self.api.unless(409)(
+                "POST", self.api.path(collection), manifest, fieldValidation="Strict", **options
+            )
+        except ClusterError as error:
+            if (
+                getattr(error, "status", None) == 404
+                and manifest["kind"] == "JobSet"
+                and "namespaces" not in str(error)
+            ):
+                raise ClusterError(
+                    f"The cluster {self.api.name} has no JobSet. Install it, or set `workload: job`."
+                ) from None
+            raise
+        return created or self.api.call("GET", self.api.path(collection, name))  # an earlier try of ours got through

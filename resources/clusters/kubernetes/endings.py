@@ -1,0 +1,81 @@
+"""Tell from a workload's pods and conditions whether it has ended, and whose fault that was."""
+
+import re
+
+from bench_core.manifests.pod import MAIN
+from bench_core.verdict import Ending
+from resources.clusters.kubernetes.api import Object, condition
+from resources.clusters.kubernetes.pods import container_statuses, is_deleted, sidecars
+
+_OWN_FAULT = re.compile(r"exceeds? (?:the|its)", re.IGNORECASE)  # an eviction for using more than its limit
+
+
+def main_status(pod: Object) -> Object:
+    return next((status for status in container_statuses(pod) if status["name"] == MAIN), {"state": {}})
+
+
+def is_over(workload: Object) -> bool:
+    return any(condition(workload, kind) for kind in ("Complete", "Completed", "Failed"))
+
+
+def expected_pods(workload: Object) -> int:
+    spec = workload["spec"]
+    jobs = [(job.get("replicas", 1), job["template"]["spec"]) for job in spec.get("replicatedJobs", ())] or [(1, spec)]
+    return sum(replicas * job.get("completions", 1) for replicas, job in jobs)
+
+
+def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Ending | None:
+    """`pods` are those of the current admission, with any that have been deleted."""
+    present = [pod for pod in pods if not is_deleted(pod)]
+    exits = [ended for pod in present if (ended := main_status(pod)["state"].get("terminated"))]
+    succeeded = len(exits) >= expected_pods(workload) and not any(ended["exitCode"] for ended in exits)
+    if succeeded or condition(workload, "Complete") or condition(workload, "Completed"):
+        # The kernel may kill only a child, and the command then exits with 0.
+        return Ending(0, oom_killed=any(ended.get("reason") == "OOMKilled" for ended in exits))
+    failed = condition(workload, "Failed") or condition(workload, "FailureTarget")
+    own = min(filter(None, (_own_failure(pod, out_of_time) for pod in present)), key=_blame, default=None)
+    # Suspension deletes pods too, and only a failed workload tells that from a real loss.
+    if not failed and not own and not any(map(_disruption, present)):
+        return None
+    if own and own.failure == "oom":
+        return own
+    if disruption := next(filter(None, map(_disruption, pods)), None):
+        return disruption  # the other pods fail because of it
+    if failed and failed.get("reason") == "DeadlineExceeded":
+        return out_of_time
+    return own or Ending(
+        failure="lost", message=f"A pod was deleted from outside: {(failed or {}).get('message')}", retryable=True
+    )
+
+
+def _blame(ending: Ending) -> bool:
+    return ending.failure != "oom"
+
+
+def _disruption(pod: Object) -> Ending | None:
+    status, name = pod.get("status") or {}, pod["metadata"]["name"]
+    cause = condition(pod, "DisruptionTarget") or (status if status.get("phase") == "Failed" else {})
+    reason, message = cause.get("reason"), cause.get("message", "")
+    if not reason or reason == "DeadlineExceeded" or _OWN_FAULT.search(f"{message} {status.get('message', '')}"):
+        return None
+    if not is_deleted(pod) and status.get("phase") != "Failed":
+        return None  # a disruption that was announced may still be called off
+    failure = "lost" if reason in ("DeletionByPodGC", "DeletionByTaintManager", "NodeLost") else "preempted"
+    return Ending(failure=failure, message=f"The cluster ended the pod {name} ({reason}): {message}", retryable=True)
+
+
+def _own_failure(pod: Object, out_of_time: Ending) -> Ending | None:
+    status, name = pod.get("status") or {}, pod["metadata"]["name"]
+    if status.get("reason") == "DeadlineExceeded":
+        return out_of_time
+    for container in container_statuses(pod):
+        ended = container["state"].get("terminated")
+        if ended and ended["exitCode"] and container["name"] not in sidecars(pod):
+            where = f"The container {container['name']} of {name}"
+            if ended.get("reason") == "OOMKilled":
+                return Ending(ended["exitCode"], "oom", f"{where} was killed for using too much memory.")
+            detail = f" {ended['message'][:500]}" if ended.get("message") else ""
+            return Ending(ended["exitCode"], message=f"{where} exited with status {ended['exitCode']}.{detail}")
+    if status.get("phase") == "Failed":
+        return Ending(failure="crashed", message=f"The pod {name} failed: {status.get('message')}")
+    return None

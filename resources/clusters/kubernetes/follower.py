@@ -1,0 +1,200 @@
+"""Follow one Job or JobSet: its queue and run deadlines, its evictions, its logs and its end."""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.values import duration_text
+from bench_core.manifests.objects import WORKLOAD_LABEL
+from bench_core.manifests.pod import PULL_ALLOWANCE_S
+from bench_core.verdict import Ending
+from bench_core.workload import Workload
+from resources.clusters import Lease, State
+from resources.clusters.kubernetes.api import Api, Object
+from resources.clusters.kubernetes.endings import ending_of, main_status
+from resources.clusters.kubernetes.logs import PodLogs
+from resources.clusters.kubernetes.obstacles import Obstacle, pod_obstacle, queue_obstacle
+from resources.clusters.kubernetes.pods import PodWatch, container_statuses, is_deleted, sidecars
+from resources.errors import ClusterError
+
+_LOOK_S, _LEAST_GAP_S, _DIAGNOSE_S = 2.0, 0.1, 2.0
+_LAST_LOGS_S, _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S = 20, 600
+
+
+class KubernetesFollower:
+    """A thread looks at the cluster, so that `state` never waits for it."""
+
+    def __init__(
+        self,
+        api: Api,
+        settings: KubernetesCluster,
+        workload: Workload,
+        log: Path,
+        lease: Lease,
+        read: Callable[[], Object | None],
+    ) -> None:
+        self._api, self._settings, self._workload, self._read = api, settings, workload, read
+        self._logs = PodLogs(api, log, lease)
+        self._changed, self._closed = threading.Event(), threading.Event()
+        self._state = State(note="looking for it on the cluster")
+        self._crash: Exception | None = None
+        self._heard_at = time.time()
+        self._queued_at: float | None = None
+        self._spent_s = 0.0  # in admissions that an eviction ended
+        self._evicted: set[str] = set()
+        self._obstacle, self._obstacle_since, self._diagnosed_at = Obstacle(""), 0.0, 0.0
+        self._watch = PodWatch(api, f"{WORKLOAD_LABEL}={workload.name}", self._pod_changed)
+        self._thread = threading.Thread(target=self._keep_looking, daemon=True)
+        self._thread.start()
+
+    def state(self) -> State:
+        if self._crash:
+            raise self._crash
+        return self._state
+
+    def stop(self, ending: Ending) -> State:
+        """Saves the logs. The pods are ended when the workload is removed, which must come after."""
+        self._closed.set()
+        self._changed.set()
+        self._thread.join(_LAST_LOGS_S)
+        return self._state if self._state.ending else self._ended(self._state, ending, _LAST_LOGS_S)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watch.close()
+        self._logs.close()
+
+    def _pod_changed(self, pod: Object) -> None:
+        for status in container_statuses(pod):
+            if status["name"] not in sidecars(pod) and status["state"].keys() & {"running", "terminated"}:
+                self._logs.follow(pod["metadata"]["name"], status["name"])
+        self._changed.set()
+
+    def _keep_looking(self) -> None:
+        while not self._closed.is_set() and not self._state.ending:
+            self._changed.clear()
+            try:
+                self._look()
+                self._heard_at = time.time()
+            except ClusterError as error:
+                self._state = replace(self._state, note=f"{error} Trying again.")
+                if (
+                    time.time() - self._heard_at
+                    > self._settings.queue_timeout + self._workload.stage.timeout + PULL_ALLOWANCE_S
+                ):
+                    self._state = self._ended(self._state, Ending(failure="lost", message=str(error)), 0)
+            except Exception as error:
+                self._crash = error
+                return
+            self._closed.wait(_LEAST_GAP_S)
+            self._changed.wait(_LOOK_S)
+
+    def _look(self) -> None:
+        seen = self._watch.pods  # before the workload, so that pods deleted by a suspension find it suspended
+        live, now = self._read(), time.time()
+        if live is None or is_deleted(live):
+            gone = Ending(failure="lost", message="The workload is no longer on the cluster.")
+            self._state = self._ended(self._state, gone, _LAST_LOGS_S)
+            return
+        if self._watch.trouble:
+            raise ClusterError(f"Its pods cannot be watched: {self._watch.trouble}")
+        self._queued_at = self._queued_at or _moment(live["metadata"]["creationTimestamp"])
+        pods = self._current(live, seen, now)
+        state = self._described(pods)
+        if live["spec"].get("suspend"):
+            ending = None
+        elif ending := ending_of(live, pods, self._workload.out_of_time()):
+            self._end(state, ending, pods)
+            return
+        elif state.since and now - state.since > self._workload.stage.timeout:
+            ending = self._workload.out_of_time()
+        waiting = [pod for pod in pods if not is_deleted(pod) and not _started_at(pod)]
+        if not ending and (waiting or not state.since):
+            ending = self._wait(live, waiting, now)
+            state = replace(state, note=self._obstacle.message)
+        elif trouble := next(iter(self._logs.trouble.copy().values()), None):
+            state = replace(state, note=f"a log cannot be read: {trouble}")
+        self._state = self._ended(state, ending, _LAST_LOGS_S) if ending else state
+
+    def _current(self, live: Object, seen: list[Object], now: float) -> list[Object]:
+        """The pods of this admission. Kueue evicts by suspending, and makes new pods when it admits again."""
+        pods = [pod for pod in seen if pod["metadata"]["uid"] not in self._evicted]
+        deleted = [pod for pod in pods if is_deleted(pod)]
+        newest = max((pod["metadata"]["creationTimestamp"] for pod in pods if not is_deleted(pod)), default="")
+        replaced = deleted and all(pod["metadata"]["creationTimestamp"] < newest for pod in deleted)
+        places = [_place(pod) for pod in pods]
+        evicted = pods if live["spec"].get("suspend") else deleted if replaced and len({*places}) < len(places) else []
+        if evicted:
+            self._evicted |= {pod["metadata"]["uid"] for pod in evicted}
+            self._spent_s += now - min(filter(None, map(_started_at, evicted)), default=now)
+            self._queued_at = now
+        return [pod for pod in pods if pod not in evicted]
+
+    def _described(self, pods: list[Object]) -> State:
+        since = min(filter(None, map(_started_at, pods)), default=None)
+        digests = (re.search(r"sha256:[0-9a-f]{64}", main_status(pod).get("imageID", "")) for pod in pods)
+        return State(
+            started_at=self._state.started_at or since,
+            since=since,
+            image_digest=next((found[0] for found in digests if found), self._state.image_digest),
+            nodes=tuple(sorted({node for pod in pods if (node := pod["spec"].get("nodeName"))})),
+        )
+
+    def _wait(self, live: Object, waiting: list[Object], now: float) -> Ending | None:
+        if now - self._diagnosed_at >= _DIAGNOSE_S:
+            suspended = live["spec"].get("suspend")
+            found = (
+                queue_obstacle(self._api, live) if suspended else pod_obstacle(self._api, self._workload.name, waiting)
+            )
+            self._obstacle_since = self._obstacle_since if found.failure == self._obstacle.failure else now
+            self._obstacle, self._diagnosed_at = found, now
+        obstacle = self._obstacle
+        if obstacle.failure and (
+            obstacle.certain or self._diagnosed_at - self._obstacle_since >= self._settings.start_grace
+        ):
+            return Ending(failure=obstacle.failure, message=obstacle.message.strip())
+        if now - (self._queued_at or now) > self._settings.queue_timeout:
+            limit = duration_text(self._settings.queue_timeout)
+            return Ending(
+                failure="queue_timeout",
+                message=f"It did not start within the `queue_timeout` of {limit}: {obstacle.message}",
+            )
+        return None
+
+    def _end(self, state: State, ending: Ending, pods: list[Object]) -> None:
+        if ending.exit_code == 0 and not all(main_status(pod)["state"].get("terminated") for pod in pods):
+            return  # the watch is a moment behind the workload's condition, and a log may not be followed yet
+        exits = [main_status(pod)["state"].get("terminated") for pod in pods]
+        idle = bool(exits) and all(exits)
+        ended_at = max(_moment(each.get("finishedAt")) or time.time() for each in exits) if idle else None
+        patience_s = _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S if idle else _LAST_LOGS_S
+        self._state = self._ended(replace(state, ended_at=ended_at), ending, patience_s)
+
+    def _ended(self, state: State, ending: Ending, patience_s: float) -> State:
+        ended_at, deadline = state.ended_at or time.time(), time.monotonic() + patience_s
+        while not (whole := self._logs.finish()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if not whole and ending.exit_code == 0:
+            ending = Ending(0, "lost", f"Its logs could not be read: {next(iter(self._logs.trouble.values()), '')}")
+        run_s = self._spent_s + max(0.0, ended_at - (state.since or ended_at))
+        return replace(state, ending=ending, ended_at=ended_at, run_s=run_s, note=None)
+
+
+def _place(pod: Object) -> tuple[str | None, ...]:
+    labels = pod["metadata"].get("labels", {})
+    return labels.get("batch.kubernetes.io/job-name"), labels.get("batch.kubernetes.io/job-completion-index")
+
+
+def _started_at(pod: Object) -> float | None:
+    state = main_status(pod)["state"]
+    return _moment((state.get("running") or state.get("terminated") or {}).get("startedAt"))
+
+
+def _moment(text: str | None) -> float | None:
+    """A container that could not start is stamped with 1970, which gives zero."""
+    return (text and datetime.fromisoformat(text).timestamp()) or None

@@ -1,0 +1,83 @@
+"""`bench doctor`'s questions to a Kubernetes cluster. Each raises, or returns a detail to show."""
+
+from collections.abc import Callable
+from functools import partial
+
+from bench_core.config.project_file import KubernetesCluster as Settings
+from resources.clusters import Cluster
+from resources.clusters.kubernetes.api import Api
+from resources.clusters.kubernetes.cluster import KubernetesCluster
+from resources.clusters.kubernetes.obstacles import missing_queue
+from resources.errors import ClusterError
+
+_PATIENCE_S = 3
+_OWN = ("create", "get", "list", "deletecollection")
+_ALWAYS = {
+    ("", "pods"): ("list", "watch", "deletecollection"),
+    ("", "pods/log"): ("get",),
+    ("", "events"): ("list",),
+    ("coordination.k8s.io", "leases"): ("create", "get", "list", "update", "delete"),
+}
+NEEDED = {
+    "jobset": _ALWAYS | {("jobset.x-k8s.io", "jobsets"): _OWN},
+    "job": _ALWAYS | {("batch", "jobs"): _OWN, ("", "services"): _OWN},
+}
+
+
+def api_of(cluster: Cluster) -> Api:
+    assert isinstance(cluster, KubernetesCluster)
+    return cluster.api
+
+
+def version(api: Api) -> str:
+    return f"Kubernetes {api.call('GET', '/version', patience_s=_PATIENCE_S)['gitVersion']}"
+
+
+def checks(api: Api, settings: Settings) -> dict[str, Callable[[], object]]:
+    found: dict[str, Callable[[], object]] = {"permissions": partial(_permissions, api, settings)}
+    if settings.workload == "jobset":
+        found["JobSet"] = partial(
+            _served, api, "JobSet is not installed. Install it, or set `workload: job`.", "jobset.x-k8s.io"
+        )
+    if settings.queue:
+        found["Kueue"] = partial(
+            _served, api, "Kueue is not installed. Install it, or remove `queue`.", "kueue.x-k8s.io"
+        )
+        found["queue"] = partial(_queue, api, settings.queue)
+    named = {
+        "service account": (settings.service_account, api.path("api/v1/serviceaccounts")),
+        "priority class": (settings.priority_class, "/apis/scheduling.k8s.io/v1/priorityclasses"),
+    }
+    return found | {what: partial(_exists, api, f"{path}/{name}") for what, (name, path) in named.items() if name}
+
+
+def _permissions(api: Api, settings: Settings) -> None:
+    lacking = []
+    for (group, resource), verbs in NEEDED[settings.workload].items():
+        kind, _, part = resource.partition("/")
+        for verb in verbs:
+            asked = {"namespace": api.namespace, "group": group, "resource": kind, "subresource": part, "verb": verb}
+            path, review = (
+                "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                {"spec": {"resourceAttributes": asked}},
+            )
+            if not api.call("POST", path, review, patience_s=_PATIENCE_S)["status"]["allowed"]:
+                lacking.append(f"{verb} {resource}")
+    if lacking:
+        raise ClusterError(f"In the namespace {api.namespace}, these credentials may not: {', '.join(lacking)}.")
+
+
+def _served(api: Api, otherwise: str, group: str) -> None:
+    if not api.unless(404)("GET", f"/apis/{group}", patience_s=_PATIENCE_S):
+        raise ClusterError(otherwise)
+
+
+def _queue(api: Api, queue: str) -> None:
+    if problem := missing_queue(api, queue):
+        raise ClusterError(problem)
+
+
+def _exists(api: Api, path: str) -> str | None:
+    return (
+        None if api.unless(403)("GET", path, patience_s=_PATIENCE_S) else "not checked: these credentials may not look"
+    )

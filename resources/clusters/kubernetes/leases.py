@@ -1,0 +1,93 @@
+"""Lease objects. One has expired when we have watched it go unrenewed, so no two clocks need to agree."""
+
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from resources.clusters.kubernetes.api import LEASES, PATIENCE_S, Api, Object
+from resources.errors import ClusterError, LeaseLost
+
+_RENEWALS_IN_A_TERM = 6
+
+
+class HeldLease:
+    """Renewed by a thread until it is released."""
+
+    def __init__(self, api: Api, lease: Object) -> None:
+        self._api, self.name, self._holder = api, lease["metadata"]["name"], lease["spec"]["holderIdentity"]
+        self._term_s: float = lease["spec"]["leaseDurationSeconds"]
+        self._renewed_at, self._lost = time.monotonic(), False
+        self._ended = threading.Event()
+        threading.Thread(target=self._keep, daemon=True).start()
+
+    def is_certain(self) -> bool:
+        if self._lost:
+            raise LeaseLost(f"Another launch took over, after this one could not renew its lease for {self._term_s} s.")
+        return time.monotonic() - self._renewed_at < self._term_s / 2
+
+    def confirm(self) -> None:
+        while not self.is_certain():
+            self._renew(PATIENCE_S)
+
+    def stop_renewing(self) -> None:
+        self._ended.set()
+
+    def release(self) -> None:
+        self.stop_renewing()
+        with suppress(ClusterError):  # it will expire
+            delete_lease(self._api, self.name, self._holder, patience_s=10)
+
+    def _keep(self) -> None:
+        while not self._lost and not self._ended.wait(self._term_s / _RENEWALS_IN_A_TERM):
+            with suppress(ClusterError):
+                self._renew(0)
+
+    def _renew(self, patience_s: float) -> None:
+        began = time.monotonic()
+        lease = self._api.get(LEASES, self.name, patience_s=patience_s)
+        if lease is None or lease["spec"].get("holderIdentity") != self._holder:
+            self._lost = True
+            return
+        lease["spec"]["renewTime"] = _now()
+        if self._api.unless(404, 409)("PUT", self._api.path(LEASES, self.name), lease, patience_s=patience_s):
+            self._renewed_at = began
+
+
+class Leases:
+    def __init__(self, api: Api, labels: dict[str, str], term_s: float) -> None:
+        self._api, self._labels, self._term_s = api, labels, max(1, round(term_s))
+        self._sightings: dict[str, tuple[str, float, float]] = {}  # a version, and when it was first and last seen
+
+    def has_expired(self, lease: Object) -> bool:
+        name, version, now = lease["metadata"]["name"], lease["metadata"]["resourceVersion"], time.monotonic()
+        term_s = lease["spec"].get("leaseDurationSeconds") or self._term_s
+        seen, since, last = self._sightings.get(name, ("", now, now))
+        # While we could not reach the cluster, its holder may not have either.
+        since = since if seen == version and now - last < max(3, term_s / 3) else now
+        self._sightings[name] = (version, since, now)
+        return bool(now - since > term_s)
+
+    def take(self, name: str, holder: str, previous: Object | None) -> HeldLease | None:
+        """Create it, or replace exactly the version that was judged free. None if another launch was faster."""
+        metadata = {"name": name, "labels": self._labels}
+        if previous:
+            metadata["resourceVersion"] = previous["metadata"]["resourceVersion"]
+        spec = {"holderIdentity": holder, "leaseDurationSeconds": self._term_s, "renewTime": _now()}
+        method, path = ("PUT", self._api.path(LEASES, name)) if previous else ("POST", self._api.path(LEASES))
+        body = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+        # A conflict may be with our own first try, whose reply was lost.
+        lease = self._api.unless(404, 409)(method, path, body) or self._api.get(LEASES, name)
+        return HeldLease(self._api, lease) if lease and lease["spec"].get("holderIdentity") == holder else None
+
+
+def delete_lease(api: Api, name: str, holder: str, patience_s: float) -> None:
+    """Only while it is still that holder's."""
+    while (lease := api.get(LEASES, name, patience_s=patience_s)) and lease["spec"].get("holderIdentity") == holder:
+        unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
+        if api.unless(404, 409)("DELETE", api.path(LEASES, name), unchanged, patience_s=patience_s):
+            return
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,84 @@
+"""Keep an up-to-date picture of one workload's pods, including the last state of those that have been deleted."""
+
+import json
+import threading
+from collections.abc import Callable
+
+import urllib3
+
+from resources.clusters.kubernetes.api import PODS, Api, Object, interrupt
+from resources.errors import ClusterError
+
+_WATCH_S = 60
+
+
+class PodWatch:
+    def __init__(self, api: Api, selector: str, on_change: Callable[[Object], None]) -> None:
+        self._api, self._selector, self._on_change = api, selector, on_change
+        self._pods: dict[str, Object] = {}
+        self._reply: urllib3.BaseHTTPResponse | None = None
+        self._closed = threading.Event()
+        self.trouble: str | None = "its pods have not been listed yet"
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def pods(self) -> list[Object]:
+        """One that is gone has a `deletionTimestamp`, like one that is going."""
+        return list(self._pods.values())
+
+    def close(self) -> None:
+        self._closed.set()
+        interrupt(self._reply)
+
+    def _watch(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._follow(self._list())
+                self._closed.wait(0.1)
+            except ClusterError as error:
+                self.trouble = str(error)
+                self._closed.wait(0.5)
+
+    def _list(self) -> str:
+        listing = self._api.call("GET", self._api.path(PODS), patience_s=0, labelSelector=self._selector)
+        present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
+        for uid, pod in (self._pods | present).items():
+            self._update(pod, is_gone=uid not in present)
+        self.trouble = None
+        return str(listing["metadata"]["resourceVersion"])
+
+    def _follow(self, version: str) -> None:
+        query = {
+            "watch": "true",
+            "labelSelector": self._selector,
+            "resourceVersion": version,
+            "timeoutSeconds": _WATCH_S,
+        }
+        self._reply = self._api.open("GET", self._api.path(PODS), None, _WATCH_S + 15, **query)
+        rest = b""
+        for chunk in self._api.chunks(self._reply):
+            *lines, rest = (rest + chunk).split(b"\n")
+            for event in map(json.loads, lines):
+                if event["type"] == "ERROR" or self._closed.is_set():
+                    return
+                self._update(event["object"], is_gone=event["type"] == "DELETED")
+
+    def _update(self, pod: Object, is_gone: bool) -> None:
+        if is_gone:
+            pod["metadata"].setdefault("deletionTimestamp", "unknown")
+        self._pods[pod["metadata"]["uid"]] = pod
+        if not is_gone:
+            self._on_change(pod)
+
+
+def is_deleted(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def container_statuses(pod: Object) -> list[Object]:
+    status = pod.get("status") or {}
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def sidecars(pod: Object) -> set[str]:
+    return {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always"}

@@ -1,0 +1,90 @@
+"""Check access to all that some cells need, and launch nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from bench_core.cell import Cell
+from bench_core.config.project_file import KubernetesCluster
+from bench_core.errors import BadInput
+from bench_core.image import Reference
+from bench_core.manifests.pod import never_pulls
+from resources.errors import ServiceError
+from resources.preflight import check_storage, local_checks, rehearse, representatives
+from resources.services import Services
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    check: str
+    ok: bool
+    detail: str | None
+
+
+def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) -> Iterator[Finding]:
+    project = services.project
+    yield (storage := _finding("project", "artifacts and warehouse", partial(check_storage, services)))
+    usable = set()
+    for name in clusters if storage.ok else ():
+        findings = list(_cluster(services, name))
+        yield from findings
+        usable |= {name} if all(finding.ok for finding in findings) else set()
+    images: dict[str, str] = {}
+    for cell in representatives(cells):
+        for name, stage in cell.stages.items():
+            if project.cluster_name(cell, name) not in usable:
+                continue
+            checks: list[Callable[[], object]] = [
+                *local_checks(services, cell, name),
+                partial(rehearse, services, cell, name),
+            ]
+            yield (accepted := _finding(cell.key, f"{name} is accepted", *checks))
+            settings = project.cluster_settings(cell, name)
+            if accepted.ok and settings.kind == "kubernetes" and not never_pulls(settings, stage):
+                images[project.image_ref(cell, cell.night_at())] = cell.image
+    for reference, image in images.items():
+        yield _finding(f"image {image}", reference, partial(_digest, services, reference))
+
+
+def _cluster(services: Services, name: str) -> Iterator[Finding]:
+    subject, settings = f"cluster {name}", services.project.settings.clusters[name]
+    yield (configured := _finding(subject, "settings", partial(services.project.require, "clusters", name)))
+    if not configured.ok or not isinstance(settings, KubernetesCluster):
+        return
+    from resources.clusters.kubernetes import health
+
+    api = health.api_of(services.cluster(name))
+    yield (reached := _finding(subject, "access", partial(health.version, api)))
+    if reached.ok:
+        yield from (_finding(subject, check, run) for check, run in health.checks(api, settings).items())
+    if services.project.shares_storage(name):
+        yield _finding(subject, "storage", partial(_write_and_read, services, name))
+
+
+def _write_and_read(services: Services, cluster: str) -> str:
+    store, key = services.store(cluster), f"doctor-{services.project_id}"
+    store.write(key, [b"ok"])
+    store.names("checkpoints")
+    store.read(key)
+    store.delete(key)
+    return store.uri("")
+
+
+def _digest(services: Services, text: str) -> str:
+    from resources.registry import look_up
+
+    reference = Reference.parse(text)
+    services.project.require("registries", reference.host)
+    found = look_up(reference, services.project.settings.registries.get(reference.host))
+    if not found.digest:
+        raise BadInput(found.problem)
+    return found.digest
+
+
+def _finding(subject: str, check: str, *steps: Callable[[], object]) -> Finding:
+    try:
+        details = [step() for step in steps]
+    except (BadInput, ServiceError, OSError) as error:
+        return Finding(subject, check, False, str(error))
+    return Finding(subject, check, True, details[-1] if isinstance(details[-1], str) else None)

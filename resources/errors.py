@@ -1,0 +1,29 @@
+"""What the outside world can do to us. `bench` exits with 1 for these."""
+
+
+class ServiceError(Exception):
+    """Its message names the service and says what is wrong."""
+
+
+class WarehouseError(ServiceError):
+    """The warehouse is down or refuses. The attempt and its log are already in the artifact store."""
+
+
+class StoreError(ServiceError):
+    """An artifact store is down or refuses."""
+
+
+class ClusterError(ServiceError):
+    """A cluster cannot be used. The message names it and says why."""
+
+
+class Unreachable(ClusterError):
+    """Trying again may help."""
+
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class LeaseLost(ServiceError):
+    """Another launch now owns the work, so this one must leave it alone."""

@@ -1,0 +1,95 @@
+"""Find what this project has left behind: only what carries its label, or what its own attempts made."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from bench_core.attempt import Attempt
+from bench_core.config.values import duration_text
+from resources.launcher import Launcher
+from resources.services import Services
+
+_UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own conversion after another's replaced it
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kind: str
+    name: str
+    reason: str
+    remove: Callable[[], object]
+
+
+def find_garbage(services: Services, cluster: str) -> Iterator[Garbage]:
+    # Listed before the attempts are read: an attempt is recorded before its workload or its checkpoint exists.
+    connection = services.cluster(cluster)
+    workloads, leases = connection.workload_names(), connection.abandoned_leases()
+    attempts = [a for folder, run_id in services.attempts.stored() if (a := services.attempts.read(folder, run_id))]
+    running = [attempt for attempt in attempts if attempt.status == "running"]
+    for attempt in running:
+        if attempt.cluster == cluster and connection.has_ended(attempt.run_name):
+            reason = "it has ended; if its launch died, its log and rows are stored first"
+            yield Garbage("attempt", attempt.run_name, reason, partial(_collect, services, attempt))
+    for name in sorted(workloads - {attempt.run_name for attempt in running}):
+        yield Garbage("workload", name, "no open attempt owns it", partial(connection.remove, name))
+    for name, remove in leases.items():
+        yield Garbage("lease", name, "its holder is gone", remove)
+    yield from _checkpoints(services, cluster, attempts, {attempt.checkpoint_uri for attempt in running})
+
+
+def _checkpoints(
+    services: Services, cluster: str, attempts: list[Attempt], in_use: set[str | None]
+) -> Iterator[Garbage]:
+    conversions = {a.run_id: a for a in attempts if a.checkpoint_address and a.cluster == cluster and a.ended_at}
+    checkpoints, now = services.checkpoints(cluster), datetime.now(UTC)
+    retention_s = services.project.settings.checkpoint_retention
+    for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
+        attempt, uri = conversions.get(run_id), checkpoints.uri(address, run_id)
+        if attempt is None or uri in in_use:
+            continue
+        if used_at := checkpoints.last_used(address, run_id):
+            reason = (now - used_at).total_seconds() > retention_s and f"unused for over {duration_text(retention_s)}"
+        elif attempt.status != "succeeded":
+            reason = f"its conversion {'failed' if attempt.failure else 'was cancelled'}"
+        else:
+            reason = (
+                now - datetime.fromisoformat(attempt.ended_at or "") > _UNMARKED_GRACE
+                and "a later conversion replaced it"
+            )
+        if reason:
+            yield Garbage(
+                "checkpoint", uri, reason, partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
+            )
+
+
+def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: str, used_at: datetime | None) -> None:
+    checkpoints = services.checkpoints(cluster)
+    if checkpoints.last_used(address, run_id) == used_at:  # else a launch has taken it up since it was listed
+        checkpoints.delete(address, run_id)
+
+
+def _collect(services: Services, attempt: Attempt) -> None:
+    """Adopting an ended workload closes its attempt. If its owner lives, that keeps the lease and does so itself."""
+    term_s = getattr(services.project.settings.clusters[attempt.cluster or ""], "lease_timeout", 0)
+    with suppress(TimeoutError), Launcher(services, attempt, _Collector(attempt.dagster_run_id)).turn(1.2 * term_s + 2):
+        pass
+
+
+@dataclass
+class _Collector:
+    """An observer with nobody watching."""
+
+    dagster_run_id: str | None
+
+    def say(self, message: str) -> None: ...
+
+    def output(self, data: bytes) -> None: ...
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None: ...
+
+    def pinned(self, digest: str) -> None: ...
+
+    def will_be_retried(self) -> bool:
+        return True  # so an interrupt leaves the workload as it was

@@ -1,0 +1,28 @@
+"""An access token from Google's application default credentials."""
+
+from typing import Any
+
+_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+class GoogleCredentialsError(Exception):
+    pass
+
+
+class GoogleToken:
+    def __init__(self) -> None:
+        self._credentials: Any = None
+
+    def current(self) -> str:
+        """Refreshed when it is about to expire."""
+        import google.auth
+        from google.auth.exceptions import GoogleAuthError
+        from google.auth.transport.requests import Request
+
+        try:
+            self._credentials = self._credentials or google.auth.default([_SCOPE])[0]
+            if not self._credentials.valid:
+                self._credentials.refresh(Request())
+        except GoogleAuthError as error:
+            raise GoogleCredentialsError(f"{error} Try: gcloud auth application-default login") from None
+        return str(self._credentials.token)

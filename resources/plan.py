@@ -1,0 +1,73 @@
+"""A stage as it would be launched, without launching it or using the network."""
+
+from dataclasses import dataclass
+
+from bench_core.attempt import Attempt
+from bench_core.cell import Cell, digest
+from bench_core.config.environment import Unset, expand
+from bench_core.config.project_file import LOCAL_IMAGE
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from bench_core.image import Reference
+from bench_core.manifests.objects import Manifest, render
+from bench_core.workload import Workload
+from resources.services import Services
+
+
+@dataclass(frozen=True)
+class Planned:
+    cluster: str
+    workload: Workload
+    variables: dict[str, str]
+    manifests: list[Manifest]  # none on a local cluster
+
+
+def plan_stage(services: Services, cell: Cell, name: StageName, night: str) -> Planned:
+    """Its names stand in for those that a launch generates, and are as long."""
+    project, stage, cluster = services.project, cell.stages[name], services.project.cluster_name(cell, name)
+    project.require("clusters", cluster, real=False)
+    if stage.helm:
+        raise BadInput(f"{cell.place(name, 'helm')}: this release cannot run Helm recipes. Give a command.")
+    for below, value in expandable_values(cell, name).items():
+        try:
+            expand(value)
+        except Unset as error:
+            raise BadInput(f"{cell.place(name, *below)}: {error}") from None
+    attempt = Attempt.of(
+        cell, name, night, run_id=f"{night[2:].replace('-', '')}-planned-{digest([cell.key, name])[:6]}"
+    )
+    attempt.image_ref = project.image_ref(cell, night)
+    if "convert" in cell.stages and name != "compile":
+        root = project.storage_of(project.cluster_name(cell, "convert"))
+        attempt.checkpoint_uri = f"{root}/checkpoints/{cell.model}/ADDRESS/RUN_ID"
+    workload = Workload.of(attempt, project.catalogue)
+    variables, settings = workload.variables(services.output_uri(attempt, cluster)), project.settings.clusters[cluster]
+    if settings.kind == "local":
+        return Planned(cluster, workload, variables, [])
+    try:
+        if attempt.image_ref == LOCAL_IMAGE:
+            raise BadInput(f"the image {cell.image!r} is this machine's own software, and a pod needs a real one.")
+        Reference.parse(attempt.image_ref)
+        _require_storage(services, cell, name)
+        return Planned(cluster, workload, variables, render(workload, settings, variables, "planned"))
+    except BadInput as error:
+        raise BadInput(f"{cell.place(name)}: {error}") from None
+
+
+def expandable_values(cell: Cell, name: StageName) -> dict[tuple[str, ...], str]:
+    stage = cell.stages[name]
+    values: dict[tuple[str, ...], str] = {("env", variable): value for variable, value in stage.env.items()}
+    return values | ({("metrics",): stage.metrics} if stage.metrics else {})
+
+
+def _require_storage(services: Services, cell: Cell, name: StageName) -> None:
+    project, cluster = services.project, services.project.cluster_name(cell, name)
+    fix = f"Give the cluster {cluster!r} `artifacts: gs://…`, or mount the folder and say `artifacts_mounted: true`."
+    if (name == "convert" or cell.stages[name].metrics) and not project.shares_storage(cluster):
+        raise BadInput(f"this stage writes files that we read, and its pods share no storage with us. {fix}")
+    if name == "train" and "convert" in cell.stages:
+        root = project.storage_of(project.cluster_name(cell, "convert"))
+        if not root.startswith("gs://") and not getattr(project.settings.clusters[cluster], "artifacts_mounted", True):
+            raise BadInput(
+                f"its pods cannot read the checkpoint in {root}. Convert into a bucket, or mount that folder."
+            )

@@ -1,0 +1,80 @@
+"""Ask an image registry which digest a tag stands for, by the OCI distribution protocol."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from bench_core.config.project_file import Registry
+from bench_core.image import Reference
+from resources.google import GoogleCredentialsError, GoogleToken
+
+_MANIFESTS = ", ".join(
+    f"application/vnd.{kind}+json"
+    for kind in (
+        "oci.image.index.v1",
+        "oci.image.manifest.v1",
+        "docker.distribution.manifest.list.v2",
+        "docker.distribution.manifest.v2",
+    )
+)
+_GOOGLE = re.compile(r"(?:.+\.)?gcr\.io|.+\.pkg\.dev")
+_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1)(?::\d+)?")
+_TIMEOUT_S = (5, 20)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    digest: str | None = None
+    missing: bool = False  # the registry answered, and has no such image
+    problem: str | None = None
+
+
+def look_up(reference: Reference, settings: Registry | None) -> Lookup:
+    if reference.digest:
+        return Lookup(reference.digest)
+    settings = settings or Registry()
+    plain = bool(_LOOPBACK.fullmatch(reference.host)) if settings.plain_http is None else settings.plain_http
+    host = "registry-1.docker.io" if reference.host == "docker.io" else reference.host
+    url = f"{'http' if plain else 'https'}://{host}/v2/{reference.repository}/manifests/{reference.tag}"
+    retry = Retry(3, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504), respect_retry_after_header=False)
+    try:
+        with requests.Session() as session:
+            for scheme in ("http://", "https://"):
+                session.mount(scheme, HTTPAdapter(max_retries=retry))
+            session.headers["Accept"] = _MANIFESTS
+            reply = session.get(url, timeout=_TIMEOUT_S)
+            if reply.status_code == 401:
+                _log_in(session, reply.headers.get("WWW-Authenticate", ""), reference, settings)
+                reply = session.get(url, timeout=_TIMEOUT_S)
+        if reply.status_code == 404 and b"_UNKNOWN" in reply.content:  # a proxy's 404 has no such error code
+            return Lookup(
+                missing=True, problem=f"The registry {reference.host} has no {reference.repository}:{reference.tag}."
+            )
+        reply.raise_for_status()
+        if "schemaVersion" not in reply.json():
+            raise ValueError("its answer is no manifest")
+    except (requests.RequestException, GoogleCredentialsError, ValueError, KeyError, TypeError) as error:
+        return Lookup(problem=f"The registry {reference.host} could not be asked for the image's digest: {error}")
+    return Lookup(f"sha256:{hashlib.sha256(reply.content).hexdigest()}")
+
+
+def _log_in(session: requests.Session, challenge: str, reference: Reference, settings: Registry) -> None:
+    account = (settings.username, settings.password or "") if settings.username else None
+    if account is None and _GOOGLE.fullmatch(reference.host):
+        try:
+            account = ("oauth2accesstoken", GoogleToken().current())
+        except GoogleCredentialsError:
+            account = None  # the image may be public
+    if not challenge.lower().startswith("bearer"):
+        session.auth = account
+        return
+    parts = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+    query = {"service": parts.get("service"), "scope": f"repository:{reference.repository}:pull"}
+    reply = session.get(parts["realm"], params=query, auth=account, timeout=_TIMEOUT_S)
+    reply.raise_for_status()
+    granted = reply.json()
+    session.headers["Authorization"] = f"Bearer {granted.get('token') or granted['access_token']}"

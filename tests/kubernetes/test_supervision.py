@@ -1,0 +1,195 @@
+"""Each fault ends in the right class and leaves nothing in the namespace."""
+
+import itertools
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from resources.clusters.kubernetes.api import EVENTS, PODS
+from tests.kubernetes.cluster import KEY, host_path, on_cpu
+from tests.projects import steps, wait_for, wait_to_hear
+
+pytestmark = pytest.mark.kubernetes
+
+HELD = f"echo $HOSTNAME >> started; {steps(3)}; until [ -e go ]; do sleep 0.1; done; {steps(2, start=3)}"
+SMALL = {"containers": [{"name": "main", "resources": {"limits": {"memory": "40Mi"}}}]}
+HOG = "sleep 2; python3 -c 'x = b\"x\" * 2**30'"
+
+
+def requesting(resources):
+    return {"containers": [{"name": "main", "resources": {"limits": resources}}]}
+
+
+def outcomes(sandbox):
+    return [run["failure"] or run["status"] for run in sandbox.json("runs")]
+
+
+@pytest.mark.parametrize(
+    ("train", "settings", "failure", "words"),
+    [
+        ({"command": "echo begun; exit 3"}, {}, "crashed", "exited with status 3"),
+        ({"command": steps(4)}, {}, "incomplete", "stopped at step 3"),
+        ({"command": f"{steps(2, loss='NaN')}; sleep 600"}, {}, "nan_loss", "NaN"),
+        ({"command": f"{steps(4)}; sleep 600", "stall_timeout": "2s"}, {}, "stalled", "after step 3"),
+        ({"command": "sleep 600", "timeout": "3s"}, {}, "time_limit", "`timeout` of 3s"),
+        ({"command": HOG, "pod": SMALL}, {}, "oom", "too much memory"),
+        ({"command": f"{HOG} || true; sleep 1", "pod": SMALL}, {}, "oom", "too much memory"),
+        ({}, {"image": "localhost/absent:test"}, "image_pull", "localhost/absent:test"),
+        ({}, {"image": "127.0.0.1:9/absent:test", "pull": "IfNotPresent"}, "image_pull", "connection refused"),
+        ({"pod": {"nodeSelector": {"pool": "absent"}}}, {}, "unschedulable", "pool=absent"),
+        ({"pod": requesting({"nvidia.com/gpu": 8})}, {}, "unschedulable", "Insufficient nvidia.com/gpu"),
+        ({"secrets": {"TOKEN": "absent/token"}}, {}, "unschedulable", '"absent" not found'),
+        ({"volumes": host_path("/absent", type="Directory")}, {}, "unschedulable", "cannot be mounted"),
+        ({}, {"service_account": "absent"}, "unschedulable", '"absent" not found'),
+        (
+            {"pod": {"initContainers": [{"name": "setup", "image": "localhost/busybox:test", "command": ["false"]}]}},
+            {},
+            "crashed",
+            "setup",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_that_no_retry_would_mend(namespace, sandbox, train, settings, failure, words):
+    namespace.configure(**settings)
+    sandbox.suite(on_cpu({"command": steps(5)} | train))
+    assert words in sandbox.materialize(KEY)
+    assert (outcomes(sandbox), sandbox.json("results"), namespace.leftovers()) == ([failure], [], [])
+
+
+def test_one_failed_pod_ends_the_others_and_every_log_is_kept(namespace, sandbox):
+    command = 'echo "hello $JOB_COMPLETION_INDEX"; echo up >> up; until [ $(wc -l < up) = 3 ]; do sleep 0.1; done; '
+    sandbox.suite(
+        on_cpu(
+            command + '[ $JOB_COMPLETION_INDEX != 1 ] || { sleep 2; echo "CUDA out of memory"; exit 1; }; sleep 600',
+            hardware="3xcpu",
+        )
+    )
+    assert "(oom)" in sandbox.materialize("llama2-7b/3xcpu/test")
+    assert sorted(re.findall(r"hello (\d)", Path(sandbox.json("runs")[0]["log_uri"]).read_text())) == ["0", "1", "2"]
+    assert namespace.leftovers() == []
+
+
+def test_a_long_compilation_is_no_stall(namespace, sandbox):
+    sandbox.suite(on_cpu({"command": f"sleep 3; {steps(1)}; sleep 3; {steps(4, start=1)}", "stall_timeout": "1s"}))
+    assert sandbox.materialize(KEY) is None
+
+
+def test_a_mistyped_queue_fails_at_once(namespace, sandbox, controllers):
+    namespace.configure(queue="mian", start_grace="1h")
+    sandbox.suite(on_cpu())
+    assert "Did you mean 'main'?" in sandbox.materialize(KEY)
+    assert (outcomes(sandbox), namespace.leftovers()) == (["unschedulable"], [])
+
+
+def test_the_queue_has_a_deadline_of_its_own(namespace, sandbox, controllers):
+    controllers.quota = False
+    namespace.configure(queue="main", queue_timeout="6s")
+    sandbox.suite(on_cpu({"command": steps(5), "timeout": "1s"}))
+    assert "insufficient unused quota" in sandbox.materialize(KEY)
+    (run,) = sandbox.json("runs")
+    assert (run["failure"], run["run_s"], run["queue_s"] > 5, namespace.leftovers()) == ("queue_timeout", 0, True, [])
+
+
+def test_a_pod_that_awaits_the_autoscaler_is_left_waiting(namespace, sandbox):
+    """The event stands in for the autoscaler's."""
+    namespace.configure(start_grace="6s", queue_timeout="16s")
+    sandbox.suite(on_cpu({"command": steps(5), "pod": {"nodeSelector": {"pool": "empty"}}}))
+    launch = sandbox.start("run", KEY)
+    (pod,) = wait_for(namespace.pods)
+    about = {"kind": "Pod", "name": pod["metadata"]["name"], "namespace": namespace.name}
+    namespace.create(EVENTS, "scale-up", kind="Event", reason="TriggeredScaleUp", involvedObject=about)
+    assert "the autoscaler is adding nodes" in launch.communicate()[1]
+    assert (outcomes(sandbox), namespace.leftovers()) == (["queue_timeout"], [])
+
+
+def test_a_pod_waits_for_a_node_that_is_only_busy(namespace, sandbox):
+    port = {"containers": [{"name": "main", "ports": [{"containerPort": 7777, "hostPort": 7777}]}]}
+    namespace.configure(max_concurrent=2, start_grace="1s")
+    sandbox.suite(on_cpu({"command": HELD, "pod": port}, sweep={"N": [1, 2]}))
+    launch = sandbox.start("run", "s")
+    wait_to_hear(launch, "waiting for busy nodes")
+    time.sleep(5)
+    sandbox.write("go", "")
+    assert (launch.wait(), outcomes(sandbox)) == (0, ["succeeded"] * 2)
+
+
+@pytest.mark.parametrize("workload", ["job", "jobset"])
+def test_an_eviction_by_kueue_is_ridden_out_in_one_attempt(namespace, sandbox, controllers, workload):
+    namespace.configure(queue="main", workload=workload, retries=0)
+    recompiling = f"if [ -e started ]; then sleep 8; fi; {HELD}"
+    sandbox.suite(on_cpu({"command": recompiling, "stall_timeout": "6s"}))
+    launch = sandbox.start("run", KEY)
+    wait_for(lambda: sandbox.lines("started"))
+    controllers.quota = False
+    wait_for(lambda: not namespace.pods())
+    wait_to_hear(launch, "insufficient unused quota")
+    sandbox.write("go", "")
+    controllers.quota = True
+    assert (launch.wait(), outcomes(sandbox), len(sandbox.lines("started"))) == (0, ["succeeded"], 2)
+    assert (sandbox.json("results")[0]["steps"], namespace.leftovers()) == (5, [])
+
+
+def test_the_clusters_own_faults_are_retried_within_the_budget(namespace, sandbox):
+    def end_the_pod(tries, path, method, **body):
+        wait_for(lambda: len(sandbox.lines("started")) == tries)
+        (name,) = (pod["metadata"]["name"] for pod in namespace.pods())
+        namespace.api.call(
+            method, namespace.api.path(PODS, name) + path, body | {"metadata": {"name": name}} if body else None
+        )
+
+    eviction = ("/eviction", "POST"), {"apiVersion": "policy/v1", "kind": "Eviction"}
+    namespace.configure(retries=1)
+    sandbox.suite(on_cpu(HELD))
+    launch = sandbox.start("run", KEY)
+    end_the_pod(1, *eviction[0], **eviction[1])
+    end_the_pod(2, "", "DELETE")
+    assert (launch.wait(), outcomes(sandbox), namespace.leftovers()) == (1, ["preempted", "lost"], [])
+    launch = sandbox.start("run", KEY)
+    end_the_pod(3, *eviction[0], **eviction[1])
+    wait_for(lambda: len(sandbox.lines("started")) == 4)
+    sandbox.write("go", "")
+    assert (launch.wait(), outcomes(sandbox)[2:], namespace.leftovers()) == (0, ["preempted", "succeeded"], [])
+
+
+def numbered_lines(run):
+    return sorted(
+        int(number) for number in re.findall(r"Z line (\d+)$", Path(run["log_uri"]).read_text(), re.MULTILINE)
+    )
+
+
+def test_throttling_errors_lost_replies_and_torn_streams_lose_and_double_nothing(namespace, sandbox, proxy):
+    faults, lost = itertools.cycle([None, 429, None, 503, None, "refuse", None]), set()
+
+    def fault(method, path):
+        if method != "GET" and "dryRun" not in path and (method, path) not in lost:
+            lost.add((method, path))
+            return "lose the reply"
+        return next(faults) or "tear"
+
+    proxy.fault = fault
+    chatter = "for n in $(seq 300); do echo line $n >&$((n % 2 + 1)); echo same; sleep 0.03; done"
+    sandbox.suite(on_cpu(f"{chatter}; {steps(5)}; printf 'line 301'"))
+    assert sandbox.materialize(KEY) is None
+    (run,) = sandbox.json("runs")
+    assert (numbered_lines(run), Path(run["log_uri"]).read_text().count("Z same\n")) == (list(range(1, 302)), 300)
+    assert (len(proxy.created), namespace.leftovers()) == (1, [])
+
+
+def test_a_lost_api_server_is_ridden_out(namespace, sandbox, proxy):
+    namespace.configure(lease_timeout="4s")
+    stepping = """for i in $(seq 0 59); do
+        echo "line $i"; printf '{"step": %d, "step_time_s": 2, "loss": 1}\\n' $i; sleep 0.2
+    done"""
+    sandbox.suite(on_cpu({"command": stepping, "stall_timeout": "3s"}, steps=60))
+    launch = sandbox.start("run", KEY)
+    wait_to_hear(launch, " of 59")
+    time.sleep(1)
+    proxy.fault = lambda method, path: "refuse"
+    proxy.cut()
+    wait_for(lambda: namespace.pods()[0]["status"]["phase"] == "Succeeded")
+    proxy.fault = lambda method, path: None
+    assert (launch.wait(), outcomes(sandbox), namespace.leftovers()) == (0, ["succeeded"], [])
+    assert numbered_lines(sandbox.json("runs")[0]) == list(range(60))
