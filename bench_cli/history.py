@@ -15,6 +15,8 @@ from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
 if TYPE_CHECKING:
     from resources.services import Services
 
+_IF_LOST = "If the warehouse was lost, `bench recompute` rebuilds it."
+
 
 @click.command()
 @selectors_argument
@@ -25,7 +27,7 @@ def runs(selectors: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif not rows:
-        click.echo("Nothing has run yet. Start with: bench run SELECTOR")
+        click.echo(f"There are no attempts. `bench run SELECTOR` makes one. {_IF_LOST}")
     else:
         columns = {name: (name, "") for name in ("run_id", "cell", "night", "stage", "status", "failure")}
         print_table(rows, columns | {"run s": ("run_s", ".1f"), "chip-hours": ("chip_hours", ".2f")})
@@ -47,7 +49,7 @@ def results(selectors: tuple[str, ...], as_json: bool, as_csv: bool) -> None:
     elif rows:
         print_results(rows)
     else:
-        click.echo("There are no results yet. `bench runs` lists the attempts, and `bench run SELECTOR` makes one.")
+        click.echo(f"There are no results. `bench runs` lists the attempts. {_IF_LOST}")
 
 
 @click.command()

@@ -62,7 +62,7 @@ def mfu(
     catalogue, wanted = Catalogue.load(root), "steady" if steps is None else parse_step_range(steps)
     if precision and not precision_named(precision):
         raise BadInput(f"--precision {precision!r} is not known. {suggest(precision, PRECISIONS)}")
-    is_file = model and (model.endswith(".json") or Path(model, "config.json").is_file())
+    is_file = model and (model.lower().endswith(".json") or Path(model, "config.json").is_file())
     given |= {"model": catalogue.require_model(model) if model and is_file else model}
     log = read_logs(paths)
     if given["hardware"] == "cpu":

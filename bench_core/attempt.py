@@ -124,7 +124,9 @@ def timestamp(moment: float | None = None) -> str:
 def parse_night(text: str) -> date:
     try:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            return date.fromisoformat(text)
+            if (night := date.fromisoformat(text)).year > datetime.now(UTC).year + 1:
+                raise BadInput(f"The night {text} is years away. Check its year.")
+            return night
     except ValueError:
         pass
     raise BadInput(f"The night {text!r} is not a date. Write it as YYYY-MM-DD.")

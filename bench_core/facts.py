@@ -1,5 +1,6 @@
 """Settle what a training ran on and with: what its log states beats what was declared."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
@@ -47,7 +48,7 @@ class Facts:
     precision: str | None = None
     peak: Peak | None = None
     mismatches: list[str] = field(default_factory=list)  # declared against logged
-    gaps: list[str] = field(default_factory=list)  # why a figure is null
+    gaps: list[str] = field(default_factory=list)  # why a figure is null, or in doubt
 
     def prefer(self, name: str, logged: T | None, declared: T | None) -> T | None:
         if logged is not None and declared is not None and logged != declared:
@@ -60,6 +61,11 @@ def settle(setup: Setup, framework: str | None, declared: Declared, catalogue: C
     facts.prefer("framework", None if framework == "jsonl" else framework, declared.framework)
     for name in ("global_batch", "seq_len", "precision"):
         setattr(facts, name, facts.prefer(name, getattr(setup, name), getattr(declared, name)))
+    if facts.precision is None and setup.usual_precision:
+        facts.precision = setup.usual_precision
+        facts.gaps.append(
+            f"The log names no quantization, so {facts.precision} is taken. Or give {declared.option('precision')}."
+        )
     if setup.total_steps and declared.steps and setup.total_steps != declared.steps:
         facts.mismatches.append(f"The log states steps {setup.total_steps}, but {declared.steps} were declared.")
     if facts.seq_len is None:
@@ -117,9 +123,17 @@ def _settle_hardware(facts: Facts, setup: Setup, declared: Declared, catalogue: 
     claimed = catalogue.hardware(declared.hardware) if declared.hardware else None
     logged = catalogue.hardware(setup.chip.replace(" ", "-")) if setup.chip else None
     hardware = claimed or logged
-    if claimed and logged and (logged.chip or logged.is_cpu) and _kind(logged) != _kind(claimed):
+    # A name such as `H200 NVL` is a chip of its own, even where the catalogue lacks it.
+    if claimed and logged and (logged.chip or logged.is_cpu or "-" in logged.name) and _kind(logged) != _kind(claimed):
         facts.prefer("hardware", _kind(logged), declared.hardware)
         hardware = logged
+    if setup.on_gpus and claimed and claimed.chip and re.fullmatch(r"v\d\w?", claimed.chip.name):
+        facts.mismatches.append(f"The log states that it ran on GPUs, but {declared.hardware} was declared.")
+        hardware = claimed = None
+    if declared.chips and claimed and claimed.chips not in (None, declared.chips) and not claimed.is_cpu:
+        facts.gaps.append(
+            f"--hardware {declared.hardware} is {claimed.chips} chips, but --chips {declared.chips} is used."
+        )
     chips = declared.chips or (claimed.chips if claimed else None)
     facts.chip = _kind(hardware) if hardware else None
     if hardware and hardware.is_cpu:  # a machine may show itself as any number of devices

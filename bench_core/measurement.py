@@ -15,6 +15,7 @@ from bench_core.training_names import training_names
 from bench_core.window import ENOUGH_STEPS, StepRange, Window, steady_window
 
 _WIDE_SPREAD = 0.25
+_USUAL_OUTSIDE, _MOST_OUTSIDE = 8, 0.3  # steps, and their share
 
 
 @dataclass(kw_only=True)
@@ -92,7 +93,7 @@ def measure(
         if training.failure:
             row.failure, row.failure_line = training.failure.failure, training.failure.line
         window = _time_steps(row, training, facts, steps)
-        row.warnings += facts.gaps + training.warnings
+        row.warnings += facts.gaps + training.warnings + _doubts(training, log)
         if facts.global_batch is None:
             row.warnings.append(f"The log does not state the batch. Give {declared.option('global_batch')}.")
         _derive_rates(row, window, facts)
@@ -102,6 +103,16 @@ def measure(
         row.warnings += warnings
         rows.append(row)
     return rows
+
+
+def _doubts(training: Training, log: Log) -> list[str]:
+    doubts = [f"A line that is not valid JSON was left out: {log.unreadable}"] if log.unreadable else []
+    if (total := training.setup.total_steps) and not training.finished() and not training.failure:
+        doubts.append(f"The log stops at step {training.last}, short of the {total} steps that it states.")
+    losses = [number for number, step in training.steps.items() if step.loss is not None]
+    if losses and training.last - (last := max(losses)) > 1:
+        doubts.append(f"No step after {last} has a loss.")
+    return doubts
 
 
 def _describe(facts: Facts, log: Log, convention: Convention) -> Measurement:
@@ -167,7 +178,15 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
             row.warnings.append(f"--steps reaches past the log, which has steps {row.first_step} to {row.last_step}.")
         return window
     origin = training.first if training.first <= 1 else training.format.first_step or 0
-    window = steady_window(pace, origin + training.format.warmup_steps)
+    full = {number: each for number, each in pace.items() if training.steps[number].batch in (None, row.global_batch)}
+    if len(full) < len(pace):
+        row.warnings.append(
+            f"{len(pace) - len(full)} steps had another batch than {row.global_batch}, and are left out."
+        )
+    window = steady_window(full, origin + training.format.warmup_steps)
+    outside = len(full) - len(window.numbers)
+    if window.numbers and outside > max(_USUAL_OUTSIDE, _MOST_OUTSIDE * len(full)):
+        row.warnings.append(f"The pace changes: {outside} of the {len(full)} steps lie outside the steady window.")
     if not window.numbers:
         row.warnings.append("Too few steps: all of them are warm-up, so there is no steady step time. Run more steps.")
     elif len(window.numbers) < ENOUGH_STEPS:
@@ -179,7 +198,9 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
 
 def _derive_rates(row: Measurement, window: list[Step], facts: Facts) -> None:
     per_device = [step.tokens_per_s_per_device for step in window if step.tokens_per_s_per_device]
-    if row.step_time_s and row.global_batch and row.seq_len:
+    if {step.batch for step in window} - {None, row.global_batch}:
+        row.warnings.append(f"--steps holds steps whose batch is not {row.global_batch}, so there are no rates.")
+    elif row.step_time_s and row.global_batch and row.seq_len:
         row.tokens_per_s = row.global_batch * row.seq_len / row.step_time_s
     elif row.step_time_s is None and per_device and facts.devices:
         row.tokens_per_s = facts.devices / median(1 / rate for rate in per_device)

@@ -167,6 +167,8 @@ class Project:
             hardware += [((name, "hardware"), stage.hardware)] if stage.hardware else []
         for below, spelling in hardware:
             try:
+                if spelling != (tidy := spelling.lower().rstrip(".")):
+                    raise BadInput(f"another spelling would be another cell, with its own history. Write {tidy!r}.")
                 self.catalogue.hardware(spelling)
             except BadInput as error:
                 raise document.error((*at, *below), str(error)) from None

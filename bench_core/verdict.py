@@ -42,7 +42,8 @@ def non_finite_loss(log: Log) -> str | None:
 def missing_steps(log: Log, declared: Declared) -> str | None:
     """What the log lacks of the declared trainings and steps, and of the steps that it states itself."""
     if not log.trainings:
-        return "The log shows no training step in a known format."
+        invalid = f" This line is not valid JSON: {log.unreadable}" if log.unreadable else ""
+        return f"The log shows no training step in a known format.{invalid}"
     for position, training in enumerate(log.trainings, start=1):
         total = max(declared.steps or 0, training.setup.total_steps or 0)
         if total and not training.finished(total):
@@ -50,6 +51,10 @@ def missing_steps(log: Log, declared: Declared) -> str | None:
             return (
                 f"{which} stopped at step {training.last}; its {total} steps end at step {training.final_step(total)}."
             )
+        if training.steps[training.last].loss is None and any(
+            step.loss is not None for step in training.steps.values()
+        ):
+            return f"The last step, {training.last}, has no loss, although earlier steps have one."
     if len(log.trainings) < (declared.trainings or 1):
         return f"The log shows {len(log.trainings)} of the {declared.trainings} declared trainings."
     return None
@@ -81,7 +86,7 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
     if declared.trainings and len(log.trainings) > declared.trainings:
         warnings.append(f"The log shows {len(log.trainings)} trainings, but {declared.trainings} were declared.")
     if any(training.steps[training.last].loss is None for training in log.trainings):
-        warnings.append("The last step has no loss in the log, so it could not be checked.")
+        warnings.append("The log gives no loss, so it could not be checked.")
     return Verdict(warnings=tuple(warnings))
 
 

@@ -78,8 +78,10 @@ def _rebuild(
     derived = ledger.derive(attempt)
     batch[STEPS][attempt.run_id], batch[RESULTS][attempt.run_id] = derived.steps, derived.results
     report.rows += len(derived.results)
-    if not derived.results:
-        report.problems.append(f"{attempt.run_id}: {attempt.cell} has an MFU of 1 or more, so it gives no row.")
+    if before and not derived.results:
+        report.problems.append(
+            f"{attempt.run_id}: {attempt.cell} now has an MFU of 1 or more, so no row. Check catalogue.yaml."
+        )
     old, new = ({row["training"]: row for row in rows} for rows in (before, derived.results))
     for name in old | new:
         both = name in old and name in new

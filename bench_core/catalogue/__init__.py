@@ -58,9 +58,9 @@ class Catalogue:
     def require_model(self, name_or_path: str) -> Model:
         """A model of the catalogue, or the one that a Hugging Face `config.json` (or its folder) describes."""
         path = Path(name_or_path)
-        if path.suffix != ".json" and (model := self.model(name_or_path)):
+        if path.suffix.lower() != ".json" and (model := self.model(name_or_path)):
             return model
-        if path.suffix == ".json" or (path / "config.json").is_file():
+        if path.suffix.lower() == ".json" or (path / "config.json").is_file():
             return Model(name_or_path, read_huggingface_config(path), "a Hugging Face config")
         raise BadInput(f"{self.unknown_model(name_or_path)} Or give the path of its Hugging Face config.json.")
 

@@ -78,6 +78,7 @@ def read_document(path: Path) -> Document:
         hint = next(
             (hint for sign, hint in _HINTS.items() if sign in str(error.problem)), "Check the indentation and quotes."
         )
+        hint = "Replace the file's no-break spaces with plain ones." if "\u00a0" in text else hint
         begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise BadInput(
             f"{shown(path)}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}{begun}. {hint}"

@@ -1,6 +1,6 @@
 """Put a Cloud Logging export back into the order, and the pods, in which it was printed.
 
-Exports come newest first by default, as a JSON array, JSON lines or CSV. Docker's JSON log files have the same shape.
+Exports come newest first by default, as JSON, JSON lines, YAML or CSV. Docker's JSON log files have the same shape.
 """
 
 import csv
@@ -8,7 +8,10 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import yaml
 
 from bench_core.errors import BadInput
 
@@ -17,6 +20,8 @@ MAX_BYTES = 256 << 20  # an export is sorted in memory
 _JSON_EXPORT = re.compile(rb'\s*(?:\[\s*)?\{\s*"(?:insertId|textPayload|jsonPayload|log|logName|labels|resource)"\s*:')
 _JSON_ENTRY = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^\0]{0,4000}?"(?:textPayload|jsonPayload)"\s*:')
 _CSV_EXPORT = re.compile(rb'(?:[\w."/-]{1,200}[,;]){0,300}"?textPayload"?[,;\r\n]')
+_YAML_EXPORT = re.compile(rb"---\r?\n(?:insertId|jsonPayload|httpRequest):")
+_WRAPPER = re.compile(r'\s*\{\s*"entries"\s*:')  # as the API itself answers
 _NEXT_OBJECT = re.compile(r"[\s,\[\]]*")
 _POD = re.compile(r"[^\w.-]")
 
@@ -24,7 +29,7 @@ _POD = re.compile(r"[^\w.-]")
 def is_export(head: bytes) -> bool:
     if _JSON_EXPORT.match(head):
         return b'Payload"' in head or b'"stream"' in head
-    return bool(_JSON_ENTRY.match(head) or _CSV_EXPORT.match(head))
+    return bool(_JSON_ENTRY.match(head) or _CSV_EXPORT.match(head) or _YAML_EXPORT.match(head))
 
 
 def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
@@ -38,7 +43,8 @@ def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
                 "gcloud logging read --order=asc --format='value(textPayload)'."
             )
     text = data.decode(errors="replace")
-    entries = list(_json_entries(text) if text.lstrip()[:1] in "[{" else _csv_entries(text))
+    read = _yaml_entries if text.startswith("---") else _json_entries if text.lstrip()[:1] in "[{" else _csv_entries
+    entries = list(read(text))
     if entries and _time(entries[0]) > _time(entries[-1]):
         entries.reverse()  # which keeps lines with one timestamp in order
     for stamp, pod, payload in sorted(entries, key=_time):
@@ -53,7 +59,7 @@ def _time(entry: tuple[str, str, str]) -> tuple[str, str]:
 
 
 def _json_entries(text: str) -> Iterator[tuple[str, str, str]]:
-    decoder, at = json.JSONDecoder(), 0
+    decoder, at = json.JSONDecoder(), wrapper.end() if (wrapper := _WRAPPER.match(text)) else 0
     while (gap := _NEXT_OBJECT.match(text, at)) and gap.end() < len(text):
         try:
             entry, at = decoder.raw_decode(text, gap.end())
@@ -65,6 +71,23 @@ def _json_entries(text: str) -> Iterator[tuple[str, str, str]]:
         if isinstance(payload, str):
             pod = _at(entry, "resource", "labels", "pod_name") or ""
             yield str(_at(entry, "timestamp") or _at(entry, "time") or ""), str(pod), payload
+
+
+def _yaml_entries(text: str) -> Iterator[tuple[str, str, str]]:
+    """From the parser's events, in which each value directly follows its key."""
+    entry: dict[str, str] = {}
+    key = ""
+    with suppress(yaml.YAMLError):  # cut short
+        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            if isinstance(event, yaml.DocumentEndEvent):
+                yield (
+                    entry.get("timestamp", ""),
+                    entry.get("pod_name", ""),
+                    entry.get("textPayload") or entry.get("message", ""),
+                )
+                entry = {}
+            value = getattr(event, "value", "")
+            entry[key], key = value, value
 
 
 def _csv_entries(text: str) -> Iterator[tuple[str, str, str]]:

@@ -20,7 +20,8 @@ _MESSAGES: dict[LogFailure, dict[str, str]] = {
         "OutOfMemoryError": r"OutOfMemoryError(:|\s*$)",
         "CUDA out of memory": "",
         "HIP out of memory": "",
-        "CUDA error: out of memory": "",
+        "out of memory": r"(?i)(CUDA error|\[CUDA\]): out of memory|Cuda failure \d+ 'out of memory",
+        "CUBLAS_STATUS_ALLOC_FAILED": "",
         "RESOURCE_EXHAUSTED": r"(?i)memory|allocat|hbm|\boom\b",
         "Ran out of memory": "",
         "MemoryError": r"MemoryError(:|\s*$)",
@@ -36,18 +37,18 @@ _MESSAGES: dict[LogFailure, dict[str, str]] = {
         "found NaN in local": "",
         "found Inf in local": "",
         "Loss is not finite": "",
+        "FloatingPointError: invalid value": "",
     },
-    "time_limit": {"DUE TO TIME LIMIT": "", "Job was active longer than specified deadline": ""},
+    "time_limit": {
+        "DUE TO TIME LIMIT": "",
+        "job killed: walltime": "",
+        "Job was active longer than specified deadline": "",
+    },
     "preempted": {
         "DUE TO PREEMPTION": "",
         "Preemption detected": "",
         "Job is preempted": "",
-        "Job received termination signal": "",
-        "SIGTERM caught at": "",
-        "Received signal 15": "",
-        "death signal, shutting down": r"15|SIGTERM",
-        "exiting program after receiving SIGTERM": "",
-        "EXIT_CODE=143": "",
+        "DUE TO JOB REQUEUE": "",
     },
     "collective_timeout": {
         "caught collective operation timeout": "",
@@ -66,7 +67,17 @@ _MESSAGES: dict[LogFailure, dict[str, str]] = {
         "terminate called": "",
         "Check failed: ": r"\bF\d{4} |: F ",
         "MAXTEXT CONFIG ERROR": "",
+        "DUE TO NODE FAILURE": "",
+        " Killed": r"(tasks? [\d,-]+:|line \d+: +\d+) Killed",
     },
+}
+_SIGTERMS = {
+    "Job received termination signal": "",
+    "SIGTERM caught at": "",
+    "Received signal 15": "",
+    "death signal, shutting down": r"Received (15|\S*SIGTERM) death",
+    "exiting program after receiving SIGTERM": "",
+    "EXIT_CODE=143": "",
 }
 _EXITS = {
     "EXIT_CODE=": r"EXIT_CODE=(?!143\b)[1-9]",
@@ -82,25 +93,36 @@ _QUOTED = re.compile(
 _HANDLED = re.compile(r"Exception ignored|Exception in thread|Logging error|\bWARNING\b|(?:^|\s)W\d{4} |\[NeMo W ")
 
 
-def _rule(failure: LogFailure, marker: str, pattern: str, exited: bool = False) -> Rule:
+def _rule(failure: LogFailure, marker: str, pattern: str, **kind: bool) -> Rule:
     search = re.compile(pattern).search
 
     def rule(line: str, stream: Stream) -> bool:
         at = line.find(marker)
         line = line[max(0, at - _LINE_CHARS // 2) : at + _LINE_CHARS]
-        handled = marker.startswith("Traceback") and _HANDLED.search(stream.previous_line + line)
+        handled = False
+        if marker.startswith("Traceback"):
+            handled = stream.traceback == "chained" or bool(_HANDLED.search(stream.previous_line + line))
+            stream.traceback = "handled" if handled else None
         if not handled and search(line) and not _QUOTED.search(line):
-            stream.suspect(Evidence(failure, line.strip(), exited))
+            stream.suspect(Evidence(failure, line.strip(), **kind))
         return False  # the line may say more
 
     return rule
 
 
+def _chained(line: str, stream: Stream) -> bool:
+    """The next traceback is part of the last."""
+    stream.traceback = "chained" if stream.traceback else None
+    return False
+
+
 RULES: dict[bytes, Rule] = {
-    marker.encode(): _rule(failure, marker, pattern)
-    for failure, messages in _MESSAGES.items()
-    for marker, pattern in messages.items()
-} | {marker.encode(): _rule("crashed", marker, pattern, exited=True) for marker, pattern in _EXITS.items()}
+    **{m.encode(): _rule(failure, m, pattern) for failure, found in _MESSAGES.items() for m, pattern in found.items()},
+    **{marker.encode(): _rule("preempted", marker, pattern, signalled=True) for marker, pattern in _SIGTERMS.items()},
+    **{marker.encode(): _rule("crashed", marker, pattern, exited=True) for marker, pattern in _EXITS.items()},
+    b"handling of the above exception": _chained,
+    b"above exception was the direct cause": _chained,
+}
 
 
 def most_telling(evidence: Iterable[Evidence]) -> Evidence | None:
@@ -110,7 +132,7 @@ def most_telling(evidence: Iterable[Evidence]) -> Evidence | None:
 
 def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
     """A launcher sends SIGTERM to the other ranks after one fails, which is no preemption."""
-    return [found for index, found in enumerate(evidence) if found.failure != "preempted" or index == 0]
+    return [found for index, found in enumerate(evidence) if not found.signalled or index == 0]
 
 
 def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple[Evidence | None, list[str]]:
@@ -126,7 +148,9 @@ def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple
             later_stage_failed = stream.starting_another and bool(stream.evidence)
         elif stream.training is None and is_last:
             found += causes(stream.evidence)
-        ended_badly = later_stage_failed or any(each.exited or each.failure in ("oom", "nan_loss") for each in found)
+        grave = any(each.exited or each.failure in ("oom", "nan_loss") for each in found)
+        # A file with no steps may be the standard error of an earlier try.
+        ended_badly = later_stage_failed or (grave and stream.training is not None)
         (late if training.finished() and not ended_badly else fatal).extend(found)
     after = most_telling(late)
     return most_telling(fatal), [f"After its last step the log shows: {after.line}"] if after else []

@@ -3,13 +3,17 @@
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 from bench_core.logs.model import Config
 
-_NUMBER = r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_NUMBER = (
+    r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d+)?|(?:nan|inf)(?:inity|\.0)?)"  # Lightning prints nan.0
+)
 _VALUE = rf"((?>(?i:{_NUMBER})))(?=,\D|[^\w.,+-])"
 _LARGEST = 1e15
+_LOOSE_NUMBER = re.compile(r'": ?(-?)(nan\b|inf\b|\.(?=\d))', re.IGNORECASE | re.ASCII)
 _JSON = json.JSONDecoder()
 
 
@@ -24,7 +28,7 @@ class Field:
     def __call__(self, line: str) -> float | None:
         for search in self._searches:
             if found := search(line):
-                return float(found[1].replace(",", ""))
+                return float(found[1].replace(",", "").removesuffix(".0"))
         return None
 
 
@@ -62,10 +66,16 @@ def word(config: Config, *keys: str) -> str | None:
 
 
 def json_object(line: str) -> dict[str, Any] | None:
-    """The JSON object that follows whatever prefix the line has."""
+    """The JSON object that follows whatever prefix the line has, also with numbers as printf and bc write them."""
     start = line.find('{"')
-    try:
-        value, _ = _JSON.raw_decode(line, start if start >= 0 else line.index("{"))
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    text = line[start if start >= 0 else line.find("{") :]
+    for attempt in range(2):
+        with suppress(ValueError, RecursionError):
+            value, _ = _JSON.raw_decode(_LOOSE_NUMBER.sub(_as_json, text) if attempt else text)
+            return value if isinstance(value, dict) else None
+    return None
+
+
+def _as_json(found: re.Match[str]) -> str:
+    sign, word = found[1], found[2].lower()
+    return '": ' + ("NaN" if word == "nan" else f"{sign}0." if word == "." else f"{sign}Infinity")

@@ -42,6 +42,7 @@ def require_recognised(log: Log, paths: Sequence[Path]) -> Log:
     names = ", ".join("standard input" if path == STDIN else str(path) for path in paths)
     empty = all(path.is_file() and not path.stat().st_size for path in paths)
     found = "is empty" if empty else "shows no training step, compilation or failure in a known format"
+    found += f"; this line is not valid JSON: {log.unreadable}" if log.unreadable else ""
     raise BadInput(f"{names} {found}. The known formats are: {KNOWN_FORMATS}.")
 
 

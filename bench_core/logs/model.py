@@ -20,6 +20,7 @@ class Step(NamedTuple):
     tflops_per_device: float | None = None  # as the framework reported them
     tokens_per_s_per_device: float | None = None
     ended_at: float | None = None  # by the trainer's clock
+    batch: int | None = None  # where each step states its own
 
     @property
     def diverged(self) -> bool:
@@ -37,6 +38,8 @@ class Setup:
     global_batch: int | None = None
     seq_len: int | None = None
     precision: str | None = None
+    usual_precision: str | None = None  # what the framework uses when it announces none
+    on_gpus: bool | None = None
     devices: int | None = None
     chip: str | None = None
     total_steps: int | None = None
@@ -66,6 +69,7 @@ class Evidence(NamedTuple):
     failure: LogFailure
     line: str
     exited: bool = False  # the line reports a non-zero exit status
+    signalled: bool = False  # it reports only a SIGTERM, not who sent it
 
 
 @dataclass(eq=False)
@@ -87,8 +91,10 @@ class Training:
         return total_steps - 1 + (int(self.first == 1) if origin is None else origin)
 
     def finished(self, declared_steps: int | None = None) -> bool:
+        """Its own word counts too, since a trainer that logs every tenth step may not log its last."""
         total = max(self.setup.total_steps or 0, declared_steps or 0)
-        return self.last >= self.final_step(total) if total else self.says_finished
+        believed = self.says_finished and total == (self.setup.total_steps or 0)
+        return believed or bool(total and self.last >= self.final_step(total))
 
     def ordered_steps(self) -> list[Step]:
         return [self.steps[number] for number in sorted(self.steps)]
@@ -101,6 +107,7 @@ class Log:
     setup: Setup  # the last config block, for a log with no training
     compile_figures: dict[str, float]
     versions: dict[str, str]
+    unreadable: str | None  # the first line that looks like a step and is not one
     starting_another: bool  # a config block follows the last step
 
     @property

@@ -11,7 +11,7 @@ from bench_core.logs import failures
 from bench_core.logs.markers import FAILURE_MARKERS, RULES, find_markers
 from bench_core.logs.model import Log, Setup, Training
 from bench_core.logs.repeats import Repeats
-from bench_core.logs.stream import Run, Stream
+from bench_core.logs.stream import Run, Stream, agree
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
@@ -19,6 +19,7 @@ MAX_STREAMS = 20_000
 _ESCAPE = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
 _POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
+_RAY_SUFFIX = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _OPENING_BYTES = 1 << 16
 
 
@@ -72,17 +73,20 @@ class LogReader:
             setup=next((setup for setup in blocks if setup.seq_len), Setup()),
             compile_figures=dict(self.run.compile_figures),
             versions=dict(self.run.versions),
+            unreadable=self.run.unreadable,
             starting_another=any(stream.starting_another for stream in streams),
         )
 
     def _judged(self, training: Training, streams: list[Stream]) -> Training:
         failure, warnings = failures.judge(training, streams, is_last=training is self.run.trainings[-1])
         judged = replace(training, failure=failure, warnings=training.warnings + warnings)
-        # Megatron prints its config on the first host and its steps on the last.
+        # Megatron prints its config on the first host and its steps on the last, and an export may come in parts.
         silent = (stream.blocks.get(training.format.setup, {}) for stream in streams if stream.training is None)
         block = max(silent, key=len, default={})
-        if len(block) > len(training.config) and not training.setup.dimensions:
-            judged.setup, judged.config = training.setup.filled_from(training.format.setup(block)), block
+        if block and agree(training.format.setup(block), training.setup):
+            judged.config = block | training.config
+            stated = training.format.setup(judged.config)
+            judged.setup = replace(training.setup, dimensions=None).filled_from(stated).filled_from(training.setup)
         return judged
 
     def _scan(self, source: str, text: bytes, done: int, stop: int) -> None:
@@ -104,6 +108,7 @@ class LogReader:
             if at >= end:
                 start, end = text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at) + 1 or len(text)
                 line, pod = text[start:end].decode(errors="replace"), _POD_PREFIX.match(text, start)
+                line = _RAY_SUFFIX.sub("", line) if "across cluster]" in line else line
                 stream = self.stream(source, pod[0]) if pod else plain
                 stream.opening_line = stream.opening_line or plain.opening_line
                 tried.clear()

@@ -7,6 +7,7 @@ that the stream has already shown, which is how they are told from a further tra
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from bench_core.errors import BadInput
 from bench_core.logs.model import Config, Evidence, Format, Setup, Step, Training
@@ -21,7 +22,11 @@ HOST_SKEW_STEPS = 2  # how far one host's output may trail another's
 _GENERATED = re.compile(
     r"0x[0-9a-f]{6,}|(?<![\d.])(?:20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T:]?\d\d){0,3}|1\d{9})(?!\d)", re.ASCII
 )
-_DISAGREEMENT = "Repeats of one step show different losses. If these logs are of different runs, give each on its own."
+_FIRST_SIZE = "the size of the first step"
+_ADVICE = "If these logs are of different runs, give each on its own."
+_DISAGREEMENT = f"Repeats of one step show different losses. {_ADVICE}"
+_REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
+_MAX_WARNINGS = 5
 
 
 def without_generated(text: str) -> str:
@@ -37,6 +42,7 @@ class Run:
     trainings: list[Training] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     compile_figures: dict[str, float] = field(default_factory=dict)
+    unreadable: str | None = None
 
 
 class Stream:
@@ -48,6 +54,7 @@ class Stream:
         self.evidence: list[Evidence] = []  # failures that no step has followed yet
         self.left_behind: list[tuple[Training, list[Evidence]]] = []  # those that another training followed
         self.previous_line = ""  # kept up to date for the failure rules alone
+        self.traceback: Literal["handled", "chained"] | None = None  # likewise
         self.opening_line = ""  # the first line of whatever is now starting up
         self._joined: list[tuple[Training, dict[str, str]]] = []  # each with the config that this stream gave it
         self._steps_compared = 0
@@ -70,7 +77,7 @@ class Stream:
             self.training.says_finished = True
 
     def suspect(self, evidence: Evidence) -> None:
-        if all((known.failure, known.exited) != (evidence.failure, evidence.exited) for known in self.evidence):
+        if all(known._replace(line="") != evidence._replace(line="") for known in self.evidence):
             self.evidence.append(evidence)
 
     @property
@@ -89,8 +96,16 @@ class Stream:
         self.last_step = number
         return True
 
-    def step(self, format: Format, step: Step, line: str = "") -> None:
+    def unreadable(self, line: str) -> None:
+        if line.endswith("\n"):  # else it is only cut short
+            self.run.unreadable = self.run.unreadable or line.strip()[:200]
+
+    def step(self, format: Format, step: Step, line: str = "", size: float | None = None) -> None:
+        """`size` is the step's batch, in any unit. With no config to go by, another size is another training."""
         before = self.training
+        starts_again = before is None or (step.number == before.first and {*before.config} <= {_FIRST_SIZE})
+        if size and starts_again and format.setup not in self.blocks:
+            self.configure(format.setup, {_FIRST_SIZE: str(size)}, self.opening_line)
         training = self._training_for(format, step.number)
         if training is not before:
             if before and self.evidence and len(self.left_behind) < MAX_TRAININGS:
@@ -102,6 +117,8 @@ class Stream:
         if not training.steps:
             training.first = step.number
             training.startup_s = seconds_between(self.opening_line, line) or None
+        elif step.number == training.first - 1 and training is before and len(training.steps) > 1:
+            _warn(training, _REVERSED)
         self._record(training, step, line)
 
     def _record(self, training: Training, step: Step, line: str) -> None:
@@ -109,7 +126,7 @@ class Stream:
         known = training.steps.get(step.number)
         if known and not known.diverged:
             if known.loss and step.loss and abs(step.loss - known.loss) > 0.05 * abs(known.loss) + 0.01:
-                training.warnings[:] = [_DISAGREEMENT]
+                _warn(training, _DISAGREEMENT)
             self._steps_compared += 1
             step = Step._make(new if old is None else old for old, new in zip(known, step, strict=True))
         elif len(training.steps) >= MAX_STEPS:
@@ -144,6 +161,9 @@ class Stream:
         setup, mine = format.setup(block), {training for training, _ in self._joined}
         for training in self.run.trainings:
             if training not in mine and training.format.framework == format.framework and agree(setup, training.setup):
+                shared = (block.keys() & training.config.keys()) - {_FIRST_SIZE} if training.format is format else ()
+                if differing := sorted(key for key in shared if not _repeats({key: block[key]}, training.config)):
+                    _warn(training, f"The logs' configs differ in {', '.join(differing[:5])}. {_ADVICE}")
                 training.setup, training.config = training.setup.filled_from(setup), block | training.config
                 break
         else:
@@ -158,7 +178,9 @@ class Stream:
 def agree(one: Setup, other: Setup) -> bool:
     """Whether two setups can be of one training: they differ in nothing that both state."""
     one, other = (replace(s, name=s.name and without_generated(s.name)) for s in (one, other))
-    pairs = [(getattr(one, key), getattr(other, key)) for key in ("name", "global_batch", "seq_len", "precision")]
+    pairs = [
+        (getattr(one, key), getattr(other, key)) for key in ("name", "global_batch", "seq_len", "precision", "devices")
+    ]
     pairs += [(value, (other.dimensions or {}).get(key)) for key, value in (one.dimensions or {}).items()]
     return all(mine is None or theirs is None or mine == theirs for mine, theirs in pairs)
 
@@ -168,3 +190,8 @@ def _repeats(block: Config, config: Config) -> bool:
         key in config and (value == config[key] or without_generated(value) == without_generated(config[key]))
         for key, value in block.items()
     )
+
+
+def _warn(training: Training, warning: str) -> None:
+    if warning not in training.warnings and len(training.warnings) < _MAX_WARNINGS:
+        training.warnings.append(warning)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.log_samples import LLAMA, json_steps, maxtext_config, maxtext_steps, row
+from tests.log_samples import LLAMA, json_steps, maxtext_config, maxtext_steps, megatron_steps, row
 
 
 def noisy(count):
@@ -114,3 +114,18 @@ def test_the_frameworks_convention_is_told_and_any_other_difference_warns(tflop,
 
 def test_a_wrong_batch_is_caught_by_the_frameworks_own_rate():
     assert "16,384 tokens a step on each device" in row(maxtext_steps(), **LLAMA | {"global_batch": 16}).warnings[0]
+
+
+def test_a_ramp_up_never_pairs_one_batch_with_anothers_time():
+    text = megatron_steps([1.0] * 20 + [2.0] * 10, total=30).replace("size:    32", "size:    16", 20)
+    assert (row(text, **LLAMA).step_time_s, row(text, **LLAMA).global_batch) == (2.0, 32)
+    assert row(text, steps="all", **LLAMA).mfu is None
+
+
+def test_a_lasting_change_of_pace_is_told():
+    assert "49 of the 100 steps" in row(json_steps([1.0] * 52 + [1.5] * 48)).warnings[0]
+
+
+def test_a_gpu_log_is_not_divided_by_a_tpus_peak():
+    found = row(maxtext_config(hardware="gpu") + maxtext_steps(), hardware="v5p-16")
+    assert (found.mfu, "ran on GPUs" in found.mismatches[0]) == (None, True)

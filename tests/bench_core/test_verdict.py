@@ -17,6 +17,8 @@ OK, LATE = Ending(0), Ending(failure="time_limit", message="Too long.")
         (OK, maxtext_steps(TIMES[:2], start=6), {"steps": 8}, None),
         (OK, maxtext_config() + maxtext_steps(TIMES[:6]), {"steps": 5}, "incomplete"),
         (OK, json_steps(), {"steps": 8, "trainings": 2}, "incomplete"),
+        (OK, json_steps(TIMES[:7]) + '{"step": 7, "step_time_s": 2, "loss": null}\n', {"steps": 8}, "incomplete"),
+        (OK, megatron_steps(total=9) + "[after training is done]\n", {"steps": 9}, None),
         (OK, "hello\n", {}, "incomplete"),
         (OK, json_steps() + TRACEBACK, {}, "crashed"),
         (OK, json_steps() + TRACEBACK, {"steps": 8}, None),

@@ -32,6 +32,8 @@ def setup(config: Config) -> Setup:
 def _step(line: str, stream: Stream) -> bool:
     record = json_object(line)
     if record is None or "step_time_s" not in record or (step := whole(record.get("step"))) is None:
+        if record is None:
+            stream.unreadable(line)
         return False
     stream.step(LINES, Step(step, positive(record["step_time_s"]), number(record.get("loss"))), line)
     return True
@@ -53,5 +55,5 @@ LINES = Format(
     title='JSON lines such as {"step": 3, "step_time_s": 0.41, "loss": 2.7}',
     setup=setup,
     first_step=None,
-    rules={b'"step_time_s"': _step, b'"config"': _config},
+    rules={b'"step_time_s"': _step, b"'step_time_s'": _step, b'"config"': _config},
 )

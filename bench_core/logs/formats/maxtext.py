@@ -17,7 +17,6 @@ _MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")
 _DID_NOT_FIT = re.compile(
     r"(?:temporaries \(|Used )(\d{1,9}\.?\d{0,9})G(?:\) exceeds available HBM \(| of )(\d{1,9}\.?\d{0,9})G"
 )
-_FIRST_WEIGHTS = "total_weights of step 0"
 
 _DIMENSIONS = {
     "layers": "num_decoder_layers",
@@ -58,6 +57,7 @@ def setup(config: Config) -> Setup:
         else precision_named(config.get("dtype", "")),
         devices=count(config, "Num_devices", "num_target_devices"),
         chip="cpu" if word(config, "hardware") == "cpu" else None,
+        on_gpus=(word(config, "hardware") or "").startswith("gpu") or None,
         total_steps=count(config, "steps"),
         optimizer=word(config, "opt_type"),
     )
@@ -101,15 +101,9 @@ def _step(line: str, stream: Stream) -> bool:
     loss = _LOSS(text)
     if loss is None and not line.endswith("\n"):
         return True  # cut short
-    if (
-        step == 0
-        and setup not in stream.blocks
-        and not (stream.training and {*stream.training.config} - {_FIRST_WEIGHTS})
-    ):
-        # With no config to go by, another batch is another training.
-        stream.configure(setup, {_FIRST_WEIGHTS: str(_WEIGHTS(text))})
+    size = _WEIGHTS(text) if step <= 1 else None  # with padding it varies from step to step
     seconds = None if "[Rampup" in line else positive(_SECONDS(text))  # a ramp-up step has a smaller batch
-    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), positive(_TOKENS(text))), line)
+    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), positive(_TOKENS(text))), line, size)
     return True
 
 
@@ -141,8 +135,10 @@ def _did_not_fit(line: str, stream: Stream) -> bool:
 def _metrics(line: str, stream: Stream) -> bool:
     record = json_object(line)
     if record is None or (step := whole(record.get("step"))) is None:
+        stream.unreadable(line)
         return False
-    if isinstance(name := record.get("run_name"), str) and not (stream.training and stream.training.setup.name == name):
+    name = str(record.get("run_name") or "").strip()
+    if name and not (stream.training and stream.training.setup.name == name):
         stream.configure(setup, {"run_name": name})
     seconds, tflops, tokens = (positive(record.get(tag)) for tag in RATE_TAGS)
     stream.step(METRICS, Step(step, seconds, number(record.get(LOSS_TAG)), tflops, tokens), line)

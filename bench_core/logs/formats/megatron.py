@@ -22,8 +22,9 @@ def _step(line: str, stream: Stream) -> bool:
         return True
     milliseconds = positive(_MILLISECONDS(line))
     seconds = milliseconds / 1000 if milliseconds else positive(_SECONDS(line))
-    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line))), line)
-    stream.observe(Setup(global_batch=whole(_BATCH(line)) or None, total_steps=int(found[2]) or None))
+    batch = whole(_BATCH(line)) or None
+    stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line)), batch=batch), line, batch)
+    stream.observe(Setup(global_batch=batch, total_steps=int(found[2]) or None))
     if loss is None and _NANS(line):
         stream.suspect(Evidence("nan_loss", line.strip()))  # a later step clears it: fp16 skips a few at the start
     return True

@@ -48,7 +48,9 @@ def setup(config: Config) -> Setup:
     half = next((key for key in ("bf16", "fp16") if word(config, key)), None)
     return Setup(
         dimensions=_dimensions(config),
-        uncountable=next((f"{key} is set" for key in _OTHER_WORK if word(config, key)), None),
+        uncountable=next(
+            (f"{key} is set" for key in (*_OTHER_WORK, "peft", "peft/peft_scheme") if word(config, key)), None
+        ),
         global_batch=count(config, "global_batch_size"),
         seq_len=count(config, "encoder_seq_length", "seq_length"),
         precision=low or precision_named(config.get("precision", "")) or half,
@@ -132,6 +134,7 @@ def _stated(key: str, pattern: str) -> Rule:
 
 RULES: dict[bytes, Rule] = {f"  {key}:".encode(): _yaml_rule(key) for key in _YAML_KEYS} | {
     b" ........": _argument,
+    b"_target_: megatron.bridge.peft.": _stated("peft", r"peft\.([\w.]+)"),
     b"dummy tokens (new size": _stated("padded_vocab_size", r"new size: (\d+)\)"),
     b"Padded vocab_size: ": _stated("padded_vocab_size", r"Padded vocab_size: (\d+),"),
     b"processes registered. Starting with": _stated("world_size", r"Starting with (\d+) processes"),

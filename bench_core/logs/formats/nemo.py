@@ -25,8 +25,9 @@ def _step(line: str, stream: Stream) -> bool:
     if counter and _ROUNDED_STEP.search(line) and abs(int(counter[1]) - step) <= 0.05 * step:
         step = int(counter[1])  # exact, but it starts again with each epoch
     if not stream.skip_repeat(step):
-        stream.step(OUTPUT, Step(step, seconds, _LOSS(text), positive(_TFLOPS(text))), line)
-        stream.observe(Setup(global_batch=whole(_BATCH(text)) or None))
+        batch = whole(_BATCH(text)) or None
+        stream.step(OUTPUT, Step(step, seconds, _LOSS(text), positive(_TFLOPS(text)), batch=batch), line, batch)
+        stream.observe(Setup(global_batch=batch))
     return True
 
 

@@ -10,7 +10,7 @@ import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from bench_core.logs.fields import number, positive
+from bench_core.logs.fields import number, positive, whole
 from bench_core.logs.formats import jsonl, maxtext, megatron, nemo, torchtitan
 from bench_core.logs.model import Setup, Step
 from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, Stream
@@ -52,8 +52,9 @@ def read_events(chunks: Iterable[bytes], stream: Stream) -> None:
             continue
         stream.configure(format.setup, config)
         for step in sorted(seconds.keys() | losses.keys()):
-            rates = (positive(series.get(step)) for series in (tflops, tokens))
-            stream.step(format, Step(step, positive(seconds.get(step)), number(losses.get(step)), *rates))
+            rates = positive(tflops.get(step)), positive(tokens.get(step))
+            found = Step(step, positive(seconds.get(step)), number(losses.get(step)), *rates)
+            stream.step(format, found._replace(batch=whole(scalars["batch-size"].get(step)) or None))
         if batches := [int(batch) for batch in scalars["batch-size"].values() if positive(batch)]:
             stream.observe(Setup(global_batch=batches[-1] or None))
         return
@@ -86,13 +87,13 @@ def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
             length, checksum = _HEADER.unpack_from(buffer, at)
             start = at + _HEADER.size
             end = start + length
-            whole = end + 4 <= len(buffer)
-            data = buffer[start:end] if whole else b""
-            if whole and _checksum(data) == int.from_bytes(buffer[end : end + 4], "little"):
+            complete = end + 4 <= len(buffer)
+            data = buffer[start:end] if complete else b""
+            if complete and _checksum(data) == int.from_bytes(buffer[end : end + 4], "little"):
                 yield data
             elif length > MAX_RECORD_BYTES or _checksum(buffer[at : at + 8]) != checksum:
                 return
-            elif not whole:
+            elif not complete:
                 break
             at = end + 4
         buffer = buffer[at:]

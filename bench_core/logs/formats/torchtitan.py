@@ -19,7 +19,8 @@ def setup(config: Config) -> Setup:
         model=config.get("model"),
         global_batch=count(config, "global_batch"),
         seq_len=count(config, "seq_len"),
-        precision="fp8" if "fp8" in config else default,
+        precision="fp8" if "fp8" in config else None,
+        usual_precision=default,
         devices=count(config, "devices"),
         chip=config.get("chip"),
         total_steps=count(config, "total_steps"),
@@ -54,7 +55,7 @@ def _mesh(line: str, stream: Stream) -> bool:
     for degree in (degrees := re.findall(r"\d+", listed[1]) if listed else _DEGREES.findall(line)[:5]):
         devices *= int(degree)
     if degrees:
-        stream.configure(setup, {"devices": str(devices)}, line)
+        stream.configure(setup, {"devices": str(devices), "mesh": line.partition("mesh with")[2].strip()}, line)
     return bool(degrees)
 
 
@@ -63,7 +64,7 @@ def _completed(line: str, stream: Stream) -> bool:
     return True
 
 
-_FP8 = _states(r"(?P<fp8>Float8|MXFP8)")
+_FP8 = _states(r"(?P<fp8>Float8|MX)(?!.{0,40}fp4)")
 
 OUTPUT = Format(
     framework="torchtitan",
@@ -85,6 +86,8 @@ OUTPUT = Format(
         b"Float8 training active": _FP8,
         b"Float8 tensorwise scaled training active": _FP8,
         b"MXFP8 training active": _FP8,
+        b"MX training active": _FP8,
+        b"Swapped to MXLinear": _FP8,
         b"INFO - Training completed": _completed,
     },
 )

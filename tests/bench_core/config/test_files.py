@@ -52,6 +52,7 @@ HUGE_SWEEP = "sweep: {" + ", ".join(f"V{n}: [1, 2, 3, 4]" for n in range(40)) + 
         ("steps: 5", "sweep: {a-b: [1]}", 6, ["environment variable"]),
         ("steps: 5", "sweep: {BENCH_OUTPUT: [1]}", 6, ["Choose another name"]),
         ("steps: 5", HUGE_SWEEP, 6, ["sweep", "the limit is 5,000"]),
+        ("h100-8", "H100-8", 4, ["Write 'h100-8'"]),
         ("h100-8", "v4-7", 4, ["counts cores"]),
         ("llama2-7b", "meta/llama", 3, ["cannot be a name"]),
         ("    hardware: h100-8\n", "", 3, ["'hardware' is missing"]),

@@ -7,6 +7,7 @@ import json
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from bench_core.errors import BadInput
 from bench_core.logs import files, stream
@@ -62,6 +63,9 @@ FORMS = {
     "pods in turn": prefixed("[pod/a/main] ") + prefixed("[pod/b/main] "),
     "cloud logging json": json.dumps(entries(), indent=2),
     "cloud logging json lines": "".join(json.dumps(entry) + "\n" for entry in entries()),
+    "cloud logging yaml": yaml.safe_dump_all(entries(), explicit_start=True),
+    "cloud logging api": json.dumps({"entries": entries()}, indent=2),
+    "ray": CLEAN.replace("\n", " [repeated 3x across cluster]\n"),
     "cloud logging csv": as_csv(),
     "docker": "".join(
         json.dumps({"log": f"{line}\n", "stream": "stdout", "time": "2026-01-05T10:00:00Z"}) + "\n" for line in LINES
@@ -131,3 +135,8 @@ def test_limits_are_stated(monkeypatch, module, limit, content):
     monkeypatch.setattr(module, limit, 3)
     with pytest.raises(BadInput, match="Give a part of it"):
         read(content)
+
+
+def test_an_export_in_parts_and_a_log_upside_down():
+    assert row(json.dumps(entries()[:15]), json.dumps(entries()[15:])).flops_per_sample == row(CLEAN).flops_per_sample
+    assert "newest line comes first" in " ".join(row("\n".join(reversed(LINES)) + "\n").warnings)

@@ -1,6 +1,16 @@
 import pytest
 
-from tests.log_samples import TIMES, TRACEBACK, maxtext_config, maxtext_steps, megatron_steps, row, rows
+from tests.log_samples import (
+    TIMES,
+    TRACEBACK,
+    json_steps,
+    maxtext_config,
+    maxtext_steps,
+    megatron_steps,
+    nemo1_steps,
+    row,
+    rows,
+)
 from tests.projects import FIXTURES
 
 PART = maxtext_config() + maxtext_steps(TIMES[:5])
@@ -25,6 +35,9 @@ SIGTERM = "W0105 10:00:00.000 api.py:704] Received 15 death signal, shutting dow
         ("XlaRuntimeError: DEADLINE_EXCEEDED: Barrier timed out. Id: 7", "collective_timeout"),
         ("Fatal Python error: Segmentation fault", "crashed"),
         ("EXIT_CODE=1", "crashed"),
+        ("srun: error: n1: task 0: Killed", "crashed"),
+        ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO NODE FAILURE ***", "crashed"),
+        ("Cuda failure 2 'out of memory'", "oom"),
     ],
 )
 def test_each_class_comes_with_its_line(line, failure):
@@ -39,6 +52,9 @@ def test_each_class_comes_with_its_line(line, failure):
         "Config param abort_on_nan_loss: True\nnumber of nan iterations: 0\nloading nanoo_fp8 kernels\n",
         "Cancelled call to retrieve preemption notice. This is expected upon program shutdown.\n",
         "Exception ignored in: <function Loader.__del__>\n" + TRACEBACK,
+        f"Exception in thread up:\n{TRACEBACK}\nDuring handling of the above exception, another exception occurred:\n\n"
+        + TRACEBACK,
+        "W0115 10:15:00.000 api.py:704] Received 2 death signal, shutting down workers\n",
         "--- Logging error ---\n" + TRACEBACK,
         "WARNING:absl:Could not upload metrics, retrying\n" + TRACEBACK,
         "RESOURCE_EXHAUSTED: Quota exceeded for the monitoring API\n",
@@ -59,6 +75,7 @@ def test_healthy_logs_hold_alarming_words(text):
         ([TRACEBACK, SIGTERM], "crashed"),
         ([SIGTERM, TRACEBACK], "preempted"),
         ([TIMEOUT, SIGTERM], "collective_timeout"),
+        ([TRACEBACK, "*** JOB 7 CANCELLED DUE TO PREEMPTION ***"], "preempted"),
     ],
 )
 def test_the_cause_is_told_from_its_effects(lines, failure):
@@ -99,3 +116,17 @@ def test_megatron_counts_its_nans_and_may_recover():
 def test_a_recorded_maxtext_divergence():
     found = row((FIXTURES / "maxtext_nan.log.gz").read_bytes())
     assert (found.failure, found.last_loss) == ("nan_loss", None)
+
+
+def test_each_way_of_printing_a_nan():
+    assert row(nemo1_steps().replace("loss=7.250, global_step=7", "loss=nan.0, global_step=7")).failure == "nan_loss"
+    for spelling in ("nan", "-nan", "-inf", "NaN", '"NaN"'):
+        assert row(json_steps().replace("3.5}", spelling + "}", 1)).failure == "nan_loss"
+
+
+def test_a_log_that_only_stops_says_so():
+    assert "short of the 8 steps" in " ".join(row(PART).warnings)
+
+
+def test_an_earlier_trys_standard_error_does_not_fail_a_finished_run():
+    assert row(OOM + "\n", PART, WHOLE).failure is None

@@ -187,3 +187,22 @@ def test_json_lines_state_their_config():
     config = {"config": {"model": "llama2-7b", "global_batch": 32, "seq_len": 4096}, "versions": {"mine": "1.2"}}
     found = row(json.dumps(config) + "\n" + samples.json_steps())
     assert (found.tokens_per_s, found.flops_per_sample, found.versions) == (65536, 175569673125888, {"mine": "1.2"})
+
+
+def test_torchtitans_usual_precision_gives_way_to_a_declared_one():
+    head = "Model llama3 8B size: 8 total parameters\n"
+    head += "local batch size 4, global batch size 32, sequence length 4096, total steps 8 \n"
+    assert [row(head + samples.torchtitan_steps(), precision=given).precision for given in (None, "fp8")] == [
+        "bf16",
+        "fp8",
+    ]
+    assert row(head + "Swapped to MXLinear layers\n" + samples.torchtitan_steps()).precision == "fp8"
+
+
+def test_megatron_bridge_lora_is_not_counted_as_full_training():
+    assert row("peft:\n  _target_: megatron.bridge.peft.lora.LoRA\n" + samples.megatron_steps(), **LLAMA).mfu is None
+
+
+def test_a_step_line_that_is_not_json_is_quoted():
+    assert row(samples.json_steps([0.5] * 4).replace("0.5", ".5")).step_time_s == 0.5
+    assert "'step': 8" in " ".join(row(samples.json_steps() + "{'step': 8, 'step_time_s': 2}\n").warnings)

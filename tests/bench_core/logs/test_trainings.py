@@ -6,7 +6,17 @@ from bench_core.catalogue import Catalogue
 from bench_core.facts import Declared
 from bench_core.logs import files, repeats
 from bench_core.measurement import measure
-from tests.log_samples import TIMES, TRACEBACK, json_steps, maxtext_config, maxtext_steps, read, row, rows
+from tests.log_samples import (
+    TIMES,
+    TRACEBACK,
+    json_steps,
+    maxtext_config,
+    maxtext_steps,
+    megatron_steps,
+    read,
+    row,
+    rows,
+)
 from tests.projects import FIXTURES
 
 SLOW = [time * 2 for time in TIMES]
@@ -129,3 +139,21 @@ def test_passing_over_repeats_changes_nothing(monkeypatch, in_turn, crashes_at, 
     monkeypatch.setattr(repeats.Repeats, "thin", counted)
     assert (row(text), plain.failure, plain.steps) == (plain, failure, 900)
     assert sum(thinned) > 100
+
+
+def test_configs_that_differ_between_files_are_named():
+    files = (maxtext_config(remat_policy=policy) + maxtext_steps() for policy in ("full", "minimal"))
+    assert "differ in remat_policy" in " ".join(row(*files).warnings)
+
+
+def test_a_resume_on_more_chips_is_another_training():
+    text = "".join(
+        f"{maxtext_config()}Num_devices: {n}, shape\n{maxtext_steps([2.0] * 4, start=at)}"
+        for n, at in ((8, 0), (16, 4))
+    )
+    assert [each.chips for each in rows(text)] == [8, 16]
+
+
+def test_megatron_lines_alone_are_split_where_the_batch_changes():
+    larger = megatron_steps(SLOW).replace("size:    32", "size:    64")
+    assert summary(megatron_steps() + larger) == [("1", 32, 2.0, None), ("2", 64, 4.0, None)]
