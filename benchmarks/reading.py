@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -14,6 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bench_core.logs.files import read_logs
+from benchmarks.table import Line, print_table
 
 BENCH = Path(sys.executable).with_name("bench")
 HOSTS, REPEATS, GIGABYTE = 64, 3, 10**9
@@ -80,7 +82,7 @@ def read_log(path: Path, size: int, chatter_lines: int) -> float:
     return seconds
 
 
-def measure_text(folder: Path) -> Iterator[tuple[str, str, str, bool]]:
+def measure_text(folder: Path) -> Iterator[Line]:
     log = folder / "log"
     start_s, dagster_s = read_log(log, 100_000, 0), run(sys.executable, "-c", "import dagster")[0]
     yield "Start-up, against `import dagster`", *_ratio(start_s, dagster_s, 0.5)
@@ -93,7 +95,7 @@ def measure_text(folder: Path) -> Iterator[tuple[str, str, str, bool]]:
         yield "The same, peak memory", f"{memory_mb:.0f} MB", "200 MB", memory_mb <= 200
 
 
-def measure_events(folder: Path) -> Iterator[tuple[str, str, str, bool]]:
+def measure_events(folder: Path) -> Iterator[Line]:
     path = folder / "events.out.tfevents.1"
     with path.open("wb") as file:
         writer = RecordWriter(file)
@@ -119,14 +121,8 @@ def _ratio(ours_s: float, baseline_s: float, goal: float) -> tuple[str, str, boo
 
 
 def main() -> int:
-    print("| Measure | Result | Goal, at most | Met |\n|---|---|---|---|")
-    all_met = True
     with tempfile.TemporaryDirectory() as folder:
-        for measure in (measure_text, measure_events):
-            for name, result, goal, met in measure(Path(folder)):
-                print(f"| {name} | {result} | {goal} | {'yes' if met else 'no'} |", flush=True)
-                all_met &= met
-    return 0 if all_met else 1
+        return print_table(chain(measure_text(Path(folder)), measure_events(Path(folder))))
 
 
 if __name__ == "__main__":

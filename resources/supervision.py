@@ -1,6 +1,6 @@
 """Stay with a workload until it ends: pass its output on, and end it once it only wastes its chips."""
 
-import math
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +15,7 @@ from bench_core.workload import Workload
 from resources.clusters import Follower, Lease, State
 
 POLL_S = 0.1
+_POD = re.compile(rb"\[pod/([\w.-]+)/")
 _FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
 
 
@@ -38,22 +39,19 @@ class Observer(Protocol):
 
 
 def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, observer: Observer) -> State:
-    def watch() -> Progress:
-        return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
-
-    progress, since = watch(), None
+    progress, pods = _progress(workload), None
     reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
-    with log.open("rb") as file:
+    with log.open("rb") as shown, log.open("rb") as watched:
         while True:
             state, now = follower.state(), time.monotonic()
-            if since and (state.since or math.inf) > since:  # it was evicted, and will compile again
-                progress = watch()
-            since = state.since
+            if state.pods != pods:  # after an eviction the old pods' steps say nothing, and the new ones compile again
+                progress, pods = _progress(workload), state.pods
+                watched.seek(0)
+            for chunk in _new_output(shown):
+                observer.output(chunk)
             try:
-                for chunk in _new_output(file):
-                    observer.output(chunk)
-                    if workload.attempt.stage == "train":
-                        progress.feed(chunk, now)
+                for chunk in _new_output(watched) if workload.attempt.stage == "train" else ():
+                    progress.feed(chunk if pods is None else _lines_of(pods, chunk + watched.readline()), now)
             except BadInput as too_large:
                 return follower.stop(Ending(failure="incomplete", message=str(too_large)))
             if state.ending:
@@ -67,6 +65,16 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
                 observer.say(news)
                 reported, report_at, gap_s = news, now + gap_s, min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
             time.sleep(POLL_S)
+
+
+def _progress(workload: Workload) -> Progress:
+    return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
+
+
+def _lines_of(pods: frozenset[str], text: bytes) -> bytes:
+    """Each line starts with `[pod/NAME/CONTAINER]`, or else continues the one that a read has split."""
+    lines = text.split(b"\n")
+    return b"\n".join(line for line in lines if not (pod := _POD.match(line)) or pod[1].decode() in pods)
 
 
 def _new_output(file: IO[bytes]) -> Iterator[bytes]:

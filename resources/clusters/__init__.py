@@ -14,12 +14,12 @@ from bench_core.workload import Workload
 class State:
     """Times are seconds since the epoch."""
 
-    started_at: float | None = None
-    since: float | None = None  # when it started again after an eviction; else the same
+    started_at: float | None = None  # after an eviction, when it started again
     ended_at: float | None = None
     run_s: float | None = None  # without the waits after evictions
     ending: Ending | None = None  # once it has ended, and its log is whole
     note: str | None = None  # why its output may not be coming
+    pods: frozenset[str] | None = None  # those whose lines in the log are current
     image_digest: str | None = None
     nodes: tuple[str, ...] = ()
 

@@ -131,7 +131,7 @@ class _LocalFollower:
         except FileNotFoundError:
             report = {}
         state, code = (
-            State(started_at=report.get("started_at"), since=report.get("started_at")),
+            State(started_at=report.get("started_at")),
             report.get("exit_code"),
         )
         if running:

@@ -7,8 +7,7 @@ import threading
 from contextlib import suppress
 from copy import deepcopy
 
-from resources.clusters.kubernetes.api import JOBS, JOBSETS, condition
-from resources.errors import Refused
+from resources.clusters.kubernetes.api import JOBS, JOBSETS, Refused, condition
 
 QUEUES, ADMISSIONS = (f"apis/kueue.x-k8s.io/v1beta2/{plural}" for plural in ("localqueues", "workloads"))
 

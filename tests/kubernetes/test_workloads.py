@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from resources.clusters.kubernetes.api import BY_KIND, JOBS, SERVICES
-from resources.errors import Refused
+from resources.clusters.kubernetes.api import BY_KIND, JOBS, SERVICES, Refused
 from tests.kubernetes.cluster import KEY, host_path, on_cpu
 from tests.projects import FIXTURES, REPOSITORY, steps, strict_json, wait_for
 

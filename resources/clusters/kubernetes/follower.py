@@ -16,10 +16,10 @@ from bench_core.verdict import Ending
 from bench_core.workload import Workload
 from resources.clusters import Lease, State
 from resources.clusters.kubernetes.api import Api, Object
-from resources.clusters.kubernetes.endings import ending_of, main_status
+from resources.clusters.kubernetes.endings import ending_of, is_over, main_status
 from resources.clusters.kubernetes.logs import PodLogs
 from resources.clusters.kubernetes.obstacles import Obstacle, pod_obstacle, queue_obstacle
-from resources.clusters.kubernetes.pods import PodWatch, container_statuses, is_deleted, sidecars
+from resources.clusters.kubernetes.pods import STARTING, PodWatch, container_statuses, is_deleted, sidecars
 from resources.errors import ClusterError
 
 _LOOK_S, _LEAST_GAP_S, _DIAGNOSE_S = 2.0, 0.1, 2.0
@@ -41,7 +41,7 @@ class KubernetesFollower:
         self._api, self._settings, self._workload, self._read = api, settings, workload, read
         self._logs = PodLogs(api, log, lease)
         self._changed, self._closed = threading.Event(), threading.Event()
-        self._state = State(note="looking for it on the cluster")
+        self._state = State(note=STARTING, pods=frozenset())
         self._crash: Exception | None = None
         self._heard_at = time.time()
         self._queued_at: float | None = None
@@ -95,14 +95,19 @@ class KubernetesFollower:
             self._changed.wait(_LOOK_S)
 
     def _look(self) -> None:
-        seen = self._watch.pods  # before the workload, so that pods deleted by a suspension find it suspended
+        # The pods before the workload, so that those deleted by a suspension find it suspended.
+        trouble, seen = self._watch.trouble, self._watch.pods
         live, now = self._read(), time.time()
         if live is None or is_deleted(live):
             gone = Ending(failure="lost", message="The workload is no longer on the cluster.")
             self._state = self._ended(self._state, gone, _LAST_LOGS_S)
             return
-        if self._watch.trouble:
-            raise ClusterError(f"Its pods cannot be watched: {self._watch.trouble}")
+        if is_over(live):  # the watch may be behind, and no log may be missed
+            self._watch.refresh()
+            seen = self._watch.pods
+        elif trouble:
+            self._state = replace(self._state, note=trouble)
+            return
         self._queued_at = self._queued_at or _moment(live["metadata"]["creationTimestamp"])
         pods = self._current(live, seen, now)
         state = self._described(pods)
@@ -111,10 +116,10 @@ class KubernetesFollower:
         elif ending := ending_of(live, pods, self._workload.out_of_time()):
             self._end(state, ending, pods)
             return
-        elif state.since and now - state.since > self._workload.stage.timeout:
+        elif state.started_at and now - state.started_at > self._workload.stage.timeout:
             ending = self._workload.out_of_time()
         waiting = [pod for pod in pods if not is_deleted(pod) and not _started_at(pod)]
-        if not ending and (waiting or not state.since):
+        if not ending and (waiting or not state.started_at):
             ending = self._wait(live, waiting, now)
             state = replace(state, note=self._obstacle.message)
         elif trouble := next(iter(self._logs.trouble.copy().values()), None):
@@ -136,11 +141,10 @@ class KubernetesFollower:
         return [pod for pod in pods if pod not in evicted]
 
     def _described(self, pods: list[Object]) -> State:
-        since = min(filter(None, map(_started_at, pods)), default=None)
         digests = (re.search(r"sha256:[0-9a-f]{64}", main_status(pod).get("imageID", "")) for pod in pods)
         return State(
-            started_at=self._state.started_at or since,
-            since=since,
+            started_at=min(filter(None, map(_started_at, pods)), default=None),
+            pods=frozenset(pod["metadata"]["name"] for pod in pods),
             image_digest=next((found[0] for found in digests if found), self._state.image_digest),
             nodes=tuple(sorted({node for pod in pods if (node := pod["spec"].get("nodeName"))})),
         )
@@ -167,8 +171,6 @@ class KubernetesFollower:
         return None
 
     def _end(self, state: State, ending: Ending, pods: list[Object]) -> None:
-        if ending.exit_code == 0 and not all(main_status(pod)["state"].get("terminated") for pod in pods):
-            return  # the watch is a moment behind the workload's condition, and a log may not be followed yet
         exits = [main_status(pod)["state"].get("terminated") for pod in pods]
         idle = bool(exits) and all(exits)
         ended_at = max(_moment(each.get("finishedAt")) or time.time() for each in exits) if idle else None
@@ -181,7 +183,7 @@ class KubernetesFollower:
             time.sleep(0.02)
         if not whole and ending.exit_code == 0:
             ending = Ending(0, "lost", f"Its logs could not be read: {next(iter(self._logs.trouble.values()), '')}")
-        run_s = self._spent_s + max(0.0, ended_at - (state.since or ended_at))
+        run_s = self._spent_s + max(0.0, ended_at - (state.started_at or ended_at))
         return replace(state, ending=ending, ended_at=ended_at, run_s=run_s, note=None)
 
 

@@ -9,6 +9,8 @@ import urllib3
 from resources.clusters.kubernetes.api import PODS, Api, Object, interrupt
 from resources.errors import ClusterError
 
+STARTING = "looking for its pods"
+
 _WATCH_S = 60
 
 
@@ -18,7 +20,7 @@ class PodWatch:
         self._pods: dict[str, Object] = {}
         self._reply: urllib3.BaseHTTPResponse | None = None
         self._closed = threading.Event()
-        self.trouble: str | None = "its pods have not been listed yet"
+        self.trouble: str | None = STARTING
         threading.Thread(target=self._watch, daemon=True).start()
 
     @property
@@ -33,13 +35,14 @@ class PodWatch:
     def _watch(self) -> None:
         while not self._closed.is_set():
             try:
-                self._follow(self._list())
+                self._follow(self.refresh())
                 self._closed.wait(0.1)
             except ClusterError as error:
                 self.trouble = str(error)
                 self._closed.wait(0.5)
 
-    def _list(self) -> str:
+    def refresh(self) -> str:
+        """List them all. Returns the version to watch from."""
         listing = self._api.call("GET", self._api.path(PODS), patience_s=0, labelSelector=self._selector)
         present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
         for uid, pod in (self._pods | present).items():
