@@ -66,7 +66,7 @@ def mfu(
     given |= {"model": catalogue.require_model(model) if model and is_file else model}
     log = read_logs(paths)
     if given["hardware"] == "cpu":
-        given["cpu_peak"] = remembered_cpu_peak(root / ".bench") if root else measure_cpu_peak()
+        given["cpu_peak"] = (root and remembered_cpu_peak(root / ".bench")) or measure_cpu_peak()
     declared = Declared(precision=precision and precision_named(precision), **given)
     rows = measure(log, declared, catalogue, convention=convention, steps=wanted)
     if as_json:

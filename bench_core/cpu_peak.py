@@ -36,12 +36,20 @@ def measure_cpu_peak() -> Peak:
     return Peak(float(f"{cores * best / 1e12:.4g}"), "fp32", source, measured=True)
 
 
-def remembered_cpu_peak(folder: Path) -> Peak:
+def remembered_cpu_peak(folder: Path) -> Peak | None:
+    path = _path(folder)
+    return Peak(**json.loads(path.read_text())) if path.exists() else None
+
+
+def project_cpu_peak(folder: Path) -> Peak:
     """Measured once for each machine, so that a cell's MFU moves only when its step time does."""
-    path = folder / f"cpu-peak-{platform.node()}-{os.cpu_count()}.json"
-    if not path.exists():
+    if not (peak := remembered_cpu_peak(folder)):
         folder.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(measure_cpu_peak())))
-        draft.replace(path)
-    return Peak(**json.loads(path.read_text()))
+        draft = _path(folder).with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(asdict(peak := measure_cpu_peak())))
+        draft.replace(_path(folder))
+    return peak
+
+
+def _path(folder: Path) -> Path:
+    return folder / f"cpu-peak-{platform.node()}-{os.cpu_count()}.json"

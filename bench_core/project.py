@@ -46,7 +46,7 @@ class Project:
         except BadInput as error:
             causes = [message for at, message in unset.items() if f"{document.place(at)}:" in str(error)]
             raise (BadInput("\n".join(causes)) if causes else error) from None
-        project = cls(root, settings, document, unset, stand_ins, Catalogue.load(root), {}, {})
+        project = cls(root, settings, document, unset, stand_ins, Catalogue.load(root).checked(), {}, {})
         faults = []
         for path in suite_files(root):
             try:

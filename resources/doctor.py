@@ -10,7 +10,7 @@ from bench_core.errors import BadInput
 from bench_core.image import Reference
 from bench_core.manifests.pod import never_pulls
 from resources.errors import ServiceError
-from resources.preflight import check_storage, local_checks, rehearse, representatives
+from resources.preflight import check_cluster_storage, check_storage, local_checks, rehearse, representatives
 from resources.services import Services
 
 
@@ -59,16 +59,7 @@ def _cluster(services: Services, name: str) -> Iterator[Finding]:
     if reached.ok:
         yield from (_finding(subject, check, run) for check, run in health.checks(api, settings).items())
     if services.project.shares_storage(name):
-        yield _finding(subject, "storage", partial(_write_and_read, services, name))
-
-
-def _write_and_read(services: Services, cluster: str) -> str:
-    store, key = services.store(cluster), f"doctor-{services.project_id}"
-    store.write(key, [b"ok"])
-    store.names("checkpoints")
-    store.read(key)
-    store.delete(key)
-    return store.uri("")
+        yield _finding(subject, "storage", partial(check_cluster_storage, services, name))
 
 
 def _digest(services: Services, text: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench_core.attempt import Attempt, timestamp
 from bench_core.cell import Cell, digest
-from bench_core.cpu_peak import remembered_cpu_peak
+from bench_core.cpu_peak import project_cpu_peak
 from bench_core.logs.files import is_log, log_files, opened, read_stream, require_recognised, unpacked
 from bench_core.logs.reader import LogReader
 from bench_core.project import Project
@@ -41,7 +41,7 @@ def ingest(
     else:
         attempt.close(judge_preparation(Ending(), log, attempts.tail(attempt, LAST_LINES)), timestamp())
     if project.measures_cpu(cell):
-        attempt.cpu_peak = asdict(remembered_cpu_peak(project.state))
+        attempt.cpu_peak = asdict(project_cpu_peak(project.state))
     attempts.save(attempt)
     return attempt, True
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from bench_core.attempt import Attempt, timestamp
 from bench_core.cell import digest
-from bench_core.cpu_peak import remembered_cpu_peak
+from bench_core.cpu_peak import project_cpu_peak
 from bench_core.verdict import Ending, Verdict
 from bench_core.workload import Workload
 from resources.clusters import Lease, State
@@ -98,7 +98,7 @@ class Launcher:
     def _open(self, attempt: Attempt) -> None:
         project, store = self._services.project, self._services.store(self._where)
         if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
-            attempt.cpu_peak = asdict(remembered_cpu_peak(project.state))  # in the slot, so no workload competes
+            attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
         if attempt.checkpoint_address:
             attempt.checkpoint_uri = self._services.checkpoints(self._where).uri(
                 attempt.checkpoint_address, attempt.run_id

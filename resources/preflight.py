@@ -1,6 +1,7 @@
 """Refuse a launch that cannot end in a row, before any of its stages has cost anything."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,8 @@ def preflight(services: Services, cells: Iterable[Cell]) -> None:
     stages = [(cell, name) for cell in representatives(cells) for name in cell.stages]
     _all_of(check for cell, name in stages for check in local_checks(services, cell, name))
     check_storage(services)
+    for cluster in {services.project.cluster_name(cell, name) for cell, name in stages if name == "convert"}:
+        check_cluster_storage(services, cluster)  # we write the marker there, hours from now
     _all_of(partial(rehearse, services, cell, name) for cell, name in stages)
 
 
@@ -45,6 +48,15 @@ def check_storage(services: Services) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise services.project.document.error(("artifacts",), f"{nearest} is not a folder that can be written.")
     services.warehouse.rows(ATTEMPTS, run_id="")
+
+
+def check_cluster_storage(services: Services, cluster: str) -> str:
+    store, key = services.store(cluster), f"probe-{secrets.token_hex(8)}"
+    store.write(key, [b"ok"])
+    store.has_data(key)
+    store.read(key)
+    store.delete(key)
+    return store.uri("")
 
 
 def rehearse(services: Services, cell: Cell, name: StageName) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.projects import Sandbox
+from tests.projects import Sandbox, free_port
 
 os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", DAGSTER_DISABLE_TELEMETRY="1")
 for name in ("BENCH_PROJECT", "DAGSTER_HOME"):
@@ -19,6 +19,18 @@ def sandbox(tmp_path):
     box = Sandbox(tmp_path / "project")
     yield box
     box.close()
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """Cloud Storage on loopback, with the bucket `bucket`."""
+    from gcp_storage_emulator.server import create_server
+
+    server = create_server("127.0.0.1", port := free_port(), in_memory=True, default_bucket="bucket")
+    server.start()
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")  # which also makes the client anonymous
+    yield
+    server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """A scratch project, and ways to drive it."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -46,6 +47,11 @@ def strict_json(text):
         raise AssertionError(f"{constant} is not JSON")
 
     return json.loads(text, parse_constant=refuse)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def wait_for(condition, seconds=90):

@@ -1,29 +1,26 @@
 """Dagster's real UI and daemon, driven in Chromium. Set BENCH_SCREENSHOTS to a folder to keep pictures."""
 
+import json
 import os
 import re
 import shutil
-import socket
+import signal
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
+import psutil
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
-from tests.projects import REPOSITORY, invoke, wait_for
+from tests.projects import CELL, REPOSITORY, benchmark, free_port, invoke, is_running, wait_for
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
 
 FIRST, *BACKFILL = [f"tiny-{model}/cpu/host/batch={batch}" for model in ("gqa", "mha") for batch in (16, 4)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def ask(url, query):
@@ -121,6 +118,31 @@ def test_a_cell_and_a_backfill_from_the_ui_end_in_mfu_rows(sandbox, page):
     page.goto(f"{url}/assets/mfu_row?view=partitions&partition={quote(FIRST, safe='')}")
     expect(page.get_by_text("Unsynced").first).to_be_visible()
     screenshot(page, "stale")
+
+
+def test_a_crashed_run_is_retried_and_adopts_and_terminating_that_ends_the_workload(sandbox, page):
+    sandbox.suite(benchmark("echo $$ >> pids; sleep 600"))
+    settings = {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        "run_retries": {"enabled": True, "max_retries": 1},
+    }
+    sandbox.write(".bench/dagster/dagster.yaml", json.dumps(settings))
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    sandbox.start("ui", "--port", port, stdout=None, stderr=None)
+    wait_for_assets(url)
+    launch(page, url, [CELL])
+    (pid,) = wait_for(lambda: sandbox.lines("pids"))
+    (first,) = sandbox.instance.get_runs()
+    psutil.Process(int(pid)).parent().parent().send_signal(signal.SIGINT)  # the run's process, as when its host drains
+    retry = wait_for(lambda: {run["dagster_run_id"] for run in sandbox.json("runs")} - {first.run_id}).pop()
+    assert (is_running(pid), sandbox.lines("pids")) == (True, [pid])
+
+    page.goto(f"{url}/runs/{retry}")
+    page.get_by_role("button", name="Terminate").click()
+    page.get_by_role("dialog").get_by_role("button", name=re.compile("Terminate")).click()
+    wait_for(lambda: [run["status"] for run in sandbox.json("runs")] == ["cancelled"])
+    assert not is_running(pid)
 
 
 def test_plain_dagster_dev_loads_the_checkout():

@@ -3,6 +3,8 @@ import tomllib
 from dataclasses import fields
 from urllib.parse import urlsplit
 
+import yaml
+
 from bench_cli.main import main
 from bench_cli.project import STARTER
 from bench_core.measurement import Measurement
@@ -44,3 +46,24 @@ def test_links_between_the_docs_lead_somewhere():
     for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def examples(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+
+
+def test_the_examples_in_the_docs_are_valid(sandbox):
+    settings, suite = examples("docs/suites.md", "yaml")
+    sandbox.write("bench.yaml", settings)
+    sandbox.write("catalogue.yaml", *examples("docs/mfu.md", "yaml"))
+    sandbox.write("suites/a.yaml", suite)
+    sandbox.write("suites/b.yaml", *examples("README.md", "yaml"))
+    assert sandbox.json("validate") == {"suites": 2, "cells": 6, "notes": []}
+    (row,) = sandbox.json("mfu", sandbox.write("log", *examples("docs/logs.md", "json")), "--hardware", "h100")
+    assert (row["step_time_s"], row["mfu"] > 0) == (2.0, True)
+
+    settings, stage = examples("docs/kubernetes.md", "yaml")
+    sandbox.write("bench.yaml", settings)
+    (sandbox.root / "suites/b.yaml").unlink()
+    sandbox.suite({"model": "llama2-7b", "hardware": "v6e-8", "images": "stable"} | yaml.safe_load(stage), name="a")
+    assert [manifest["kind"] for manifest in sandbox.json("plan", "a")] == ["JobSet"]

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from bench_core.catalogue.architecture import Architecture
 from bench_core.catalogue.hardware import Chip, Hardware
 from bench_core.catalogue.huggingface import read_huggingface_config
+from bench_core.config.document import read_text
 from bench_core.errors import BadInput, suggest
 
 _SLICES = re.compile(r"(?:([1-9]\d{0,4})x)?(.+)", re.DOTALL)
@@ -28,32 +29,37 @@ class Model:
     source: str
 
 
+Entry = TypeVar("Entry", Model, Chip)
+
+
 class Catalogue:
-    def __init__(self, *layers: Mapping[str, Any]) -> None:
-        """Each layer has the format of `builtin.yaml`. A later entry replaces an earlier one of its name."""
+    def __init__(self, own: Path | None = None) -> None:
+        """`own` has the format of `builtin.yaml`, and its entries replace built-in ones of their name."""
         self._models: dict[str, Model] = {}
         self._chips: dict[str, Chip] = {}
-        for layer in layers:
-            for name, entry in layer.get("models", {}).items():
-                model = Model(name, Architecture(**entry["architecture"]), entry["source"])
-                _register(self._models, model, entry)
-            for name, entry in layer.get("chips", {}).items():
-                _register(self._chips, Chip(name=name, **{k: v for k, v in entry.items() if k != "aliases"}), entry)
+        self._add(_builtin())
+        # Checking the project's file would double the time that `bench mfu` takes to start. So it is read only when
+        # a name is looked up that it may hold.
+        self._unread, self._unread_text = own, _folded(read_text(own)) if own else ""
 
     @classmethod
     def load(cls, project_root: Path | None = None) -> "Catalogue":
         found = (project_root / name for name in ("catalogue.yaml", "catalogue.yml") if project_root)
-        own = next((path for path in found if path.is_file()), None)
-        if own is None:
-            return cls(_builtin())
-        from bench_core.config.catalogue_file import read_catalogue_file  # pydantic is slow to import
+        return cls(next((path for path in found if path.is_file()), None))
 
-        return cls(_builtin(), read_catalogue_file(own))
+    def checked(self) -> "Catalogue":
+        """Read the project's file now, and raise `BadInput` for its faults."""
+        if self._unread:
+            from bench_core.config.catalogue_file import read_catalogue_file
+
+            self._add(read_catalogue_file(self._unread))
+            self._unread, self._unread_text = None, ""
+        return self
 
     def model(self, name: str) -> Model | None:
         """Also finds a hub's name for it, such as `meta-llama/Meta-Llama-3.1-8B-Instruct`."""
         bare = re.sub(r"^meta-|(-(instruct|chat|base|hf|v0\.\d))+$", "", name.lower().rpartition("/")[2])
-        return self._models.get(_folded(name)) or self._models.get(_folded(bare))
+        return self._find(self._models, name) or self._find(self._models, bare)
 
     def require_model(self, name_or_path: str) -> Model:
         """A model of the catalogue, or the one that a Hugging Face `config.json` (or its folder) describes."""
@@ -65,7 +71,7 @@ class Catalogue:
         raise BadInput(f"{self.unknown_model(name_or_path)} Or give the path of its Hugging Face config.json.")
 
     def unknown_model(self, name: str) -> str:
-        known = {model.name for model in self._models.values()}
+        known = {model.name for model in self.checked()._models.values()}
         return f"The model {name!r} is not in the catalogue. {suggest(name, known)}"
 
     def hardware(self, name: str) -> Hardware:
@@ -87,11 +93,23 @@ class Catalogue:
         return Hardware(name=name, chip=self._chip(kind), slices=slices)
 
     def unknown_chip(self, name: str) -> str:
-        known = {chip.name for chip in self._chips.values()}
+        known = {chip.name for chip in self.checked()._chips.values()}
         return f"The hardware {name!r} is not in the catalogue. {suggest(name.rpartition('-')[0] or name, known)}"
 
     def _chip(self, name: str) -> Chip | None:
-        return self._chips.get(_folded(name)) or self._chips.get(_folded(re.sub(r"^(tpu|nvidia|amd)-?", "", name)))
+        return self._find(self._chips, name) or self._find(self._chips, re.sub(r"^(tpu|nvidia|amd)-?", "", name))
+
+    def _find(self, table: dict[str, Entry], name: str) -> Entry | None:
+        key = _folded(name)
+        if key in self._unread_text or (key in table and _folded(table[key].name) in self._unread_text):
+            self.checked()
+        return table.get(key)
+
+    def _add(self, entries: Mapping[str, Any]) -> None:
+        for name, entry in entries["models"].items():
+            _register(self._models, Model(name, Architecture(**entry["architecture"]), entry["source"]), entry)
+        for name, entry in entries["chips"].items():
+            _register(self._chips, Chip(name=name, **{k: v for k, v in entry.items() if k != "aliases"}), entry)
 
 
 def _register(table: dict[str, Any], item: Model | Chip, entry: Mapping[str, Any]) -> None:

@@ -68,7 +68,7 @@ def shown(path: Path) -> Path:
 
 
 def read_document(path: Path) -> Document:
-    text = _read_text(path)
+    text = read_text(path)
     try:
         return Document(
             path, _Builder(path, yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
@@ -85,7 +85,7 @@ def read_document(path: Path) -> Document:
         ) from None
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)

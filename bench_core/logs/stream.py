@@ -72,10 +72,6 @@ class Stream:
         if self.training:
             self.training.setup = setup.filled_from(self.training.setup)
 
-    def finish(self) -> None:
-        if self.training:
-            self.training.says_finished = True
-
     def suspect(self, evidence: Evidence) -> None:
         if all(known._replace(line="") != evidence._replace(line="") for known in self.evidence):
             self.evidence.append(evidence)
@@ -173,6 +169,13 @@ class Stream:
             self.run.trainings.append(training)
         self._joined.append((training, block))
         return training
+
+
+def finished(line: str, stream: Stream) -> bool:
+    """The rule for a line in which a trainer says that it is done."""
+    if stream.training:
+        stream.training.says_finished = True
+    return True
 
 
 def agree(one: Setup, other: Setup) -> bool:

@@ -53,11 +53,12 @@ def test_bad_arguments(arguments, words):
 
 def test_only_commands_that_launch_import_dagster(sandbox):
     sandbox.suite(benchmark())
+    sandbox.write("catalogue.yaml", "chips: {zz9: {peak_tflops: {bf16: 1}}}")
     log = sandbox.write("log", maxtext_steps())
     script = f"""
 import sys
 from bench_cli.main import main
-main(["mfu", {str(log)!r}], standalone_mode=False)
+main(["mfu", {str(log)!r}, "--model", "llama2-7b", "--hardware", "h100-8"], standalone_mode=False)
 assert not {{"pydantic", "numpy", "rich"}} & set(sys.modules)
 for command in ("validate", "ls", "runs", "results", "recompute"):
     main([command], standalone_mode=False)

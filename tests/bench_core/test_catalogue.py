@@ -119,7 +119,8 @@ def test_a_projects_bad_entry_names_its_line(sandbox):
         "catalogue.yaml", "models:\n  ours:\n    architecture: {layers: 0, width: 8, heads: 1, mlp_dim: 8, vocab: 8}\n"
     )
     with pytest.raises(BadInput, match=r"catalogue.yaml:3: models.ours.architecture: layers must be"):
-        Catalogue.load(sandbox.root)
+        Catalogue.load(sandbox.root).model("ours")
+    assert sandbox.invoke("validate").exit_code == 2
 
 
 def test_the_built_in_file_meets_the_schema_and_names_its_sources():

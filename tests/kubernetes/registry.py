@@ -4,7 +4,6 @@ import base64
 import datetime
 import hashlib
 import json
-import socket
 import subprocess
 import threading
 import time
@@ -18,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from tests.kubernetes.cluster import cluster_folder
-from tests.projects import wait_for
+from tests.projects import free_port, wait_for
 
 ACCOUNT = {"username": "bench", "password": "s3cret"}
 
@@ -40,8 +39,7 @@ class Registry:
         self._tokens = HTTPServer(("127.0.0.1", 0), _Tokens)
         self._tokens.registry = self
         threading.Thread(target=self._tokens.serve_forever, daemon=True).start()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.host = f"127.0.0.1:{free.getsockname()[1]}"
+        self.host = f"127.0.0.1:{free_port()}"
         realm = f"http://127.0.0.1:{self._tokens.server_port}/token"
         config = {
             "version": "0.1",

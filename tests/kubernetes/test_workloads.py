@@ -69,6 +69,20 @@ def test_a_secret_is_passed_by_reference_and_a_printing_stage_needs_no_storage(n
     assert "s3cret" not in sandbox.invoke("plan", KEY).stdout
 
 
+def test_a_checkpoint_in_a_bucket(namespace, sandbox, emulator):
+    """Pods cannot reach the emulator, so the test writes where the pod was told to."""
+    told = 'echo "$BENCH_CHECKPOINT" >> told'
+    namespace.configure(artifacts="gs://bucket/bench", artifacts_mounted=False)
+    sandbox.suite(on_cpu(f"{told}; {steps(5)}", convert=f"{told}; until [ -e go ]; do sleep 0.1; done"))
+    launch = sandbox.start("run", KEY)
+    (uri,) = wait_for(lambda: sandbox.lines("told"))
+    sandbox.services.store("k8s").write(uri.removeprefix("gs://bucket/bench/") + "/weights", [b"w"])
+    sandbox.write("go", "")
+    assert (launch.wait(), sandbox.lines("told"), sandbox.json("results")[0]["checkpoint_uri"]) == (0, [uri, uri], uri)
+    namespace.configure(artifacts="gs://absent")
+    assert ("gs://absent" in sandbox.run("run", KEY).stderr, len(sandbox.json("runs"))) == (True, 2)
+
+
 def test_a_mistake_in_the_overlay_stops_the_cell_before_it_converts(namespace, sandbox):
     sandbox.suite(on_cpu({"command": steps(5), "pod": {"nodeSelecter": {"a": "b"}}}, convert="touch converted"))
     refusal = sandbox.run("run", KEY)

@@ -1,10 +1,8 @@
 """Checkpoints in a folder and in a bucket. The real Google client talks to an emulator on loopback."""
 
-import socket
 from dataclasses import replace
 
 import pytest
-from gcp_storage_emulator.server import create_server
 
 from bench_core.attempt import Attempt, timestamp
 from resources.artifacts import FolderStore
@@ -12,17 +10,6 @@ from resources.bucket import BucketStore
 from resources.checkpoints import Checkpoints
 from resources.errors import StoreError
 from tests.projects import CELL, NIGHT, benchmark
-
-
-@pytest.fixture
-def emulator(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
-    server.start()
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")  # which also makes the client anonymous
-    yield
-    server.stop()
 
 
 @pytest.fixture(params=["folder", "bucket"])

@@ -5,7 +5,7 @@ import re
 from bench_core.logs.fields import Field, positive, whole
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Evidence, Format, Setup, Step
-from bench_core.logs.stream import Stream
+from bench_core.logs.stream import Stream, finished
 
 _ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
 _MILLISECONDS, _SECONDS = Field("elapsed time per iteration (ms)"), Field("elapsed time per iteration (s)")
@@ -30,11 +30,6 @@ def _step(line: str, stream: Stream) -> bool:
     return True
 
 
-def _done(line: str, stream: Stream) -> bool:
-    stream.finish()
-    return True
-
-
 OUTPUT = Format(
     framework="megatron",
     title="Megatron-LM and Megatron-Bridge output",
@@ -42,5 +37,5 @@ OUTPUT = Format(
     first_step=1,
     time_resolution_s=0.0001,
     tflops_resolution=0.1,
-    rules={b"elapsed time per iteration": _step, b"[after training is done]": _done} | megatron_config.RULES,
+    rules={b"elapsed time per iteration": _step, b"[after training is done]": finished} | megatron_config.RULES,
 )

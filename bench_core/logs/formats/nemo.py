@@ -5,7 +5,7 @@ import re
 from bench_core.logs.fields import Field, json_object, number, positive, whole
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Format, Setup, Step
-from bench_core.logs.stream import Stream
+from bench_core.logs.stream import Stream, finished
 
 TIME_TAG, LOSS_TAG, TFLOPS_TAG = "train_step_timing in s", "reduced_train_loss", "TFLOPS_per_GPU"
 
@@ -31,11 +31,6 @@ def _step(line: str, stream: Stream) -> bool:
     return True
 
 
-def _stopped(line: str, stream: Stream) -> bool:
-    stream.finish()
-    return True
-
-
 def _dllogger(line: str, stream: Stream) -> bool:
     record = json_object(line)
     if record is None or not isinstance(data := record.get("data"), dict):
@@ -56,7 +51,7 @@ OUTPUT = Format(
     setup=megatron_config.setup,
     first_step=0,
     tflops_resolution=1,
-    rules={b"reduced_train_loss=": _step, b"reduced_train_loss: ": _step, b"fit` stopped: `max_steps": _stopped},
+    rules={b"reduced_train_loss=": _step, b"reduced_train_loss: ": _step, b"fit` stopped: `max_steps": finished},
 )
 DLLOGGER = Format(
     framework="nemo", title="NeMo dllogger", setup=megatron_config.setup, first_step=0, rules={b"DLLL {": _dllogger}

@@ -4,7 +4,7 @@ import re
 
 from bench_core.logs.fields import Field, count, positive, whole
 from bench_core.logs.model import Config, Format, Rule, Setup, Step
-from bench_core.logs.stream import Stream
+from bench_core.logs.stream import Stream, finished
 
 _STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("tps", "wps"), Field("tflops")
 _BARE_COLOUR = re.compile(r"\[[\d;]{1,20}m")  # pasting a log drops the escape byte and leaves the rest
@@ -59,11 +59,6 @@ def _mesh(line: str, stream: Stream) -> bool:
     return bool(degrees)
 
 
-def _completed(line: str, stream: Stream) -> bool:
-    stream.finish()
-    return True
-
-
 _FP8 = _states(r"(?P<fp8>Float8|MX)(?!.{0,40}fp4)")
 
 OUTPUT = Format(
@@ -88,6 +83,6 @@ OUTPUT = Format(
         b"MXFP8 training active": _FP8,
         b"MX training active": _FP8,
         b"Swapped to MXLinear": _FP8,
-        b"INFO - Training completed": _completed,
+        b"INFO - Training completed": finished,
     },
 )
