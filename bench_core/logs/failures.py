@@ -20,7 +20,7 @@ _MESSAGES: dict[LogFailure, dict[str, str]] = {
         "OutOfMemoryError": r"OutOfMemoryError(:|\s*$)",
         "CUDA out of memory": "",
         "HIP out of memory": "",
-        "out of memory": r"(?i)(CUDA error|\[CUDA\]): out of memory|Cuda failure \d+ 'out of memory",
+        "out of memory": r"(?i)(CUDA (driver )?error|\[CUDA\]): out of memory|Cuda failure \d+ 'out of memory",
         "CUBLAS_STATUS_ALLOC_FAILED": "",
         "RESOURCE_EXHAUSTED": r"(?i)memory|allocat|hbm|\boom\b",
         "Ran out of memory": "",

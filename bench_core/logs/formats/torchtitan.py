@@ -8,6 +8,7 @@ from bench_core.logs.stream import Stream, finished
 
 _STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("tps", "wps"), Field("tflops")
 _BARE_COLOUR = re.compile(r"\[[\d;]{1,20}m")  # pasting a log drops the escape byte and leaves the rest
+_QUANTIZED = re.compile(r"(?i:float8|fp[48])|\bMX")
 _DEGREES = re.compile(r"\b(?:pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
 _MESH = re.compile(r"device mesh with \[[^\]]{0,200}\], \[([\d, ]{1,60})\]")
 
@@ -19,7 +20,7 @@ def setup(config: Config) -> Setup:
         model=config.get("model"),
         global_batch=count(config, "global_batch"),
         seq_len=count(config, "seq_len"),
-        precision="fp8" if "fp8" in config else None,
+        precision=next((name for name in ("fp4", "fp8") if name in config), None),
         usual_precision=default,
         devices=count(config, "devices"),
         chip=config.get("chip"),
@@ -59,7 +60,12 @@ def _mesh(line: str, stream: Stream) -> bool:
     return bool(degrees)
 
 
-_FP8 = _states(r"(?P<fp8>Float8|MX)(?!.{0,40}fp4)")
+def _quantized(line: str, stream: Stream) -> bool:
+    """The wording changes with nearly every release, and the names of the formats do not."""
+    if found := _QUANTIZED.search(line):
+        stream.configure(setup, {"fp4" if "fp4" in line.lower() else "fp8": "on"}, line)
+    return bool(found)
+
 
 OUTPUT = Format(
     framework="torchtitan",
@@ -77,12 +83,9 @@ OUTPUT = Format(
         b" total parameters": _states(r"Model (?P<model>[\w.]{1,40} [\w.-]{1,40}) .{0,10}size: "),
         b"capacity: ": _states(r"capacity: (?:NVIDIA|AMD Instinct) (?P<chip>\w{1,20}(?: PCIe| NVL)?).{0,30} with"),
         b"device mesh with": _mesh,
-        b"Swapped to Float8Linear": _FP8,
-        b"Float8 training active": _FP8,
-        b"Float8 tensorwise scaled training active": _FP8,
-        b"MXFP8 training active": _FP8,
-        b"MX training active": _FP8,
-        b"Swapped to MXLinear": _FP8,
+        b"Swapped ": _quantized,
+        b" training active": _quantized,
+        b"Converted modules to use": _quantized,
         b"INFO - Training completed": finished,
     },
 )

@@ -37,6 +37,7 @@ SIGTERM = "W0105 10:00:00.000 api.py:704] Received 15 death signal, shutting dow
         ("EXIT_CODE=1", "crashed"),
         ("srun: error: n1: task 0: Killed", "crashed"),
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO NODE FAILURE ***", "crashed"),
+        ("RuntimeError: CUDA driver error: out of memory", "oom"),
         ("Cuda failure 2 'out of memory'", "oom"),
     ],
 )

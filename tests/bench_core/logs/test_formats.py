@@ -196,7 +196,8 @@ def test_torchtitans_usual_precision_gives_way_to_a_declared_one():
         "bf16",
         "fp8",
     ]
-    assert row(head + "Swapped to MXLinear layers\n" + samples.torchtitan_steps()).precision == "fp8"
+    for line in ("Swapped to MXLinear layers", "Converted modules to use dynamic mxfp8_rceil quantization"):
+        assert row(f"{head}{line}\n{samples.torchtitan_steps()}").precision == "fp8"
 
 
 def test_megatron_bridge_lora_is_not_counted_as_full_training():
