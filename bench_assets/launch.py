@@ -42,7 +42,7 @@ class Launch:
             self.night,
             self,
             self._run.tags.get(_DIGEST_TAG),
-            self._attempt(_attempt_tag("convert")),
+            self._attempt(attempt_tag("convert")),
         )
 
     @property
@@ -56,19 +56,19 @@ class Launch:
             if stage != self.cell.measured_stage or not (attempt := self._attempt(INGESTED_TAG)):
                 raise BadInput(f"A run with the tag {INGESTED_TAG} launches nothing. Remove the tag to run the cell.")
             return attempt
-        attempt = self._attempt(_attempt_tag(stage)) if _RETRY_NUMBER_TAG in tags else None
+        attempt = self._attempt(attempt_tag(stage)) if _RETRY_NUMBER_TAG in tags else None
         return attempt if attempt and attempt.status == "succeeded" and attempt.night == self.night else None
 
     def measured(self) -> Attempt:
         """The attempt whose log gives the rows: this run's own, else the cell's latest success."""
-        own = self._attempt(INGESTED_TAG) or self._attempt(_attempt_tag(self.cell.measured_stage))
+        own = self._attempt(INGESTED_TAG) or self._attempt(attempt_tag(self.cell.measured_stage))
         candidates = [own] if own else self.services.attempts.newest_first(self.cell.key)
         if attempt := next((attempt for attempt in candidates if attempt.gives_rows), None):
             return attempt
         raise BadInput(f"{self.cell.key} has no attempt that succeeded. Materialise the assets before this one.")
 
     def remember(self, attempt: Attempt) -> None:
-        self._tag(_attempt_tag(attempt.stage), attempt.run_id)
+        self._tag(attempt_tag(attempt.stage), attempt.run_id)
 
     def pinned(self, digest: str) -> None:
         self._tag(_DIGEST_TAG, digest)
@@ -117,5 +117,5 @@ def launch_of(context: dg.AssetExecutionContext, services: Services) -> Iterator
         raise dg.Failure(str(error), allow_retries=isinstance(error, ServiceError)) from None
 
 
-def _attempt_tag(stage: StageName) -> str:
+def attempt_tag(stage: StageName) -> str:
     return f"bench/{stage}_attempt"

@@ -37,8 +37,8 @@ def run(selectors: tuple[str, ...], night: str | None, verbose: bool, as_json: b
     tasks = [Task(cell, each or cell.night_at()) for each in nights for cell in cells]
     with progress_display(tasks, live=not verbose) as show:
         interrupted = run_tasks(services, tasks, show, verbose)
-    ours = {task.run_id for task in tasks}
-    rows = [row for row in services.warehouse.rows(RESULTS) if row["dagster_run_id"] in ours]
+    ours = {task.attempt for task in tasks}
+    rows = [row for row in services.warehouse.rows(RESULTS) if row["run_id"] in ours]
     if as_json:
         print_json(rows)
     elif rows:
@@ -68,4 +68,4 @@ def _report_failures(tasks: Sequence["Task"], interrupted: bool) -> None:
     if failed:
         click.echo(f"\n{len(failed)} of {len(tasks)} failed.", err=True)
     if interrupted:
-        click.echo("Interrupted. The workloads were ended.", err=True)
+        click.echo("Interrupted. The workloads of this launch were ended.", err=True)

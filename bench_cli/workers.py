@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 
 import dagster as dg
 
+from bench_assets.launch import attempt_tag
 from bench_core.cell import Cell
 from jobs.home import open_instance
 from jobs.materialize import materialize_cell
@@ -34,6 +35,7 @@ class Task:
     started_at: float | None = None
     ended_at: float | None = None
     news: str = "starting"
+    attempt: str | None = None  # the run id that its rows have
     failure: str | None = None
     cancelled: bool = False
 
@@ -70,6 +72,10 @@ def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | 
                 with suppress(OSError):
                     pipe.send("cancel")
         show(None)
+    with open_instance(project) as instance:
+        for task in tasks:
+            run = instance.get_run_by_id(task.run_id)
+            task.attempt = run.tags.get(attempt_tag(task.cell.measured_stage)) if run else None
     return interrupted.is_set()
 
 

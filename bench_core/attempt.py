@@ -49,6 +49,7 @@ class Attempt:
     warnings: list[str] = field(default_factory=list)
     retryable: bool = False
     nodes: list[str] = field(default_factory=list)
+    pods: list[str] = field(default_factory=list)  # of its last admission; the lines of others do not count
     exit_code: int | None = None
     ended_at: str | None = None
     queue_s: float | None = None

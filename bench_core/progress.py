@@ -1,5 +1,7 @@
 """Watch a training's log as it grows, and say when the workload is only wasting its chips."""
 
+from collections.abc import Iterable
+
 from bench_core.config.values import duration_text
 from bench_core.facts import Declared
 from bench_core.logs.reader import LogReader
@@ -12,9 +14,11 @@ _PATIENCE = 10  # times the latest wait for a step, for trainings whose steps ar
 class Progress:
     """Times are seconds on any one clock."""
 
-    def __init__(self, declared: Declared, stall_timeout_s: float, now: float) -> None:
+    def __init__(
+        self, declared: Declared, stall_timeout_s: float, now: float, pods: Iterable[str] | None = None
+    ) -> None:
         self._declared, self._stall_timeout_s = declared, stall_timeout_s
-        self._reader = LogReader(declared.steps, declared.trainings)
+        self._reader = LogReader(declared.steps, declared.trainings, pods)
         self._position: list[int | None] = []
         self._output_at = self._step_at = now
         self._wait_s = 0.0

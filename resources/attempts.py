@@ -36,9 +36,21 @@ class Attempts:
         path.touch()
         return path
 
-    def pointed_to(self, pointer: str) -> Attempt | None:
-        data = self.store.read(pointer)
-        return self.get(**json.loads(data)) if data else None
+    def point(self, subject: str, attempt: Attempt, delivered: bool = False) -> None:
+        """Name the attempt that is open for a subject. `delivered`: its launch has its outcome, but must tidy up."""
+        pointer = {"cell": attempt.cell, "run_id": attempt.run_id, "delivered": delivered}
+        self.store.write(f"open/{subject}.json", [json.dumps(pointer).encode()])
+
+    def unpoint(self, subject: str) -> None:
+        self.store.delete(f"open/{subject}.json")
+
+    def pointed_to(self, subject: str) -> tuple[Attempt | None, bool]:
+        pointer = json.loads(self.store.read(f"open/{subject}.json") or "{}")
+        return (self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]) if pointer else (None, False)
+
+    def open_attempts(self) -> list[Attempt]:
+        found = (self.pointed_to(name.removesuffix(".json"))[0] for name in self.store.names("open"))
+        return [attempt for attempt in found if attempt]
 
     def save(self, attempt: Attempt) -> None:
         self.store.write(self.key(attempt, "attempt.json"), [attempt.to_json()])
@@ -89,7 +101,7 @@ class Attempts:
 
     def _parse(self, attempt: Attempt, names: list[str]) -> Log:
         declared = attempt.declared
-        reader = LogReader(declared.steps, declared.trainings)
+        reader = LogReader(declared.steps, declared.trainings, attempt.pods or None)
         for name in names:
             key = self.key(attempt, name)
             try:

@@ -1,7 +1,7 @@
 """Find what this project has left behind: only what carries its label, or what its own attempts made."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,6 +10,7 @@ from bench_core.attempt import Attempt
 from bench_core.config.values import duration_text
 from resources.launcher import Launcher
 from resources.services import Services
+from resources.supervision import Bystander
 
 _UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own conversion after another's replaced it
 
@@ -71,25 +72,11 @@ def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: s
 
 
 def _collect(services: Services, attempt: Attempt) -> None:
-    """Adopting an ended workload closes its attempt. If its owner lives, that keeps the lease and does so itself."""
+    """If its owner lives, that keeps the lease and closes the attempt itself."""
     term_s = getattr(services.project.settings.clusters[attempt.cluster or ""], "lease_timeout", 0)
-    with suppress(TimeoutError), Launcher(services, attempt, _Collector(attempt.dagster_run_id)).turn(1.2 * term_s + 2):
-        pass
-
-
-@dataclass
-class _Collector:
-    """An observer with nobody watching."""
-
-    dagster_run_id: str | None
-
-    def say(self, message: str) -> None: ...
-
-    def output(self, data: bytes) -> None: ...
-
-    def owns(self, attempt: Attempt, previous_owner: str | None) -> None: ...
-
-    def pinned(self, digest: str) -> None: ...
-
-    def will_be_retried(self) -> bool:
-        return True  # so an interrupt leaves the workload as it was
+    launcher, deadline = (
+        Launcher(services, attempt, Bystander(attempt.dagster_run_id)),
+        time.monotonic() + 1.2 * term_s + 2,
+    )
+    while not launcher.rescue() and time.monotonic() < deadline:
+        time.sleep(0.5)

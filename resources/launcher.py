@@ -4,13 +4,12 @@ The attempt is recorded before it is submitted, and a pointer under `open/` name
 the lease and finds a pointer knows that its owner died, and adopts the workload. So nothing is ever started twice.
 """
 
-import json
-import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 from bench_core.attempt import Attempt, timestamp
@@ -19,10 +18,10 @@ from bench_core.cpu_peak import project_cpu_peak
 from bench_core.verdict import Ending, Verdict
 from bench_core.workload import Workload
 from resources.clusters import Lease, State
-from resources.errors import ClusterError, LeaseLost, Unreachable, WarehouseError
+from resources.errors import ClusterError, LeaseLost, StoreError, Unreachable, WarehouseError
 from resources.judgement import judge
 from resources.services import Services
-from resources.supervision import Observer, supervise
+from resources.supervision import Bystander, Observer, supervise
 
 T = TypeVar("T")
 
@@ -31,6 +30,7 @@ _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 1.0
 
 class Launcher:
     _lease: Lease
+    _on_behalf = False
 
     def __init__(self, services: Services, draft: Attempt, observer: Observer) -> None:
         """`draft` says what to run. Each attempt made from it gets a run id and a time of its own."""
@@ -38,18 +38,26 @@ class Launcher:
         self._services, self._draft, self._observer, self._where = services, draft, observer, draft.cluster
         self._attempts, self._cluster = services.attempts, services.cluster(draft.cluster)
         self._subject = digest([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
-        self._pointer = f"open/{self._subject}.json"
 
     @contextmanager
-    def turn(self, patience_s: float = math.inf) -> Iterator[Attempt | None]:
+    def turn(self) -> Iterator[Attempt | None]:
         """Hold the lease. Gives the attempt that a dead launch left with the same inputs, now finished, if any."""
-        self._lease = self._wait(
-            lambda: self._cluster.try_lease(self._subject), "another launch of the same work", patience_s
-        )
+        self._lease = self._wait(lambda: self._cluster.try_lease(self._subject), "another launch of the same work")
         try:
             yield self._adopt()
         finally:
             self._lease.release()
+
+    def rescue(self) -> bool:
+        """If the draft's launch has died, see its workload through. Its next launch still finds the outcome."""
+        if not (lease := self._cluster.try_lease(self._subject)):
+            return False
+        self._lease, self._on_behalf = lease, True
+        try:
+            self._adopt()
+        finally:
+            lease.release()
+        return True
 
     def launch(self) -> Attempt:
         """Call during a turn. Tries again after a fault of the cluster, and never after one of the workload."""
@@ -72,7 +80,7 @@ class Launcher:
         asked_at = time.monotonic()
         attempt = self._draft.renewed()
         workload = Workload.of(attempt, self._services.project.catalogue)
-        self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}")
+        self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}", self._rescue_others)
         try:
             self._lease.confirm()
             attempt.queue_s = time.monotonic() - asked_at
@@ -95,6 +103,15 @@ class Launcher:
             raise
         return self._see_through(workload)
 
+    def _rescue_others(self) -> None:
+        """A workload whose launch died would hold its slot with nobody to end it."""
+        for other in self._attempts.open_attempts():
+            if other.cluster == self._where and (
+                other.status == "running" or not self._cluster.has_ended(other.run_name)
+            ):
+                relay = partial(_about, self._observer, other.cell)
+                Launcher(self._services, other, Bystander(other.dagster_run_id, relay)).rescue()
+
     def _open(self, attempt: Attempt) -> None:
         project, store = self._services.project, self._services.store(self._where)
         if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
@@ -104,9 +121,7 @@ class Launcher:
                 attempt.checkpoint_address, attempt.run_id
             )
         attempt.created_at, attempt.dagster_run_id = timestamp(), self._observer.dagster_run_id
-        self._attempts.store.write(
-            self._pointer, [json.dumps({"cell": attempt.cell, "run_id": attempt.run_id}).encode()]
-        )
+        self._attempts.point(self._subject, attempt)
         self._attempts.live_log(attempt)
         self._record(attempt)
         store.make_folder(self._attempts.key(attempt, "output"))
@@ -114,10 +129,11 @@ class Launcher:
             self._services.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
 
     def _adopt(self) -> Attempt | None:
-        attempt = self._attempts.pointed_to(self._pointer)
+        attempt, delivered = self._attempts.pointed_to(self._subject)
         if attempt is None:
             return None
-        wanted = attempt.fingerprint == self._draft.fingerprint
+        digests = {attempt.image_digest, self._draft.image_digest} - {None}  # a registry may answer only one launch
+        wanted = attempt.fingerprint == self._draft.fingerprint and len(digests) < 2 and not delivered
         if attempt.status == "running":
             other = "" if wanted else " It has other inputs, so ours starts after it."
             self._observer.say(f"adopting {attempt.run_id}, whose launch died.{other}")
@@ -125,7 +141,7 @@ class Launcher:
             self._record(attempt)
             self._observer.owns(attempt, previous_owner)
             self._see_through(Workload.of(attempt, self._services.project.catalogue))
-        else:  # its owner died between closing it and tidying up
+        else:  # closed on behalf of its launch, or by one that could not tidy up
             self._tidy(attempt)
         usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
         return attempt if wanted and usable else None
@@ -140,7 +156,15 @@ class Launcher:
             except BaseException as error:
                 self._abandon(workload, lambda: follower.stop(Ending()), error)
                 raise
-        self._close(workload, state, judge(self._services, attempt, self._where, state.ending or Ending()))
+        ending, attempt.pods = state.ending or Ending(), sorted(state.pods or ())
+        if state.was_evicted:
+            attempt.warnings.append("It was evicted and started again. Only its last start is measured.")
+        try:
+            self._close(workload, state, judge(self._services, attempt, self._where, ending))
+        except (OSError, StoreError):
+            if ending.exit_code != 0:  # it may still be running, and there is no result to keep it for
+                self._cluster.remove(workload.name)
+            raise
         return attempt
 
     def _abandon(self, workload: Workload, stop: Callable[[], State], error: BaseException) -> None:
@@ -173,11 +197,21 @@ class Launcher:
         except WarehouseError as error:
             self._observer.say(str(error))
         finally:
-            try:
-                self._cluster.remove(attempt.run_name)
-            except ClusterError as error:
-                self._observer.say(f"{attempt.run_name} is left to its deadline, or to `bench gc`. {error}")
-        self._attempts.store.delete(self._pointer)
+            is_removed = self._remove(attempt)
+        if self._on_behalf:
+            return
+        if is_removed:
+            self._attempts.unpoint(self._subject)
+        else:
+            self._attempts.point(self._subject, attempt, delivered=True)
+
+    def _remove(self, attempt: Attempt) -> bool:
+        try:
+            self._cluster.remove(attempt.run_name)
+        except ClusterError as error:
+            self._observer.say(f"{attempt.run_name} is left for the next launch, or for `bench gc`. {error}")
+            return False
+        return True
 
     def _record(self, attempt: Attempt) -> None:
         self._attempts.save(attempt)
@@ -186,13 +220,16 @@ class Launcher:
         except WarehouseError as error:  # no reason to lose a workload
             self._observer.say(str(error))
 
-    def _wait(self, take: Callable[[], T | None], what: str, patience_s: float = math.inf) -> T:
-        deadline, pause_s = time.monotonic() + patience_s, _FIRST_WAIT_S
+    def _wait(self, take: Callable[[], T | None], what: str, meanwhile: Callable[[], None] = lambda: None) -> T:
+        pause_s = _FIRST_WAIT_S
         while not (got := take()):
-            if time.monotonic() >= deadline:
-                raise TimeoutError(what)
             if pause_s == _FIRST_WAIT_S:
                 self._observer.say(f"waiting for {what}")
             time.sleep(pause_s)
             pause_s = min(pause_s * 1.2, _LONGEST_WAIT_S)
+            meanwhile()
         return got
+
+
+def _about(observer: Observer, cell: str, message: str) -> None:
+    observer.say(f"for {cell}: {message}")

@@ -70,9 +70,7 @@ class Stages:
             reference = Reference.parse(draft.image_ref)
             if reference.digest or not never_pulls(settings, self.cell.stages[stage]):
                 missing = self._pin(draft, reference)
-        draft.fingerprint = digest(
-            [draft.cell, stage, self.night, draft.recipe_hash, draft.image_digest or draft.image_ref]
-        )
+        draft.fingerprint = digest([draft.cell, stage, self.night, draft.recipe_hash, draft.image_ref])
         return draft, missing
 
     def _pin(self, draft: Attempt, reference: Reference) -> Verdict | None:

@@ -1,8 +1,8 @@
 """Stay with a workload until it ends: pass its output on, and end it once it only wastes its chips."""
 
-import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -15,7 +15,6 @@ from bench_core.workload import Workload
 from resources.clusters import Follower, Lease, State
 
 POLL_S = 0.1
-_POD = re.compile(rb"\[pod/([\w.-]+)/")
 _FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
 
 
@@ -38,20 +37,40 @@ class Observer(Protocol):
         """Asked on an interrupt. If so, the workload is left running for the retry to adopt."""
 
 
+@dataclass
+class Bystander:
+    """The observer of a workload that is adopted on behalf of a launch which has not come back yet."""
+
+    dagster_run_id: str | None
+    relay: Callable[[str], None] = lambda message: None
+
+    def say(self, message: str) -> None:
+        self.relay(message)
+
+    def output(self, data: bytes) -> None: ...
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None: ...
+
+    def pinned(self, digest: str) -> None: ...
+
+    def will_be_retried(self) -> bool:
+        return True  # it is not ours to cancel
+
+
 def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, observer: Observer) -> State:
-    progress, pods = _progress(workload), None
+    progress, pods = _progress(workload, None), None
     reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
     with log.open("rb") as shown, log.open("rb") as watched:
         while True:
             state, now = follower.state(), time.monotonic()
             if state.pods != pods:  # after an eviction the old pods' steps say nothing, and the new ones compile again
-                progress, pods = _progress(workload), state.pods
+                progress, pods = _progress(workload, state.pods), state.pods
                 watched.seek(0)
             for chunk in _new_output(shown):
                 observer.output(chunk)
             try:
                 for chunk in _new_output(watched) if workload.attempt.stage == "train" else ():
-                    progress.feed(chunk if pods is None else _lines_of(pods, chunk + watched.readline()), now)
+                    progress.feed(chunk, now)
             except BadInput as too_large:
                 return follower.stop(Ending(failure="incomplete", message=str(too_large)))
             if state.ending:
@@ -67,14 +86,8 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
             time.sleep(POLL_S)
 
 
-def _progress(workload: Workload) -> Progress:
-    return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic())
-
-
-def _lines_of(pods: frozenset[str], text: bytes) -> bytes:
-    """Each line starts with `[pod/NAME/CONTAINER]`, or else continues the one that a read has split."""
-    lines = text.split(b"\n")
-    return b"\n".join(line for line in lines if not (pod := _POD.match(line)) or pod[1].decode() in pods)
+def _progress(workload: Workload, pods: frozenset[str] | None) -> Progress:
+    return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic(), pods)
 
 
 def _new_output(file: IO[bytes]) -> Iterator[bytes]:

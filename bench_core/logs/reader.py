@@ -4,6 +4,7 @@ Only the lines that hold a marker are decoded and given to a rule.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from bench_core.errors import BadInput
@@ -24,7 +25,14 @@ _OPENING_BYTES = 1 << 16
 
 
 class LogReader:
-    def __init__(self, expected_steps: int | None = None, expected_trainings: int | None = None) -> None:
+    def __init__(
+        self,
+        expected_steps: int | None = None,
+        expected_trainings: int | None = None,
+        pods: Iterable[str] | None = None,
+    ) -> None:
+        """With `pods`, the lines of any other pod are passed over."""
+        self._pods = None if pods is None else {pod.encode() for pod in pods}
         self.run = Run(expected_steps, expected_trainings)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
@@ -108,6 +116,9 @@ class LogReader:
             if at >= end:
                 start, end = text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at) + 1 or len(text)
                 line, pod = text[start:end].decode(errors="replace"), _POD_PREFIX.match(text, start)
+                if pod and self._pods is not None and pod[0][5:-1].partition(b"/")[0] not in self._pods:
+                    done = end
+                    continue
                 line = _RAY_SUFFIX.sub("", line) if "across cluster]" in line else line
                 stream = self.stream(source, pod[0]) if pod else plain
                 stream.opening_line = stream.opening_line or plain.opening_line

@@ -20,6 +20,7 @@ class State:
     ending: Ending | None = None  # once it has ended, and its log is whole
     note: str | None = None  # why its output may not be coming
     pods: frozenset[str] | None = None  # those whose lines in the log are current
+    was_evicted: bool = False
     image_digest: str | None = None
     nodes: tuple[str, ...] = ()
 

@@ -101,6 +101,24 @@ def test_an_orphan_keeps_its_slot_and_another_nights_launch_stores_its_row(sandb
     assert [row["night"] for row in sandbox.json("results")] == ["2026-03-01", "2026-03-02", "2026-03-03"]
 
 
+def test_running_a_suite_again_rescues_the_orphan_in_its_way_and_does_not_run_that_twice(sandbox):
+    sandbox.suite(benchmark(variant="first"), benchmark({"command": f"{HELD}; sleep 600", "stall_timeout": "1s"}))
+    kill_mid_run(sandbox, "s")
+    sandbox.write("go", "")
+    done = sandbox.run("run", "s", "--json")
+    assert (done.returncode, f"for {CELL}: adopting" in done.stderr, len(sandbox.lines("pids"))) == (0, True, 1)
+    assert sorted(row["cell"] for row in strict_json(done.stdout)) == [CELL, f"{CELL}/first"]
+
+
+def test_gc_stores_the_rows_of_an_orphan_that_has_ended_and_leaves_one_that_runs(sandbox):
+    sandbox.suite(benchmark(HELD))
+    kill_mid_run(sandbox, "s")
+    assert sandbox.json("gc") == []
+    sandbox.write("go", "")
+    assert [each["kind"] for each in wait_for(lambda: sandbox.json("gc"))] == ["attempt"]
+    assert (len(sandbox.json("results")), sandbox.json("gc")) == (1, [])
+
+
 def test_a_workload_whose_shepherd_is_killed_is_lost_and_ended(sandbox):
     sandbox.suite(benchmark(HELD))
     launch = sandbox.start("run", "s")

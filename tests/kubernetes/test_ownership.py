@@ -92,12 +92,25 @@ def test_a_slot_lasts_as_long_as_its_workload_even_when_the_owner_is_dead(namesp
     kill(first)
     other = sandbox.start("run", f"{KEY}/other")
     wait_to_hear(other, "waiting for a free slot")
-    time.sleep(6)
+    wait_to_hear(other, f"for {KEY}: adopting")
     assert len(namespace.api.items(JOBS)) == 1
     sandbox.write("go", "")
     assert other.wait() == 0
-    assert [each["kind"] for each in sandbox.json("gc") if each["kind"] != "lease"] == ["attempt"]
     assert (len(sandbox.json("results")), namespace.leftovers()) == (2, [])
+
+
+def test_an_adopter_counts_the_queues_deadline_from_the_latest_eviction(namespace, sandbox, controllers):
+    namespace.configure(queue="main", lease_timeout="3s", queue_timeout="25s")
+    sandbox.suite(on_cpu(COUNTING))
+    first = sandbox.start("run", KEY)
+    wait_for(lambda: sandbox.lines("started"))
+    time.sleep(25)
+    kill(first)
+    controllers.quota = False
+    wait_to_hear(second := sandbox.start("run", KEY), "insufficient unused quota")
+    sandbox.write("go", "")
+    controllers.quota = True
+    assert (second.wait(), len(sandbox.json("runs"))) == (0, 1)
 
 
 def test_cancelling_deletes_the_workload_and_keeps_its_log(namespace, sandbox):

@@ -72,6 +72,34 @@ def test_one_failed_pod_ends_the_others_and_every_log_is_kept(namespace, sandbox
     assert namespace.leftovers() == []
 
 
+def test_a_killed_conversion_that_exits_with_0_is_no_checkpoint(namespace, sandbox):
+    trapping = "trap 'exit 0' TERM; echo half > $BENCH_CHECKPOINT/w; sleep 600 & wait"
+    sandbox.suite(on_cpu(convert={"command": trapping, "pod": {"activeDeadlineSeconds": 8}}))
+    assert "convert failed" in sandbox.materialize(KEY)
+    assert (outcomes(sandbox), list(sandbox.root.rglob("marker.json"))) == (["time_limit"], [])
+
+
+def test_pods_that_have_started_do_not_wait_long_for_the_rest(namespace, sandbox):
+    port = {"containers": [{"name": "main", "ports": [{"containerPort": 7778, "hostPort": 7778}]}]}
+    namespace.configure(gang_timeout="3s", retries=0)
+    sandbox.suite(on_cpu({"command": "sleep 600", "pod": port}, hardware="2xcpu"))
+    assert "waiting for busy nodes" in sandbox.materialize("llama2-7b/2xcpu/test")
+    assert (outcomes(sandbox), namespace.leftovers()) == (["unschedulable"], [])
+
+
+def test_a_pod_that_used_up_its_nodes_memory_is_not_retried(namespace, sandbox):
+    """The status stands in for the kubelet's, whose wording it has."""
+    sandbox.suite(on_cpu(HELD))
+    launch = sandbox.start("run", KEY)
+    wait_to_hear(launch, "step ")
+    (pod,) = namespace.pods()
+    why = "Container main was using 9Gi, request is 0, has larger consumption of memory."
+    pod["status"] |= {"phase": "Failed", "reason": "Evicted", "message": why}
+    del pod["metadata"]["resourceVersion"]
+    namespace.api.call("PUT", namespace.api.path(PODS, pod["metadata"]["name"]) + "/status", pod)
+    assert (launch.wait(), outcomes(sandbox)) == (1, ["oom"])
+
+
 def test_a_long_compilation_is_no_stall(namespace, sandbox):
     sandbox.suite(on_cpu({"command": f"sleep 3; {steps(1)}; sleep 3; {steps(4, start=1)}", "stall_timeout": "1s"}))
     assert sandbox.materialize(KEY) is None
@@ -119,7 +147,7 @@ def test_a_pod_waits_for_a_node_that_is_only_busy(namespace, sandbox):
 @pytest.mark.parametrize("workload", ["job", "jobset"])
 def test_an_eviction_by_kueue_is_ridden_out_in_one_attempt(namespace, sandbox, controllers, workload):
     namespace.configure(queue="main", workload=workload, retries=0)
-    recompiling = f"if [ -e started ]; then sleep 8; fi; {HELD}"
+    recompiling = f"if [ -e started ]; then sleep 8; else {steps(5, time_s=9)}; fi; {HELD}"
     sandbox.suite(on_cpu({"command": recompiling, "stall_timeout": "6s"}))
     launch = sandbox.start("run", KEY)
     wait_for(lambda: sandbox.lines("started"))
@@ -129,7 +157,13 @@ def test_an_eviction_by_kueue_is_ridden_out_in_one_attempt(namespace, sandbox, c
     sandbox.write("go", "")
     controllers.quota = True
     assert (launch.wait(), outcomes(sandbox), len(sandbox.lines("started"))) == (0, ["succeeded"], 2)
-    assert (sandbox.json("results")[0]["steps"], namespace.leftovers()) == (5, [])
+    (row,) = sandbox.json("results")
+    assert (row["steps"], row["step_time_s"], "evicted" in row["warnings"][-1], namespace.leftovers()) == (
+        5,
+        2,
+        True,
+        [],
+    )
 
 
 def test_the_clusters_own_faults_are_retried_within_the_budget(namespace, sandbox):

@@ -7,7 +7,8 @@ from bench_core.verdict import Ending
 from resources.clusters.kubernetes.api import Object, condition
 from resources.clusters.kubernetes.pods import container_statuses, is_deleted, sidecars
 
-_OWN_FAULT = re.compile(r"exceeds? (?:the|its)", re.IGNORECASE)  # an eviction for using more than its limit
+# How the kubelet says that it evicted a pod for what that pod itself used.
+_OWN_FAULT = re.compile(rf"exceed(?:s|ed) (?:the|its)|Container {MAIN} was using .* larger consumption", re.IGNORECASE)
 
 
 def main_status(pod: Object) -> Object:
@@ -27,15 +28,16 @@ def expected_pods(workload: Object) -> int:
 def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Ending | None:
     """`pods` are those of the current admission, with any that have been deleted."""
     present = [pod for pod in pods if not is_deleted(pod)]
-    exits = [ended for pod in present if (ended := main_status(pod)["state"].get("terminated"))]
-    succeeded = len(exits) >= expected_pods(workload) and not any(ended["exitCode"] for ended in exits)
-    if succeeded or condition(workload, "Complete") or condition(workload, "Completed"):
+    exited = sum(map(_exited_by_itself, present))
+    complete = condition(workload, "Complete") or condition(workload, "Completed")
+    if exited >= expected_pods(workload) or (complete and not any(map(_disruption, pods))):
         # The kernel may kill only a child, and the command then exits with 0.
-        return Ending(0, oom_killed=any(ended.get("reason") == "OOMKilled" for ended in exits))
+        reasons = {main_status(pod)["state"].get("terminated", {}).get("reason") for pod in present}
+        return Ending(0, oom_killed="OOMKilled" in reasons)
     failed = condition(workload, "Failed") or condition(workload, "FailureTarget")
     own = min(filter(None, (_own_failure(pod, out_of_time) for pod in present)), key=_blame, default=None)
     # Suspension deletes pods too, and only a failed workload tells that from a real loss.
-    if not failed and not own and not any(map(_disruption, present)):
+    if not (failed or complete or own) and not any(map(_disruption, present)):
         return None
     if own and own.failure == "oom":
         return own
@@ -45,6 +47,16 @@ def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Endi
         return out_of_time
     return own or Ending(
         failure="lost", message=f"A pod was deleted from outside: {(failed or {}).get('message')}", retryable=True
+    )
+
+
+def _exited_by_itself(pod: Object) -> bool:
+    """With 0. A command that traps SIGTERM may exit with 0 when its pod is killed, and only the phase tells."""
+    status, ended = pod.get("status") or {}, main_status(pod)["state"].get("terminated")
+    helpers_run = len(pod["spec"]["containers"]) > 1 and status.get("phase") == "Running"
+    undisturbed = not status.get("reason") and not condition(pod, "DisruptionTarget")
+    return (
+        bool(ended) and not ended["exitCode"] and (status.get("phase") == "Succeeded" or (helpers_run and undisturbed))
     )
 
 
@@ -68,6 +80,8 @@ def _own_failure(pod: Object, out_of_time: Ending) -> Ending | None:
     status, name = pod.get("status") or {}, pod["metadata"]["name"]
     if status.get("reason") == "DeadlineExceeded":
         return out_of_time
+    if status.get("reason") == "Evicted" and _OWN_FAULT.search(message := status.get("message", "")):
+        return Ending(failure="oom" if "memory" in message else "crashed", message=f"{name} was evicted: {message}")
     for container in container_statuses(pod):
         ended = container["state"].get("terminated")
         if ended and ended["exitCode"] and container["name"] not in sidecars(pod):

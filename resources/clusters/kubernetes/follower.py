@@ -15,7 +15,7 @@ from bench_core.manifests.pod import PULL_ALLOWANCE_S
 from bench_core.verdict import Ending
 from bench_core.workload import Workload
 from resources.clusters import Lease, State
-from resources.clusters.kubernetes.api import Api, Object
+from resources.clusters.kubernetes.api import Api, Object, condition
 from resources.clusters.kubernetes.endings import ending_of, is_over, main_status
 from resources.clusters.kubernetes.logs import PodLogs
 from resources.clusters.kubernetes.obstacles import Obstacle, pod_obstacle, queue_obstacle
@@ -108,10 +108,10 @@ class KubernetesFollower:
         elif trouble:
             self._state = replace(self._state, note=trouble)
             return
-        self._queued_at = self._queued_at or _moment(live["metadata"]["creationTimestamp"])
+        self._queued_at = self._queued_at or _queued_since(live)
         pods = self._current(live, seen, now)
         state = self._described(pods)
-        if live["spec"].get("suspend"):
+        if _is_suspended(live):
             ending = None
         elif ending := ending_of(live, pods, self._workload.out_of_time()):
             self._end(state, ending, pods)
@@ -120,7 +120,7 @@ class KubernetesFollower:
             ending = self._workload.out_of_time()
         waiting = [pod for pod in pods if not is_deleted(pod) and not _started_at(pod)]
         if not ending and (waiting or not state.started_at):
-            ending = self._wait(live, waiting, now)
+            ending = self._wait(live, waiting, state.started_at, now)
             state = replace(state, note=self._obstacle.message)
         elif trouble := next(iter(self._logs.trouble.copy().values()), None):
             state = replace(state, note=f"a log cannot be read: {trouble}")
@@ -133,7 +133,7 @@ class KubernetesFollower:
         newest = max((pod["metadata"]["creationTimestamp"] for pod in pods if not is_deleted(pod)), default="")
         replaced = deleted and all(pod["metadata"]["creationTimestamp"] < newest for pod in deleted)
         places = [_place(pod) for pod in pods]
-        evicted = pods if live["spec"].get("suspend") else deleted if replaced and len({*places}) < len(places) else []
+        evicted = pods if _is_suspended(live) else deleted if replaced and len({*places}) < len(places) else []
         if evicted:
             self._evicted |= {pod["metadata"]["uid"] for pod in evicted}
             self._spent_s += now - min(filter(None, map(_started_at, evicted)), default=now)
@@ -145,13 +145,14 @@ class KubernetesFollower:
         return State(
             started_at=min(filter(None, map(_started_at, pods)), default=None),
             pods=frozenset(pod["metadata"]["name"] for pod in pods),
+            was_evicted=bool(self._evicted),
             image_digest=next((found[0] for found in digests if found), self._state.image_digest),
             nodes=tuple(sorted({node for pod in pods if (node := pod["spec"].get("nodeName"))})),
         )
 
-    def _wait(self, live: Object, waiting: list[Object], now: float) -> Ending | None:
+    def _wait(self, live: Object, waiting: list[Object], started_at: float | None, now: float) -> Ending | None:
         if now - self._diagnosed_at >= _DIAGNOSE_S:
-            suspended = live["spec"].get("suspend")
+            suspended = _is_suspended(live)
             found = (
                 queue_obstacle(self._api, live) if suspended else pod_obstacle(self._api, self._workload.name, waiting)
             )
@@ -162,6 +163,10 @@ class KubernetesFollower:
             obstacle.certain or self._diagnosed_at - self._obstacle_since >= self._settings.start_grace
         ):
             return Ending(failure=obstacle.failure, message=obstacle.message.strip())
+        if started_at and now - started_at > self._settings.gang_timeout:
+            limit = duration_text(self._settings.gang_timeout)
+            message = f"Some pods held their chips for the `gang_timeout` of {limit} while {len(waiting)} did not start"
+            return Ending(failure="unschedulable", message=f"{message}: {obstacle.message}", retryable=True)
         if now - (self._queued_at or now) > self._settings.queue_timeout:
             limit = duration_text(self._settings.queue_timeout)
             return Ending(
@@ -185,6 +190,17 @@ class KubernetesFollower:
             ending = Ending(0, "lost", f"Its logs could not be read: {next(iter(self._logs.trouble.values()), '')}")
         run_s = self._spent_s + max(0.0, ended_at - (state.started_at or ended_at))
         return replace(state, ending=ending, ended_at=ended_at, run_s=run_s, note=None)
+
+
+def _is_suspended(workload: Object) -> bool:
+    """An eviction may come just as it ends."""
+    return bool(workload["spec"].get("suspend")) and not is_over(workload)
+
+
+def _queued_since(workload: Object) -> float | None:
+    """Its creation, or its latest suspension, which may have been before we adopted it."""
+    suspension = condition(workload, "Suspended") or condition(workload, "Suspended", "False") or {}
+    return _moment(max(workload["metadata"]["creationTimestamp"], suspension.get("lastTransitionTime", "")))
 
 
 def _place(pod: Object) -> tuple[str | None, ...]:

@@ -89,15 +89,15 @@ def _container_obstacle(status: Object) -> Obstacle | None:
 
 
 def _scheduling_obstacle(api: Api, name: str, pod: Object, message: str) -> Obstacle:
+    selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
+    message += f" It asks for nodes with {selector}." if selector else ""
     if _events(api, name, "TriggeredScaleUp"):
         return Obstacle("the autoscaler is adding nodes")
     if any(re.search("backoff|max .*reached", refusal) for refusal in _events(api, name, "NotTriggerScaleUp")):
         return Obstacle(f"the autoscaler cannot add nodes yet: {message}")
-    selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
     nodes = api.unless(403)("GET", "/api/v1/nodes", patience_s=0, labelSelector=selector)
     if _NO_NODE_MATCHES.search(message) or (nodes and not any(_could_hold(node, pod) for node in nodes["items"])):
-        wanted = f" It asks for nodes with {selector}." if selector else ""
-        return Obstacle(f"No node can hold it, and none is being added: {message}{wanted}", "unschedulable")
+        return Obstacle(f"No node can hold it, and none is being added: {message}", "unschedulable")
     return Obstacle(f"waiting for busy nodes: {message}")
 
 
