@@ -142,6 +142,7 @@ class Launcher:
             self._observer.owns(attempt, previous_owner)
             self._see_through(Workload.of(attempt, self._services.project.catalogue))
         else:  # closed on behalf of its launch, or by one that could not tidy up
+            self._observer.owns(attempt, None if delivered else attempt.dagster_run_id)
             self._tidy(attempt)
         usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
         return attempt if wanted and usable else None

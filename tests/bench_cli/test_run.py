@@ -108,6 +108,7 @@ def test_running_a_suite_again_rescues_the_orphan_in_its_way_and_does_not_run_th
     done = sandbox.run("run", "s", "--json")
     assert (done.returncode, f"for {CELL}: adopting" in done.stderr, len(sandbox.lines("pids"))) == (0, True, 1)
     assert sorted(row["cell"] for row in strict_json(done.stdout)) == [CELL, f"{CELL}/first"]
+    assert all(run.is_finished for run in sandbox.instance.get_runs())
 
 
 def test_gc_stores_the_rows_of_an_orphan_that_has_ended_and_leaves_one_that_runs(sandbox):
