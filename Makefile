@@ -8,7 +8,7 @@ BIN := .venv/bin
 
 install: $(UV)
 	@$(UV) sync --quiet --locked --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
-	@$(BIN)/python -m compileall -q bench_core resources bench_assets jobs bench_cli
+	@$(BIN)/python -m compileall -q bench_core resources bench_engine bench_assets jobs bench_cli
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -51,7 +51,7 @@ test-maxtext: install
 # The emulator needs Python 3.13, which uv fetches if pyenv has none.
 test-gcp: install
 	bash tests/gcp/install.sh
-	$(BIN)/pytest -m '' -n 2 tests/resources/test_warehouse.py tests/resources/test_stores.py tests/resources/test_views.py tests/gcp
+	$(BIN)/pytest -m '' -n 2 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py tests/gcp
 
 # Needs root on Debian, with micromamba and PostgreSQL. See tests/kubernetes/with-cluster.sh.
 test-k8s: install

@@ -7,15 +7,15 @@ from contextlib import suppress
 import dagster as dg
 
 from bench_assets import checks, metadata
-from bench_assets.launch import Launch, launch_of
-from bench_core.attempt import Attempt
+from bench_assets.cell_run import Launch, launch_of
+from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
-from bench_core.explain import compile_summary
+from bench_core.mfu.explain import compile_summary
 from bench_core.project import Project
-from resources.checkpoints import Checkpoint
+from bench_engine.launch.preflight import preflight
 from resources.errors import Unreachable
-from resources.preflight import preflight
 from resources.services import Services
+from resources.storage.checkpoints import Checkpoint
 
 _CATCH_UP_S = 60
 

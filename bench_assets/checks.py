@@ -5,14 +5,14 @@ from datetime import date, timedelta
 
 import dagster as dg
 
-from bench_core.attempt import Attempt
-from bench_core.facts import Declared
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import missing_steps, non_finite_loss
 from bench_core.logs.model import Log
-from bench_core.measurement import Measurement
+from bench_core.mfu.facts import Declared
+from bench_core.mfu.measurement import Measurement
 from bench_core.project import Project
-from bench_core.verdict import missing_steps, non_finite_loss
+from bench_engine.monitoring.history import History
 from resources.errors import WarehouseError
-from resources.history import History
 from resources.services import Services
 
 _HISTORY = timedelta(days=365)

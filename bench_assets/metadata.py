@@ -10,11 +10,11 @@ import dagster as dg
 import yaml
 
 from bench_assets.chart import step_chart
-from bench_core.attempt import Attempt
+from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
-from bench_core.explain import arithmetic
-from resources.attempts import Attempts
-from resources.rows import Derived
+from bench_core.mfu.explain import arithmetic
+from bench_engine.records.derive import Derived
+from resources.storage.attempts import Attempts
 
 _TAIL_LINES = 30
 _TABLE_ROWS = 200

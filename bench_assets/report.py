@@ -3,11 +3,11 @@
 import dagster as dg
 
 from bench_assets.metadata import Metadata
-from bench_assets.worker import mark_worker
-from resources.artifacts import REPORT_KEY
-from resources.history import History
-from resources.report import report_html
+from bench_assets.run_process import mark_worker
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.report import report_html
 from resources.services import Services
+from resources.storage.store import REPORT_KEY
 
 
 @dg.asset(deps=["mfu_row"], group_name="benchmarks")

@@ -11,8 +11,8 @@ from bench_cli.output import plain, print_json
 from resources.errors import ServiceError
 
 if TYPE_CHECKING:
-    from resources.garbage import Garbage
-    from resources.plan import Planned
+    from bench_engine.launch.plan import Planned
+    from bench_engine.maintenance.garbage import Garbage
 
 
 @click.command()
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 @json_option
 def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """Print the manifests, and the worst-case chip-hours. Only a Helm recipe may need the network."""
-    from bench_core.attempt import parse_night
-    from resources.plan import plan_stage
+    from bench_core.attempts.attempt import parse_night
+    from bench_engine.launch.plan import plan_stage
 
     services, night = load_services(), night and parse_night(night).isoformat()
     cells = services.project.select(selectors)
@@ -44,7 +44,7 @@ def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
 @json_option
 def doctor(selectors: tuple[str, ...], as_json: bool) -> None:
     """Check access to the clusters, queues, images and storage."""
-    from resources.doctor import examine
+    from bench_engine.maintenance.doctor import examine
 
     services = load_services()
     project, findings = services.project, []
@@ -70,7 +70,7 @@ def doctor(selectors: tuple[str, ...], as_json: bool) -> None:
 def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
     """List, and then remove, what this project has left behind."""
     from bench_core.errors import BadInput
-    from resources.garbage import find_garbage
+    from bench_engine.maintenance.garbage import find_garbage
 
     services, failed = load_services(), False
     found: list[tuple[str, Garbage]] = []

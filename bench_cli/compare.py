@@ -12,7 +12,7 @@ from resources.warehouse import Row
 from resources.warehouse.schema import RESULTS
 
 if TYPE_CHECKING:
-    from resources.history import History
+    from bench_engine.monitoring.history import History
     from resources.services import Services
 
 
@@ -25,7 +25,7 @@ def compare(a: str, b: str, as_json: bool) -> None:
 
     A and B are each a run id, or a cell, which stands for its recent runs.
     """
-    from resources.history import History
+    from bench_engine.monitoring.history import History
 
     services = load_services()
     first, second = _rows(services, a), _rows(services, b)
@@ -56,7 +56,7 @@ def _rows(services: "Services", name: str) -> list[Row]:
 
 
 def _compared(history: "History", names: tuple[str, str], rows: tuple[Row, Row]) -> dict[str, Any]:
-    from bench_core.comparison import change_pct, estimate
+    from bench_core.incidents.comparison import change_pct, estimate
     from bench_core.incidents.differences import differences
     from bench_core.incidents.series import BASELINE
 

@@ -75,7 +75,7 @@ def explain(selectors: tuple[str, ...], night: str | None, as_json: bool) -> Non
     latest = {row["cell"]: row["run_id"] for row in rows}
     rows = named + [row for row in rows if night or latest[row["cell"]] == row["run_id"]]
     if as_json:
-        from bench_core.explain import arithmetic
+        from bench_core.mfu.explain import arithmetic
 
         print_json([row | {"arithmetic": dict(arithmetic(row))} for row in rows])
         return
@@ -88,7 +88,7 @@ def explain(selectors: tuple[str, ...], night: str | None, as_json: bool) -> Non
 @json_option
 def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
     """Rebuild the rows from the stored logs, and say what changed."""
-    from resources.recompute import recompute
+    from bench_engine.records.recompute import recompute
 
     services = load_services()
     report = recompute(services.ledger, selectors)
@@ -123,7 +123,7 @@ def _stored(services: "Services", table: Table, selectors: Sequence[str], night:
 
 
 def _explain(services: "Services", row: Row) -> None:
-    from bench_core.explain import arithmetic
+    from bench_core.mfu.explain import arithmetic
 
     if row["imported"]:
         click.secho(plain(f"{row['cell']}, night {row['night']}"), bold=True)

@@ -11,13 +11,13 @@ from bench_cli.output import plain, print_json, print_labelled, print_table
 from bench_core.errors import BadInput, suggest
 
 if TYPE_CHECKING:
-    from resources.history import History
+    from bench_engine.monitoring.history import History
 
 _CATCH_UP_S = 20
 
 
 def load_history() -> "History":
-    from resources.history import History
+    from bench_engine.monitoring.history import History
 
     services = load_services()
     services.ledger.catch_up(lambda message: click.echo(f"note: {plain(message)}", err=True), _CATCH_UP_S)

@@ -14,10 +14,10 @@ from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
 from bench_core.config.locate import find_project
 from bench_core.errors import BadInput, suggest
-from bench_core.flops import CONVENTIONS, Convention, active_parameters, flops_per_sample, multiplied_weights
+from bench_core.mfu.flops import CONVENTIONS, Convention, active_parameters, flops_per_sample, multiplied_weights
 
 if TYPE_CHECKING:
-    from bench_core.measurement import Measurement
+    from bench_core.mfu.measurement import Measurement
 
 _COUNT = click.IntRange(1, 10**12)
 _logs_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG...")
@@ -53,11 +53,11 @@ def mfu(
 
     LOG is a file, a folder, or - for standard input. Several make one run. What the log states beats a flag.
     """
-    from bench_core.cpu_peak import measure_cpu_peak, remembered_cpu_peak
-    from bench_core.facts import Declared
     from bench_core.logs.files import read_logs
-    from bench_core.measurement import measure
-    from bench_core.window import parse_step_range
+    from bench_core.mfu.cpu_peak import measure_cpu_peak, remembered_cpu_peak
+    from bench_core.mfu.facts import Declared
+    from bench_core.mfu.measurement import measure
+    from bench_core.mfu.window import parse_step_range
 
     root = find_project(root)
     catalogue, wanted = Catalogue.load(root), "steady" if steps is None else parse_step_range(steps)
@@ -117,8 +117,8 @@ def flops(root: Path | None, model: str, seq_len: int, convention: Convention, a
 @json_option
 def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) -> None:
     """Store a run that was made elsewhere. Launches nothing."""
-    from bench_core.attempt import parse_night
-    from resources.ingest import ingest
+    from bench_core.attempts.attempt import parse_night
+    from bench_engine.records.ingest import ingest
     from resources.warehouse.schema import RESULTS
 
     services = load_services()
@@ -134,7 +134,7 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) 
     rows, failure = stored(), attempt.message
     services.ledger.store(attempt)
     if is_new or (attempt.gives_rows and not rows):
-        from jobs.home import open_instance
+        from jobs.instance import open_instance
         from jobs.materialize import materialize_ingested
 
         with open_instance(services.project) as instance:
@@ -152,7 +152,7 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) 
 
 
 def _print_measurement(row: "Measurement") -> None:
-    from bench_core.explain import arithmetic
+    from bench_core.mfu.explain import arithmetic
 
     steps = f"{row.framework}, steps {row.first_step} to {row.last_step}" if row.steps else "no steps"
     click.secho(plain(f"{row.training}: {steps}"), bold=True)

@@ -23,7 +23,7 @@ def load_services() -> "Services":
 
 
 def night_range(text: str) -> tuple[str, str]:
-    from bench_core.attempt import parse_night
+    from bench_core.attempts.attempt import parse_night
 
     start, is_range, end = text.partition("..")
     first, last = parse_night(start), parse_night(end if is_range else start)

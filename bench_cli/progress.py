@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from bench_cli.output import plain
-from bench_cli.workers import Task
+from bench_cli.run_pool import Task
 
 
 class _Console(Console):

@@ -13,7 +13,7 @@ from bench_cli.incidents import load_history
 )
 def report(out: Path) -> None:
     """Write the report, as one HTML file that works offline."""
-    from resources.report import report_html
+    from bench_engine.monitoring.report import report_html
 
     html = report_html(load_history())
     out.parent.mkdir(parents=True, exist_ok=True)

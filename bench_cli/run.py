@@ -13,7 +13,7 @@ from bench_cli.output import plain, print_json, print_results, print_table
 from resources.warehouse.schema import ATTEMPTS, RESULTS
 
 if TYPE_CHECKING:
-    from bench_cli.workers import Task
+    from bench_cli.run_pool import Task
     from bench_core.cell import Cell
     from resources.services import Services
 
@@ -36,7 +36,7 @@ def run(
 ) -> None:
     """Run cells through Dagster, and show their rows."""
     from bench_core.config.quarantine_file import QuarantineFile
-    from resources.preflight import preflight
+    from bench_engine.launch.preflight import preflight
 
     services = load_services()
     cells, nights = services.project.select(selectors), [None] if night is None else nights_in(night, MAX_NIGHTS)
@@ -50,7 +50,7 @@ def run(
     _confirm(services, launches, yes)
 
     from bench_cli.progress import progress_display
-    from bench_cli.workers import Task, run_tasks
+    from bench_cli.run_pool import Task, run_tasks
 
     tasks = [Task(*launch, missing) for launch in launches]
     with progress_display(tasks, live=not verbose) as show:
@@ -72,7 +72,7 @@ def _without_rows(services: "Services", launches: Launches) -> Launches:
 
 
 def _preview(services: "Services", launches: Launches, as_json: bool) -> None:
-    from resources import cost
+    from bench_engine.launch import cost
 
     past = services.warehouse.rows(ATTEMPTS, columns=cost.COLUMNS) if launches else []
     rows = [asdict(each) for each in cost.costs(services.project, launches, past)]
@@ -86,7 +86,7 @@ def _preview(services: "Services", launches: Launches, as_json: bool) -> None:
 
 
 def _confirm(services: "Services", launches: Launches, yes: bool) -> None:
-    from resources.cost import costs
+    from bench_engine.launch.cost import costs
 
     worst = sum(each.worst_chip_hours for each in costs(services.project, launches, []))
     if worst > services.project.settings.ask_above_chip_hours:

@@ -13,7 +13,7 @@ from bench_cli.output import plain, print_json
 from bench_core.errors import BadInput
 
 if TYPE_CHECKING:
-    from bench_core.legacy.exports import Record
+    from bench_core.airflow_import.exports import Record
     from resources.services import Services
     from resources.warehouse import Warehouse
 
@@ -34,9 +34,9 @@ def import_(source: str, decimal: str | None, dates: str | None, night: str | No
 
     SOURCE is its CSV or JSON export, - for standard input, or the table as PROJECT.DATASET.TABLE.
     """
-    from bench_core.attempt import parse_night
-    from bench_core.legacy.runs import imported_runs
-    from resources.transfer import import_runs
+    from bench_core.airflow_import.runs import imported_runs
+    from bench_core.attempts.attempt import parse_night
+    from bench_engine.records.transfer import import_runs
 
     services, night = load_services(), night and parse_night(night).isoformat()
     runs = imported_runs(_records(services, source), decimal, dates == "dmy" if dates else None, night)
@@ -61,7 +61,7 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
 
     TARGET and SOURCE are each a .sqlite file or PROJECT.DATASET. The one that is left out is the project's own.
     """
-    from resources.transfer import copy_warehouse
+    from bench_engine.records.transfer import copy_warehouse
 
     services = load_services()
     with TemporaryDirectory() as scratch:
@@ -79,8 +79,8 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
 
 
 def _records(services: "Services", source: str) -> list["Record"]:
-    from bench_core.legacy.exports import Record, read_export
-    from bench_core.legacy.runs import MAX_ROWS
+    from bench_core.airflow_import.exports import Record, read_export
+    from bench_core.airflow_import.runs import MAX_ROWS
 
     table = _in_bigquery(source, 2)
     if not table or Path(source).exists() or source.lower().endswith(_FILES):

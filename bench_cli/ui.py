@@ -30,7 +30,7 @@ def ui(port: int) -> None:
     _require_free(port)
     from bench_core.project import modification_times
     from jobs import last_valid
-    from jobs.home import dagster_home
+    from jobs.instance import dagster_home
 
     home = dagster_home(project)
     files = modification_times(project.root)
@@ -103,7 +103,7 @@ def _reload(port: int) -> None:
 
 def _prepare(services: "Services") -> None:
     from jobs.coordinator import BenchRunCoordinator
-    from jobs.home import SETTINGS, open_instance
+    from jobs.instance import SETTINGS, open_instance
     from jobs.janitor import fail_dead_runs
 
     with open_instance(services.project) as instance:
@@ -114,7 +114,7 @@ def _prepare(services: "Services") -> None:
 
 
 def _record_edits(services: "Services") -> None:
-    from jobs.home import open_instance
+    from jobs.instance import open_instance
     from jobs.staleness import record_edited_recipes
 
     with open_instance(services.project) as instance:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
 
-from bench_core.attempt import Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import Verdict
 from bench_core.cell import Cell, digest
-from bench_core.verdict import Verdict
 from resources.services import Services
 from resources.warehouse import Row, Run
 from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table

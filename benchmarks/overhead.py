@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench_core.attempt import Attempt
-from bench_core.verdict import Verdict
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import Verdict
 from benchmarks.reading import BENCH
 from benchmarks.table import Line, print_table
 from resources.services import Services

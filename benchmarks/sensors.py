@@ -14,8 +14,8 @@ from typing import Any
 import dagster as dg
 
 from benchmarks.table import Line, print_table
+from jobs.benchmark import suite_sensors
 from jobs.build import BENCHMARK_JOB, build_definitions
-from jobs.schedules import suite_sensors
 from resources.services import Services
 
 CELLS, IMAGES = 1_000, 4

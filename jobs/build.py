@@ -8,13 +8,13 @@ import dagster as dg
 from bench_assets.assets import build_assets
 from bench_assets.report import report
 from bench_core.config.locate import require_project
+from bench_engine.maintenance import hosting
+from jobs.benchmark import suite_sensors
 from jobs.confirm import confirm_sensor
+from jobs.incidents import REPORT_JOB, incidents_job, incidents_sensor, report_sensor
 from jobs.janitor import janitor_sensor, tidy_job
 from jobs.last_valid import load_project
 from jobs.recompute import recompute_job
-from jobs.schedules import suite_sensors
-from jobs.watch import REPORT_JOB, incidents_job, incidents_sensor, report_sensor
-from resources import hosting
 from resources.services import Services
 
 BENCHMARK_JOB = "benchmark"

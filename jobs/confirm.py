@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
-from bench_assets.launch import TRIGGER_TAG
+from bench_assets.cell_run import TRIGGER_TAG
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import MOST_RERUNS
 from bench_core.project import Project
-from jobs.schedules import PATIENCE_S, default_status, run_request
-from resources.cost import costs
-from resources.history import History
-from resources.nightly import Due
+from bench_engine.launch.cost import costs
+from bench_engine.monitoring.history import History
+from bench_engine.scheduling.tick import Due
+from jobs.benchmark import PATIENCE_S, default_status, run_request
 from resources.services import Services
 
 _TICK_S, _HISTORY, _RECENT = 30, timedelta(days=90), timedelta(days=2)

@@ -4,14 +4,14 @@ import time
 
 import dagster as dg
 
-from bench_assets.worker import NO_RETRIES, has_dead_worker, mark_worker
+from bench_assets.run_process import NO_RETRIES, has_dead_worker, mark_worker
 from bench_core.errors import BadInput
 from bench_core.project import Project
-from jobs.schedules import default_status
+from bench_engine.maintenance.garbage import leftovers
+from jobs.benchmark import default_status
+from jobs.incidents import REPORT_JOB, incidents_job
 from jobs.staleness import record_edited_recipes
-from jobs.watch import REPORT_JOB, incidents_job
 from resources.errors import ServiceError
-from resources.garbage import leftovers
 from resources.services import Services
 
 _OWN_JOBS = ("tidy_up", incidents_job.name, REPORT_JOB)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import dagster as dg
 
-from bench_assets.launch import INGESTED_TAG, NIGHT_TAG, SUITE_TAG, reason_of
-from bench_assets.worker import NO_RETRIES
-from bench_core.attempt import Attempt
+from bench_assets.cell_run import INGESTED_TAG, NIGHT_TAG, SUITE_TAG, reason_of
+from bench_assets.run_process import NO_RETRIES
+from bench_core.attempts.attempt import Attempt
 from jobs.build import BENCHMARK_JOB, build_definitions
 from resources.services import Services
 

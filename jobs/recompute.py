@@ -3,7 +3,7 @@
 import dagster as dg
 from pydantic import Field
 
-from resources.recompute import recompute
+from bench_engine.records.recompute import recompute
 from resources.services import Services
 
 _LOGGED_CHANGES = 200

@@ -1,1 +1,1 @@
-"""The outside world: clusters, the artifact store and the warehouse. The assets take these as Dagster resources."""
+"""Clients of outside systems, and the Dagster resources that configure them. No workflow is here."""

@@ -7,26 +7,26 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bench_core.attempt import Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.workload import Workload
 from bench_core.cell import Cell
 from bench_core.config import project_file
 from bench_core.errors import BadInput
 from bench_core.image import Reference
 from bench_core.manifests.pod import SCRATCH_OUTPUT
 from bench_core.project import Project
-from bench_core.workload import Workload
-from resources.artifacts import FolderStore, Store
-from resources.attempts import Attempts
-from resources.checkpoints import Checkpoints
+from bench_engine.records.ledger import Ledger
 from resources.clusters import Cluster
 from resources.helm.recipes import Recipes
-from resources.ledger import Ledger
+from resources.storage.attempts import Attempts
+from resources.storage.checkpoints import Checkpoints
+from resources.storage.store import FolderStore, Store
 from resources.warehouse import Warehouse
 from resources.warehouse.sqlite import SqliteWarehouse
 
 if TYPE_CHECKING:
-    from resources.bucket import BucketStore
     from resources.registry import Lookup
+    from resources.storage.bucket import BucketStore
 
 PROJECT_ID_KEY = "project-id"
 
@@ -121,7 +121,7 @@ class Services:
         return self._store_at(self.project.storage_of(cluster))
 
     def bucket(self, root: str) -> "BucketStore":
-        from resources.bucket import BucketStore
+        from resources.storage.bucket import BucketStore
 
         if root not in self._buckets:
             self._buckets[root] = BucketStore(root, self._copies_of(root))
@@ -163,7 +163,7 @@ class Services:
     def _connect(self, name: str) -> Cluster:
         settings = self.project.settings.clusters[name]
         if settings.kind == "local":
-            from resources.clusters.local import LocalCluster
+            from resources.clusters.local.cluster import LocalCluster
 
             folder, withheld = self.project.state / "clusters" / name, self.project.settings.notifier_secrets - {""}
             return LocalCluster(folder, self.project.root, settings.max_concurrent, withheld)

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import requests
 
-from bench_core.schedule import Memory
-from jobs.home import dagster_home
+from bench_engine.scheduling.cursor import Memory
+from jobs.instance import dagster_home
 from tests.projects import is_running, wait_for
 
 

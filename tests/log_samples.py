@@ -4,11 +4,11 @@ import io
 import json
 
 from bench_core.catalogue import Catalogue
-from bench_core.facts import Declared
 from bench_core.logs.files import read_stream
 from bench_core.logs.reader import LogReader
-from bench_core.measurement import measure
-from bench_core.window import parse_step_range
+from bench_core.mfu.facts import Declared
+from bench_core.mfu.measurement import measure
+from bench_core.mfu.window import parse_step_range
 
 TIMES = [30.0, 0.01, 2.0, 2.02, 1.98, 2.0, 2.01, 1.99]
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 3, in <module>\nValueError: bad shape\n'

@@ -113,7 +113,7 @@ class Sandbox:
 
     @property
     def instance(self):
-        from jobs.home import open_instance
+        from jobs.instance import open_instance
 
         self._instance = self._instance or open_instance(self.services.project)
         return self._instance

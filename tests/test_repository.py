@@ -8,9 +8,9 @@ import yaml
 
 from bench_cli.main import main
 from bench_cli.project import STARTER
+from bench_core.airflow_import.columns import RUN_SUMMARY
 from bench_core.incidents import Incident
-from bench_core.legacy.columns import RUN_SUMMARY
-from bench_core.measurement import Measurement
+from bench_core.mfu.measurement import Measurement
 from resources.warehouse.schema import IMPORTED, RESULTS, TABLES
 from tests.projects import REPOSITORY, benchmark, invoke
 

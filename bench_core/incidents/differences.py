@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench_core.attempt import RUN_ID
+from bench_core.attempts.attempt import RUN_ID
 from bench_core.incidents import Row
 from bench_core.logs.stream import without_generated
 

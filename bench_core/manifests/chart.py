@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 from functools import reduce
 
+from bench_core.attempts.workload import Workload
 from bench_core.config.project_file import KubernetesCluster
 from bench_core.manifests.overlay import merged
 from bench_core.manifests.placement import KIND_LABELS, placement_of
 from bench_core.manifests.pod import MAIN, MAIN_ANNOTATION, STAY, given_layers, pod_deadline_s
 from bench_core.manifests.release import Manifest, Release, accelerators, main_container
-from bench_core.workload import Workload
 
 
 def adapted(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from bench_core.attempts.workload import Workload
 from bench_core.cell import digest
 from bench_core.config.project_file import KubernetesCluster
 from bench_core.errors import BadInput
@@ -10,7 +11,6 @@ from bench_core.manifests.chart import adapted
 from bench_core.manifests.placement import placement_of
 from bench_core.manifests.pod import PULL_ALLOWANCE_S, pod_template
 from bench_core.manifests.release import Manifest
-from bench_core.workload import Workload
 
 PROJECT_LABEL, WORKLOAD_LABEL, CELL_LABEL = (f"bench-assets.dev/{name}" for name in ("project", "workload", "cell"))
 CELL_ANNOTATION, RUN_ANNOTATION = "bench-assets.dev/cell-key", "bench-assets.dev/run-id"

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
+from bench_core.attempts.workload import SHELL, Workload
 from bench_core.cell import Cell, digest
 from bench_core.config.project_file import KubernetesCluster
 from bench_core.config.suite_file import Stage, StageName
 from bench_core.manifests.overlay import merged
 from bench_core.manifests.placement import Placement
-from bench_core.workload import SHELL, Workload
 
 MAIN = "main"
 MAIN_ANNOTATION = "bench-assets.dev/main"  # names the container that stands for it in a chart's pod

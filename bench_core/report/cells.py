@@ -6,9 +6,9 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from bench_core.explain import arithmetic
 from bench_core.incidents import Row
 from bench_core.incidents.series import BASELINE, Series
+from bench_core.mfu.explain import arithmetic
 from bench_core.regression.analysis import FOUND
 
 RECENT_RUNS = 7

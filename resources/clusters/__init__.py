@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from bench_core.verdict import Ending
-from bench_core.workload import Workload
+from bench_core.attempts.verdict import Ending
+from bench_core.attempts.workload import Workload
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from bench_core.airflow_import.columns import RUN_SUMMARY
 from bench_core.errors import BadInput
-from bench_core.legacy.columns import RUN_SUMMARY
 
 VERSION = 2
 

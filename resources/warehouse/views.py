@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from bench_core.legacy.columns import RUN_SUMMARY
+from bench_core.airflow_import.columns import RUN_SUMMARY
 from resources.warehouse.schema import TABLES
 
 _FRAMEWORK = "COALESCE(r.framework, a.framework)"

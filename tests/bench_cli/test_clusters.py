@@ -81,7 +81,7 @@ def test_their_cells_and_schedules(checkout):
 
 def test_placeholders_are_refused_by_name_before_anything_is_contacted(checkout):
     from bench_core.errors import BadInput
-    from resources.preflight import preflight
+    from bench_engine.launch.preflight import preflight
 
     with pytest.raises(BadInput) as refusal:
         preflight(checkout.services, checkout.services.project.select(SUITES))

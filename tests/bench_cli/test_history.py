@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.notices import deliver
 from jobs.build import build_definitions
-from resources.history import History
-from resources.notifiers.delivery import deliver
 from resources.warehouse.schema import STEPS
 from tests.projects import CELL, FIXTURES, benchmark, steps
 from tests.servers import Server

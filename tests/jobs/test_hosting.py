@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from bench_core.errors import BadInput
-from resources import hosting
+from bench_engine.maintenance import hosting
 from tests.projects import CELL, REPOSITORY, benchmark
 
 ROOT = "1 0 0:1 / / rw - overlay overlay rw\n"

@@ -119,7 +119,7 @@ def test_three_passes_suggest_leaving_quarantine(sandbox):
 
 def test_delivery_is_retried_and_neither_doubled_nor_a_leak(sandbox, servers, monkeypatch):
     slack, github = servers
-    monkeypatch.setattr("jobs.watch._AGAIN_S", 0)
+    monkeypatch.setattr("jobs.incidents._AGAIN_S", 0)
     night(sandbox, 1)
     slack.fault, github.fault = lambda method: 503, lambda method: "lose the reply" if method == "POST" else None
     assert (watch(sandbox), slack.requests, len(github.issues)) == (False, [], 1)

@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 
-from bench_assets.worker import mark_worker
+from bench_assets.run_process import mark_worker
 from bench_core.errors import BadInput
 from jobs import last_valid
 from jobs.janitor import fail_dead_runs
@@ -16,7 +16,7 @@ def test_a_run_of_ours_that_never_reached_a_step_is_failed_and_no_other(sandbox,
         instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "job"), run.run_id)
     mark_worker(instance, runs[1].run_id)
     for patience_s, first in ((300, "STARTED"), (-1, "FAILURE")):
-        monkeypatch.setattr("bench_assets.worker._FIRST_STEP_S", patience_s)
+        monkeypatch.setattr("bench_assets.run_process._FIRST_STEP_S", patience_s)
         fail_dead_runs(instance, sandbox.services.project)
         assert [instance.get_run_by_id(run.run_id).status.name for run in runs] == [first, "STARTED", "STARTED"]
 
@@ -39,9 +39,9 @@ def test_a_worker_is_looked_for_only_among_the_processes_that_we_can_see(sandbox
     run = sandbox.instance.add_run(dg.DagsterRun("job", tags={"dagster/partition": CELL}))
     sandbox.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "job"), run.run_id)
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr("bench_assets.worker._started", lambda process: "0")  # not the process with that id here
+        elsewhere.setattr("bench_assets.run_process._started", lambda process: "0")  # not the process with that id here
         if processes:
-            elsewhere.setattr("bench_assets.worker._process_space", lambda: processes)
+            elsewhere.setattr("bench_assets.run_process._process_space", lambda: processes)
         mark_worker(sandbox.instance, run.run_id)
     fail_dead_runs(sandbox.instance, sandbox.services.project)
     assert sandbox.instance.get_run_by_id(run.run_id).status.name == status

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import yaml
 
-from jobs.home import SETTINGS
+from jobs.instance import SETTINGS
 from resources.clusters.kubernetes.api import PODS
 from tests.daemons import Daemon
 from tests.kubernetes.cluster import on_cpu

@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from bench_core.attempts.workload import Workload
 from bench_core.cell import digest
 from bench_core.config.project_file import KubernetesCluster as Settings
 from bench_core.manifests.objects import PROJECT_LABEL, WORKLOAD_LABEL, render
-from bench_core.workload import Workload
 from resources.clusters import Follower, Lease
 from resources.clusters.kubernetes.api import BY_KIND, JOBS, JOBSETS, LEASES, PATIENCE_S, PODS, Api, Object
 from resources.clusters.kubernetes.credentials import configuration_for

@@ -2,8 +2,8 @@
 
 import re
 
+from bench_core.attempts.verdict import Ending
 from bench_core.manifests.pod import MAIN, MAIN_ANNOTATION
-from bench_core.verdict import Ending
 from resources.clusters.kubernetes.api import Object, condition
 from resources.clusters.kubernetes.pods import container_statuses, is_deleted, sidecars
 

@@ -8,12 +8,12 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from bench_core.attempts.verdict import Ending
+from bench_core.attempts.workload import Workload
 from bench_core.config.project_file import KubernetesCluster
 from bench_core.config.values import duration_text
 from bench_core.manifests.objects import WORKLOAD_LABEL
 from bench_core.manifests.pod import PULL_ALLOWANCE_S
-from bench_core.verdict import Ending
-from bench_core.workload import Workload
 from resources.clusters import Lease, State
 from resources.clusters.kubernetes.api import Api, Object, condition
 from resources.clusters.kubernetes.endings import ending_of, is_over, main_status

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench_core.explain import arithmetic
 from bench_core.logs import failures, versions
 from bench_core.logs.formats import TEXT_FORMATS
+from bench_core.mfu.explain import arithmetic
 from tests import log_samples as samples
 from tests.bench_core.logs.test_arrival import FORMS
 from tests.bench_core.logs.test_formats import METRICS, arguments

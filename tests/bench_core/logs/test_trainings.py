@@ -3,9 +3,9 @@ from itertools import chain, zip_longest
 import pytest
 
 from bench_core.catalogue import Catalogue
-from bench_core.facts import Declared
 from bench_core.logs import files, repeats
-from bench_core.measurement import measure
+from bench_core.mfu.facts import Declared
+from bench_core.mfu.measurement import measure
 from tests.log_samples import (
     TIMES,
     TRACEBACK,

@@ -1,0 +1,155 @@
+"""Run cells in worker processes: as many at once for each cluster as it has slots."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+import dagster as dg
+
+from bench_assets.cell_run import MISSING_TAG, attempt_tag
+from bench_core.cell import Cell
+from jobs.instance import open_instance
+from jobs.materialize import materialize_cell
+from resources.services import Services
+
+MAX_WORKERS = 32
+
+_POLL_S = 0.1
+
+
+@dataclass(eq=False)
+class Task:
+    cell: Cell
+    night: str
+    only_if_missing: bool = False
+    run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    started_at: float | None = None
+    ended_at: float | None = None
+    news: str = "starting"
+    attempt: str | None = None  # the run id that its rows have
+    failure: str | None = None
+    cancelled: bool = False
+
+
+def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | None], None], verbose: bool) -> bool:
+    """`show` is called with each task that has news, and with None as time passes. Returns whether interrupted."""
+    project = services.project
+    open_instance(project).dispose()
+    cluster_of = {task: project.cluster_name(task.cell, task.cell.measured_stage) for task in tasks}
+    queues = {name: deque(task for task in tasks if cluster_of[task] == name) for name in cluster_of.values()}
+    follows = _sequences(tasks)
+    working: dict[Connection, tuple[Task, BaseProcess]] = {}
+    interrupted = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # nohup is honoured
+            signal.signal(number, lambda *_: interrupted.set())
+    while working or (any(queues.values()) and not interrupted.is_set()):
+        busy = Counter(cluster_of[task] for task, _ in working.values())
+        for name, queue in queues.items():
+            room = busy[name] < project.settings.clusters[name].max_concurrent and len(working) < MAX_WORKERS
+            task = (
+                next((each for each in queue if not (before := follows.get(each)) or before.ended_at), None)
+                if room
+                else None
+            )
+            if task and not interrupted.is_set():
+                queue.remove(task)
+                pipe, process = _start(services, task, verbose)
+                working[pipe] = (task, process)
+        ready = wait(list(working), _POLL_S)
+        for pipe in [pipe for pipe in working if pipe in ready]:
+            task, process = working[pipe]
+            if not _hear(pipe, task):
+                process.join()
+                working.pop(pipe)
+                pipe.close()
+            show(task)
+        for pipe, (task, _) in working.items():
+            if interrupted.is_set() and not task.cancelled:
+                task.cancelled = True
+                with suppress(OSError):
+                    pipe.send("cancel")
+        show(None)
+    with open_instance(project) as instance:
+        for task in tasks:
+            run = instance.get_run_by_id(task.run_id)
+            task.attempt = run.tags.get(attempt_tag(task.cell.measured_stage)) if run else None
+    return interrupted.is_set()
+
+
+def _sequences(tasks: Sequence[Task]) -> dict[Task, Task]:
+    """In a sequential suite, the task that must end before each other starts."""
+    suites = {task.cell.suite_name for task in tasks if task.cell.suite.sequential}
+    chains = ([task for task in tasks if task.cell.suite_name == suite] for suite in suites)
+    return {later: earlier for chain in chains for earlier, later in pairwise(chain)}
+
+
+def _start(services: Services, task: Task, verbose: bool) -> tuple[Connection, BaseProcess]:
+    context = multiprocessing.get_context("fork")  # Dagster is already imported here, and that is most of a run's cost
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_work, args=(services, task, theirs, os.getpid(), verbose))
+    process.start()
+    theirs.close()
+    task.started_at = time.monotonic()
+    return ours, process
+
+
+def _hear(pipe: Connection, task: Task) -> bool:
+    """Take a worker's next message. False once it has ended."""
+    try:
+        is_outcome, text = pipe.recv()
+    except (EOFError, ConnectionError):
+        is_outcome, text = True, "Its worker process died. Run it again to adopt its workload."
+    if is_outcome:
+        task.failure, task.ended_at = text, time.monotonic()
+    else:
+        task.news = text
+    return not is_outcome
+
+
+def _work(services: Services, task: Task, pipe: Connection, parent: int, verbose: bool) -> None:
+    def say(asset: str, message: str) -> None:
+        with suppress(OSError):  # the parent has died, and this process is about to
+            pipe.send((False, f"{asset}: {message}"))
+
+    os.setsid()  # so Ctrl-C reaches only the parent, which cancels each run properly
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    silence = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(2 if verbose else silence, 1)
+    os.dup2(silence, 2)
+    try:
+        instance = open_instance(services.project)
+        threading.Thread(target=_obey, args=(instance, task.run_id, pipe, parent), daemon=True).start()
+        tags = {MISSING_TAG: "true"} if task.only_if_missing else {}
+        failure = materialize_cell(services, instance, task.cell.key, task.night, task.run_id, say=say, tags=tags)
+    except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
+        failure = "The run was interrupted."
+    except Exception:
+        failure = traceback.format_exc()
+    pipe.send((True, failure))
+
+
+def _obey(instance: dg.DagsterInstance, run_id: str, pipe: Connection, parent: int) -> None:
+    """Cancel the run when the parent asks. Die with the parent, which leaves the workload to the next launch."""
+    cancelled = False
+    while os.getppid() == parent:
+        time.sleep(_POLL_S)
+        if not cancelled and pipe.poll() and os.getppid() == parent:
+            run = instance.get_run_by_id(run_id)
+            if run and run.status == dg.DagsterRunStatus.STARTED:
+                cancelled = True
+                instance.report_run_canceling(run, "Interrupted at the command line.")
+                os.kill(os.getpid(), signal.SIGINT)
+    os.killpg(0, signal.SIGKILL)

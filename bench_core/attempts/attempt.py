@@ -1,0 +1,170 @@
+"""The record of one stage's one try. With the raw logs, it is all that is needed to rebuild a result."""
+
+import json
+import re
+import secrets
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import UTC, date, datetime
+from typing import Any, Literal
+
+from bench_core.attempts.verdict import Verdict
+from bench_core.catalogue.hardware import Peak
+from bench_core.cell import Cell, digest
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from bench_core.mfu.facts import Declared
+
+FORMAT_VERSION = 1
+RUN_ID = re.compile(r"\d{6}-\d{6}-[0-9a-f]{7}")
+
+Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    run_id: str
+    cell: str
+    suite: str
+    stage: StageName
+    night: str
+    hardware: str  # the stage's own
+    recipe: dict[str, Any]
+    recipe_hash: str
+    created_at: str
+    cluster: str | None = None  # None for a run that was made elsewhere
+    image_ref: str | None = None
+    checkpoint_address: str | None = None
+    owner: str | None = None
+    history: dict[str, Any] = field(default_factory=dict)
+    trigger: str | None = None
+    fingerprint: str | None = None
+    image_digest: str | None = None
+    recipe_commit: str | None = None
+    checkpoint_uri: str | None = None
+    compile_run_id: str | None = None
+    dagster_run_id: str | None = None
+    cpu_peak: dict[str, Any] | None = None
+    logs: list[str] = field(default_factory=lambda: ["log.txt"])  # inside the attempt's folder
+    metrics_files: list[str] = field(default_factory=list)
+    status: Status = "running"
+    failure: str | None = None
+    message: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    retryable: bool = False
+    retried: bool = False  # its launch goes on to try again
+    nodes: list[str] = field(default_factory=list)
+    pods: list[str] = field(default_factory=list)  # of its last admission; the lines of others do not count
+    exit_code: int | None = None
+    ended_at: str | None = None
+    queue_s: float | None = None
+    run_s: float | None = None
+    chip_hours: float | None = None
+
+    @classmethod
+    def of(cls, cell: Cell, stage: StageName, night: str, run_id: str | None = None) -> "Attempt":
+        return cls(
+            run_id=run_id or _new_run_id(),
+            cell=cell.key,
+            suite=cell.suite_name,
+            owner=cell.suite.owner,
+            history=cell.history_of(stage),
+            stage=stage,
+            night=night,
+            hardware=cell.hardware_for(stage),
+            recipe=cell.recipe,
+            recipe_hash=cell.recipe_hash,
+            recipe_commit=cell.charts[stage].commit if stage in cell.charts else None,
+            created_at=timestamp(),
+            warnings=cell.disagreements if stage == cell.measured_stage else [],
+        )
+
+    @classmethod
+    def missed(cls, cell: Cell, night: str, due_at: str, trigger: str, reason: str) -> "Attempt":
+        """The same record each time, so that recording it twice does no harm."""
+        due = datetime.fromisoformat(due_at)
+        attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{digest([cell.key, trigger])[:7]}")
+        attempt.created_at, attempt.trigger = timestamp(due.timestamp()), trigger
+        attempt.miss(reason)
+        return attempt
+
+    def miss(self, reason: str) -> None:
+        self.status, self.message, self.ended_at, self.logs = "missed", reason, self.created_at, []
+
+    def renewed(self) -> "Attempt":
+        """A new attempt with the same inputs as this one, which has not been opened."""
+        return replace(self, run_id=_new_run_id(), warnings=list(self.warnings))
+
+    def close(self, verdict: Verdict, ended_at: str) -> None:
+        self.status = "failed" if verdict.failure else "succeeded"
+        self.failure, self.message, self.ended_at = verdict.failure, verdict.message, ended_at
+        self.warnings += verdict.warnings
+
+    def may_share_image(self, other: "Attempt") -> bool:
+        """Their digests agree where both are known. A registry may have answered only one of their launches."""
+        return len({self.image_digest, other.image_digest} - {None}) < 2
+
+    @property
+    def run_name(self) -> str:
+        """`BENCH_RUN_NAME`, and the workload's name: a DNS label with room for the suffixes that controllers add."""
+        model = re.sub(r"[^a-z0-9]+", "-", str(self.recipe["model"]).lower())
+        return f"{re.sub('^(?![a-z])', 'm', model)[:14].rstrip('-')}-{self.run_id}"
+
+    @property
+    def suite_hash(self) -> str:
+        return digest(self.suite)
+
+    @property
+    def gives_rows(self) -> bool:
+        return self.status == "succeeded" and self.stage == ("train" if "train" in self.recipe else "compile")
+
+    @property
+    def declared(self) -> Declared:
+        names = (
+            "model",
+            "hardware",
+            "global_batch",
+            "seq_len",
+            "precision",
+            "optimizer",
+            "framework",
+            "steps",
+            "trainings",
+        )
+        peak = Peak(**self.cpu_peak) if self.cpu_peak else None
+        return Declared(**{name: self.recipe.get(name) for name in names}, cpu_peak=peak, in_suite=True)
+
+    def to_json(self) -> bytes:
+        return json.dumps({"format": FORMAT_VERSION} | asdict(self), indent=1, allow_nan=False).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes, uri: str) -> "Attempt":
+        try:
+            record = json.loads(data)
+            if record["format"] > FORMAT_VERSION:
+                raise BadInput(f"{uri} was written by a later release of bench-assets. Upgrade to read it.")
+            return cls(**{f.name: record[f.name] for f in fields(cls) if f.name in record})
+        except (ValueError, KeyError, TypeError) as error:
+            raise BadInput(f"{uri} is damaged ({error}). Restore it, or move its folder away.") from None
+
+
+def _new_run_id() -> str:
+    """Sorts by time, to a 256th of a second."""
+    now = datetime.now(UTC)
+    return f"{now:%y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(3)[:5]}"
+
+
+def timestamp(moment: float | None = None) -> str:
+    return (datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)).isoformat(
+        timespec="microseconds"
+    )
+
+
+def parse_night(text: str) -> date:
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            if (night := date.fromisoformat(text)).year > datetime.now(UTC).year + 1:
+                raise BadInput(f"The night {text} is years away. Check its year.")
+            return night
+    except ValueError:
+        pass
+    raise BadInput(f"The night {text!r} is not a date. Write it as YYYY-MM-DD.")

@@ -1,0 +1,57 @@
+"""What a cluster is asked to run for one attempt."""
+
+from dataclasses import dataclass
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import Ending
+from bench_core.catalogue import Catalogue
+from bench_core.catalogue.hardware import Hardware
+from bench_core.config.environment import expand
+from bench_core.config.suite_file import ConvertStage, Stage
+from bench_core.config.values import duration_text
+from bench_core.manifests.release import Release
+
+SHELL = ("bash", "-e", "-o", "pipefail", "-c")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Made from the attempt's record alone, so that a launch which adopts it does not depend on today's suite."""
+
+    attempt: Attempt
+    stage: Stage
+    hardware: Hardware
+    release: Release | None = None  # what Helm rendered, which only submitting needs
+
+    @classmethod
+    def of(cls, attempt: Attempt, catalogue: Catalogue) -> "Workload":
+        stage = (ConvertStage if attempt.stage == "convert" else Stage).model_validate(attempt.recipe[attempt.stage])
+        return cls(attempt, stage, catalogue.hardware(attempt.hardware))
+
+    @property
+    def name(self) -> str:
+        return self.attempt.run_name
+
+    @property
+    def image(self) -> str:
+        """Pinned where the digest is known, so that a tag which moves cannot change what runs."""
+        reference, digest = self.attempt.image_ref or "", self.attempt.image_digest
+        return f"{reference.partition('@')[0]}@{digest}" if digest else reference
+
+    def variables(self, output_uri: str) -> dict[str, str]:
+        """The only way that values reach a command. They may hold secrets, so they are never stored."""
+        attempt = self.attempt
+        sweep = {} if attempt.stage == "convert" else attempt.recipe["sweep"]
+        ours = {"BENCH_RUN_NAME": self.name, "BENCH_IMAGE": self.image, "BENCH_OUTPUT": output_uri}
+        checkpoint = {"BENCH_CHECKPOINT": attempt.checkpoint_uri} if attempt.checkpoint_uri else {}
+        return {name: expand(value) for name, value in self.stage.env.items()} | sweep | ours | checkpoint
+
+    @property
+    def worst_case(self) -> float:
+        """Its chip-hours if it runs to its timeout."""
+        return self.hardware.chip_hours(self.stage.timeout) or 0
+
+    def out_of_time(self) -> Ending:
+        return Ending(
+            failure="time_limit", message=f"It ran past its `timeout` of {duration_text(self.stage.timeout)}."
+        )

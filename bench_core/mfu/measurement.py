@@ -1,0 +1,213 @@
+"""From a training's steps to its figures. The step time is measured, and every rate is derived from it."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from statistics import fmean, median, quantiles
+from typing import Any
+
+from bench_core.catalogue import Catalogue
+from bench_core.logs.model import Log, Step, Training
+from bench_core.mfu.cross_check import compare_with_reported
+from bench_core.mfu.facts import Declared, Facts, settle
+from bench_core.mfu.flops import Convention, flops_per_sample
+from bench_core.mfu.step_times import step_times
+from bench_core.mfu.training_names import training_names
+from bench_core.mfu.window import ENOUGH_STEPS, StepRange, Window, steady_window
+
+_WIDE_SPREAD = 0.25
+_USUAL_OUTSIDE, _MOST_OUTSIDE = 8, 0.3  # steps, and their share
+
+
+@dataclass(kw_only=True)
+class Measurement:
+    """None stands for unknown, and `warnings` says why. `docs/fields.md` describes each field."""
+
+    training: str = "main"
+    framework: str | None = None
+    steps: int = 0
+    first_step: int | None = None
+    last_step: int | None = None
+    window_first: int | None = None
+    window_last: int | None = None
+    window_steps: int = 0
+    window_spikes: int = 0
+    step_time_s: float | None = None
+    step_time_mean_s: float | None = None
+    step_time_spread: float | None = None
+    step_time_source: str | None = None
+    startup_s: float | None = None
+    warmup_s: float | None = None
+    last_loss: float | None = None
+    model: str | None = None
+    architecture: dict[str, Any] | None = None
+    architecture_source: str | None = None
+    chip: str | None = None
+    chips: int | None = None
+    global_batch: int | None = None
+    seq_len: int | None = None
+    precision: str | None = None
+    optimizer: str | None = None
+    tokens_per_s: float | None = None
+    flops_convention: str = "causal"
+    flops_per_sample: float | None = None
+    tflops_per_chip: float | None = None
+    reported_tflops_per_chip: float | None = None
+    reported_convention: str | None = None
+    peak_tflops: float | None = None
+    peak_precision: str | None = None
+    peak_source: str | None = None
+    peak_measured: bool = False
+    mfu: float | None = None
+    compile: dict[str, float] | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    failure: str | None = None
+    failure_line: str | None = None
+    mismatches: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def impossible(self) -> bool:
+        return self.mfu is not None and self.mfu >= 1
+
+
+def measure(
+    log: Log,
+    declared: Declared,
+    catalogue: Catalogue,
+    *,
+    convention: Convention = "causal",
+    steps: StepRange = "steady",
+    generated: Iterable[str] = (),
+) -> list[Measurement]:
+    """One measurement for each training, or one with no steps. `generated` is what we put into its run names."""
+    if not log.trainings:
+        row = _describe(settle(log.setup, None, declared, catalogue), log, convention)
+        if log.failure:
+            row.failure, row.failure_line = log.failure.failure, log.failure.line
+        return [row]
+    rows = []
+    for training, name in zip(log.trainings, training_names(log.trainings, generated), strict=True):
+        facts = settle(training.setup, training.format.framework, declared, catalogue)
+        row = _describe(facts, log, convention)
+        row.training, row.framework = name, training.format.framework
+        row.optimizer = training.setup.optimizer or declared.optimizer
+        if training.failure:
+            row.failure, row.failure_line = training.failure.failure, training.failure.line
+        window = _time_steps(row, training, facts, steps)
+        row.warnings += facts.gaps + training.warnings + _doubts(training, log)
+        if facts.global_batch is None:
+            row.warnings.append(f"The log does not state the batch. Give {declared.option('global_batch')}.")
+        _derive_rates(row, window, facts)
+        row.reported_tflops_per_chip, row.reported_convention, warnings = compare_with_reported(
+            window, training.format, facts, row.tokens_per_s
+        )
+        row.warnings += warnings
+        rows.append(row)
+    return rows
+
+
+def _doubts(training: Training, log: Log) -> list[str]:
+    doubts = [f"A line that is not valid JSON was left out: {log.unreadable}"] if log.unreadable else []
+    if (total := training.setup.total_steps) and not training.finished() and not training.failure:
+        doubts.append(f"The log stops at step {training.last}, short of the {total} steps that it states.")
+    losses = [number for number, step in training.steps.items() if step.loss is not None]
+    if losses and training.last - (last := max(losses)) > 1:
+        doubts.append(f"No step after {last} has a loss.")
+    return doubts
+
+
+def _describe(facts: Facts, log: Log, convention: Convention) -> Measurement:
+    row = Measurement(
+        model=facts.model,
+        architecture=asdict(facts.architecture) if facts.architecture else None,
+        architecture_source=facts.architecture_source,
+        chip=facts.chip,
+        chips=facts.chips,
+        global_batch=facts.global_batch,
+        seq_len=facts.seq_len,
+        precision=facts.precision,
+        flops_convention=convention,
+        compile=log.compile_figures or None,
+        versions=log.versions,
+        mismatches=facts.mismatches,
+        warnings=list(facts.mismatches),
+    )
+    if facts.architecture and facts.seq_len:
+        row.flops_per_sample = float(flops_per_sample(facts.architecture, facts.seq_len, convention))
+    if peak := facts.peak:
+        row.peak_tflops, row.peak_precision = float(peak.tflops), peak.precision
+        row.peak_source, row.peak_measured = peak.source, peak.measured
+    return row
+
+
+def _time_steps(row: Measurement, training: Training, facts: Facts, wanted: StepRange) -> list[Step]:
+    """Fill in the row's steps, window and step time. Returns the window's steps."""
+    ordered = training.ordered_steps()
+    row.step_time_source, times = step_times(training, facts, as_logged=wanted != "steady")
+    numbers = list(times) or [step.number for step in ordered]
+    row.steps, row.first_step, row.last_step = len(numbers), numbers[0], numbers[-1]
+    last = next((step for step in reversed(ordered) if step.loss is not None), None)
+    row.last_loss, row.startup_s = last.loss if last and not last.diverged else None, training.startup_s
+    # Without times, seconds for each token tell the steady steps just as well.
+    pace = times or {step.number: 1 / step.tokens_per_s_per_device for step in ordered if step.tokens_per_s_per_device}
+    if not pace:
+        row.warnings.append("The log gives no step time.")
+        return []
+    window = _window(row, training, pace, wanted)
+    if window.numbers:
+        row.window_first, row.window_last = window.numbers[0], window.numbers[-1]
+        row.window_steps, row.window_spikes = len(window.numbers), window.spikes
+    if seconds := [times[number] for number in window.numbers if times]:
+        row.step_time_s, row.step_time_mean_s = median(seconds), fmean(seconds)
+        row.warmup_s = sum(time for number, time in times.items() if number < window.numbers[0])
+        if len(seconds) >= ENOUGH_STEPS:
+            low, _, high = quantiles(seconds, method="inclusive")
+            row.step_time_spread = (high - low) / row.step_time_s
+            if row.step_time_spread > _WIDE_SPREAD:
+                row.warnings.append(
+                    f"The step times are not steady: their middle half spans {row.step_time_spread:.0%}."
+                )
+    return [training.steps[number] for number in window.numbers]
+
+
+def _window(row: Measurement, training: Training, pace: dict[int, float], wanted: StepRange) -> Window:
+    if wanted != "steady":
+        window = Window([number for number in pace if wanted[0] <= number <= wanted[1]])
+        if not window.numbers:
+            row.warnings.append(f"--steps holds no timed step: the log has {row.first_step} to {row.last_step}.")
+        elif wanted[1] != float("inf") and (wanted[0] < min(pace) or wanted[1] > max(pace)):
+            row.warnings.append(f"--steps reaches past the log, which has steps {row.first_step} to {row.last_step}.")
+        return window
+    origin = training.first if training.first <= 1 else training.format.first_step or 0
+    full = {number: each for number, each in pace.items() if training.steps[number].batch in (None, row.global_batch)}
+    if len(full) < len(pace):
+        row.warnings.append(
+            f"{len(pace) - len(full)} steps had another batch than {row.global_batch}, and are left out."
+        )
+    window = steady_window(full, origin + training.format.warmup_steps)
+    outside = len(full) - len(window.numbers)
+    if window.numbers and outside > max(_USUAL_OUTSIDE, _MOST_OUTSIDE * len(full)):
+        row.warnings.append(f"The pace changes: {outside} of the {len(full)} steps lie outside the steady window.")
+    if not window.numbers:
+        row.warnings.append("Too few steps: all of them are warm-up, so there is no steady step time. Run more steps.")
+    elif len(window.numbers) < ENOUGH_STEPS:
+        row.warnings.append(
+            f"Too few steady steps to trust the step time: {len(window.numbers)}, where {ENOUGH_STEPS} are the least."
+        )
+    return window
+
+
+def _derive_rates(row: Measurement, window: list[Step], facts: Facts) -> None:
+    per_device = [step.tokens_per_s_per_device for step in window if step.tokens_per_s_per_device]
+    if {step.batch for step in window} - {None, row.global_batch}:
+        row.warnings.append(f"--steps holds steps whose batch is not {row.global_batch}, so there are no rates.")
+    elif row.step_time_s and row.global_batch and row.seq_len:
+        row.tokens_per_s = row.global_batch * row.seq_len / row.step_time_s
+    elif row.step_time_s is None and per_device and facts.devices:
+        row.tokens_per_s = facts.devices / median(1 / rate for rate in per_device)
+    if row.tokens_per_s and row.flops_per_sample and row.seq_len and row.chips:
+        row.tflops_per_chip = row.flops_per_sample / row.seq_len * row.tokens_per_s / row.chips / 1e12
+    if row.tflops_per_chip and row.peak_tflops:
+        row.mfu = row.tflops_per_chip / row.peak_tflops
+    if row.impossible:
+        row.warnings.append(f"An MFU of {row.mfu:.0%} is impossible. Check the model, hardware, batch and precision.")

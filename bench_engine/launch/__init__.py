@@ -1,0 +1,1 @@
+"""Take a cell's stages from preflight to their closed attempts."""

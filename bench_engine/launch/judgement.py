@@ -1,0 +1,69 @@
+"""Gather what an ended workload left behind, and pass the verdict on it."""
+
+import time
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import (
+    LAST_LINES,
+    Ending,
+    Verdict,
+    judge_preparation,
+    judge_training,
+    provably_complete,
+)
+from bench_core.attempts.workload import Workload
+from bench_core.errors import BadInput
+from bench_engine.launch.metrics_files import bucket_of, find_metrics_files, keep_metrics_files, metrics_pattern
+from resources.services import Services
+
+_BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
+
+
+def judge(services: Services, workload: Workload, cluster: str, ending: Ending) -> Verdict:
+    attempt = workload.attempt
+    services.attempts.keep_log(attempt)
+    services.store(cluster).push(services.attempts.key(attempt, "output"))
+    try:
+        if attempt.stage != "train":
+            return _preparation(services, attempt, cluster, ending)
+        if pattern := metrics_pattern(attempt, services.output_uri(attempt, cluster)):
+            return _from_metrics_files(services, workload, cluster, pattern, ending)
+        return judge_training(ending, services.attempts.log(attempt, again=True), attempt.declared)
+    except BadInput as error:
+        return Verdict(ending.failure or "incomplete", str(error))
+
+
+def _from_metrics_files(services: Services, workload: Workload, cluster: str, pattern: str, ending: Ending) -> Verdict:
+    """An uploader may still be at work. It is waited for only if nothing else is wrong, and no chips are held."""
+    attempt, kept, pause_s = workload.attempt, None, 0.2
+    has_hung = ending.failure in ("stalled", "time_limit")
+    if has_hung := has_hung and provably_complete(services.attempts.printed(attempt), attempt.declared):
+        services.cluster(cluster).remove(workload.name)  # a file on gcsfuse is uploaded only when it is closed
+    is_clean = has_hung or not (ending.failure or ending.exit_code)
+    deadline = time.monotonic() + (workload.stage.metrics_wait or (_BUCKET_WAIT_S if bucket_of(pattern) else 0))
+    while True:
+        files, settled = find_metrics_files(services, attempt, pattern), True
+        if files != kept:
+            keep_metrics_files(services, attempt, kept := files)
+            log = services.attempts.log(attempt, again=True)
+            verdict = judge_training(ending, log, attempt.declared)
+            settled = provably_complete(log, attempt.declared)  # else more steps may come
+        may_mend = verdict.failure == (ending.failure or "incomplete") or (not verdict.failure and not settled)
+        if not may_mend or not is_clean or time.monotonic() >= deadline:
+            break
+        time.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S) if verdict.failure else _LONGEST_PAUSE_S)
+    if files:
+        return verdict
+    where = f"No file newer than the attempt matches `metrics`: {pattern}."
+    return Verdict(verdict.failure, where if verdict.failure == "incomplete" else f"{verdict.message} {where}")
+
+
+def _preparation(services: Services, attempt: Attempt, cluster: str, ending: Ending) -> Verdict:
+    verdict = judge_preparation(
+        ending, services.attempts.log(attempt, again=True), services.attempts.tail(attempt, LAST_LINES)
+    )
+    if (address := attempt.checkpoint_address) and not verdict.failure:
+        services.checkpoints(cluster).push(address, attempt.run_id)
+        if not services.checkpoints(cluster).is_written(address, attempt.run_id):
+            return Verdict("incomplete", f"The command wrote nothing into $BENCH_CHECKPOINT, {attempt.checkpoint_uri}.")
+    return verdict

@@ -1,0 +1,261 @@
+"""Take one attempt from its lease to its closed record.
+
+The attempt is recorded before it is submitted, and a pointer under `open/` names it until it is closed. Whoever holds
+the lease and finds a pointer knows that its owner died, and adopts the workload. So nothing is ever started twice.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+from bench_core.attempts.attempt import Attempt, timestamp
+from bench_core.attempts.verdict import Ending, Verdict
+from bench_core.attempts.workload import Workload
+from bench_core.cell import digest
+from bench_core.mfu.cpu_peak import project_cpu_peak
+from bench_engine.launch.budget import Budget, OverCap, record_spending
+from bench_engine.launch.judgement import judge
+from bench_engine.launch.supervision import Bystander, Observer, supervise
+from resources.clusters import Lease, State
+from resources.errors import ClusterError, LeaseLost, StoreError, Unreachable
+from resources.services import Services
+
+T = TypeVar("T")
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 1.0
+
+
+class Launcher:
+    _lease: Lease
+    _on_behalf = False
+    _retries = 0
+
+    def __init__(self, services: Services, draft: Attempt, observer: Observer) -> None:
+        """`draft` says what to run. Each attempt made from it gets a run id and a time of its own."""
+        assert draft.cluster
+        self._services, self._draft, self._observer, self._where = services, draft, observer, draft.cluster
+        self._attempts, self._cluster = services.attempts, services.cluster(draft.cluster)
+        self._subject = digest([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
+
+    @contextmanager
+    def turn(self) -> Iterator[Attempt | None]:
+        """Hold the lease. Gives the attempt that a dead launch left with the same inputs, now finished, if any."""
+        self._lease = self._wait(lambda: self._cluster.try_lease(self._subject), "another launch of the same work")
+        try:
+            yield self._adopt()
+        finally:
+            self._lease.release()
+
+    def rescue(self) -> bool:
+        """If the draft's launch has died, see its workload through. Its next launch still finds the outcome."""
+        if not (lease := self._cluster.try_lease(self._subject)):
+            return False
+        self._lease, self._on_behalf = lease, True
+        try:
+            self._adopt()
+        finally:
+            lease.release()
+        return True
+
+    def launch(self) -> Attempt:
+        """Call during a turn. Tries again after a fault of the cluster, and never after one of the workload."""
+        self._retries = self._services.project.settings.clusters[self._where].retries
+        while (attempt := self._launch_once()).retried:
+            self._observer.say(f"{attempt.message} Trying again; retries left: {self._retries}.")
+            self._retries -= 1
+        return attempt
+
+    def refuse(self, verdict: Verdict) -> Attempt:
+        """Record an attempt that has failed before anything was submitted."""
+        attempt = self._draft.renewed()
+        attempt.dagster_run_id, attempt.run_s, attempt.chip_hours = self._observer.dagster_run_id, 0.0, 0.0
+        attempt.close(verdict, timestamp())
+        self._attempts.store.write(self._attempts.key(attempt, attempt.logs[0]), [])
+        self._record(attempt)
+        return attempt
+
+    def _launch_once(self) -> Attempt:
+        asked_at = time.monotonic()
+        attempt = self._draft.renewed()
+        workload = self._services.workload(attempt, self._where)
+        self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}", self._rescue_others)
+        try:
+            with self._room_under_the_cap(workload):
+                self._lease.confirm()
+                attempt.queue_s = time.monotonic() - asked_at
+                self._open(attempt)
+        except BaseException as error:
+            self._cluster.remove(workload.name)
+            if not isinstance(error, OverCap):
+                raise
+            attempt.dagster_run_id = self._observer.dagster_run_id
+            attempt.miss(str(error))
+            self._record(attempt)
+            return attempt
+        try:
+            self._observer.owns(attempt, None)
+            self._observer.say(f"starting {attempt.run_id} on {self._where}")
+            variables = self._services.variables(workload, self._where)
+            self._cluster.submit(workload, variables, self._attempts.live_log(attempt))
+        except Unreachable:
+            raise  # it may have got through, so the attempt stays open for the next launch
+        except (ClusterError, LeaseLost) as refusal:
+            self._attempts.keep_log(attempt)
+            self._close(workload, State(run_s=0), Verdict("unschedulable", str(refusal)))
+            return attempt
+        except BaseException as error:
+            self._abandon(workload, State, error)
+            raise
+        return self._see_through(workload)
+
+    @contextmanager
+    def _room_under_the_cap(self, workload: Workload) -> Iterator[None]:
+        budget, what = Budget(self._services, workload), "room under the suite's cap on chip-hours"
+        lease = self._wait(budget.try_reserve, what, self._rescue_others) if budget.applies else None
+        try:
+            yield
+        finally:
+            if lease:
+                lease.release()
+
+    def _rescue_others(self) -> None:
+        """A workload whose launch died would hold its slot with nobody to end it."""
+        for other in self._attempts.open_attempts():
+            if other.cluster == self._where and (
+                other.status == "running" or not self._cluster.has_ended(other.run_name)
+            ):
+                relay = partial(_about, self._observer, other.cell)
+                Launcher(self._services, other, Bystander(other.dagster_run_id, relay)).rescue()
+
+    def _open(self, attempt: Attempt) -> None:
+        project, store = self._services.project, self._services.store(self._where)
+        if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
+            attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
+        if attempt.checkpoint_address:
+            attempt.checkpoint_uri = self._services.checkpoints(self._where).uri(
+                attempt.checkpoint_address, attempt.run_id
+            )
+        attempt.created_at, attempt.dagster_run_id = timestamp(), self._observer.dagster_run_id
+        self._attempts.point(self._subject, attempt)
+        self._attempts.live_log(attempt)
+        self._record(attempt)
+        store.make_folder(self._attempts.key(attempt, "output"))
+        if attempt.stage == "train" and (key := self._services.copied_checkpoint(attempt, self._where)):
+            store.pull(key)
+        if attempt.checkpoint_address:
+            self._services.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
+
+    def _adopt(self) -> Attempt | None:
+        attempt, delivered = self._attempts.pointed_to(self._subject)
+        if attempt is None:
+            return None
+        wanted = (
+            attempt.fingerprint == self._draft.fingerprint and attempt.may_share_image(self._draft) and not delivered
+        )
+        if attempt.status == "running":
+            other = "" if wanted else " It has other inputs, so ours starts after it."
+            self._observer.say(f"adopting {attempt.run_id}, whose launch died.{other}")
+            previous_owner, attempt.dagster_run_id = attempt.dagster_run_id, self._observer.dagster_run_id
+            self._record(attempt)
+            self._observer.owns(attempt, previous_owner)
+            self._see_through(Workload.of(attempt, self._services.project.catalogue))
+        else:  # closed on behalf of its launch, or by one that could not tidy up
+            self._observer.owns(attempt, None if delivered else attempt.dagster_run_id)
+            self._tidy(attempt)
+        usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
+        return attempt if wanted and usable else None
+
+    def _see_through(self, workload: Workload) -> Attempt:
+        attempt, log = workload.attempt, self._attempts.live_log(workload.attempt)
+        with self._cluster.follow(workload, log, self._lease) as follower:
+            try:
+                state = supervise(workload, follower, log, self._lease, self._observer)
+            except LeaseLost:
+                raise
+            except BaseException as error:
+                self._abandon(workload, lambda: follower.stop(Ending()), error)
+                raise
+        ending, attempt.pods = state.ending or Ending(), sorted(state.pods or ())
+        if state.was_evicted:
+            attempt.warnings.append("It was evicted and started again. Only its last start is measured.")
+        try:
+            self._close(workload, state, judge(self._services, workload, self._where, ending))
+        except (OSError, StoreError):
+            if ending.exit_code != 0:  # it may still be running, and there is no result to keep it for
+                self._cluster.remove(workload.name)
+            raise
+        return attempt
+
+    def _abandon(self, workload: Workload, stop: Callable[[], State], error: BaseException) -> None:
+        if not self._observer.will_be_retried():
+            fault = Verdict("lost", f"Supervising it failed: {error}")
+            state = stop()
+            try:
+                self._attempts.keep_log(workload.attempt)
+                self._close(workload, state, fault if isinstance(error, Exception) else None)
+            except (OSError, StoreError):
+                self._cluster.remove(workload.name)
+                raise
+
+    def _close(self, workload: Workload, state: State, verdict: Verdict | None) -> None:
+        """With no verdict, the attempt was cancelled."""
+        self._lease.confirm()
+        attempt, ending = workload.attempt, state.ending or Ending()
+        attempt.close(verdict or Verdict(message="The launch was interrupted."), timestamp(state.ended_at))
+        attempt.status = attempt.status if verdict else "cancelled"
+        attempt.exit_code, attempt.retryable = ending.exit_code, ending.retryable and ending.failure == attempt.failure
+        attempt.retried = attempt.retryable and self._retries > 0
+        attempt.image_digest, attempt.nodes = attempt.image_digest or state.image_digest, list(state.nodes)
+        if state.run_s is not None:
+            elapsed_s = (state.ended_at or time.time()) - datetime.fromisoformat(attempt.created_at).timestamp()
+            attempt.queue_s = (attempt.queue_s or 0) + max(0, elapsed_s - state.run_s)
+            attempt.run_s, attempt.chip_hours = state.run_s, workload.hardware.chip_hours(state.run_s)
+        record_spending(self._services, attempt)
+        self._services.ledger.record(attempt)
+        self._tidy(attempt)
+
+    def _tidy(self, attempt: Attempt) -> None:
+        """The rows are stored here, since no asset comes for those of an attempt that was adopted in passing."""
+        try:
+            if attempt.checkpoint_address and attempt.status == "succeeded":
+                self._services.checkpoints(self._where).mark(attempt.checkpoint_address, attempt)
+        finally:
+            is_removed = self._remove(attempt)  # before the warehouse, which may keep us waiting
+        self._services.ledger.try_to_store(attempt, self._observer.say)
+        self._attempts.store.drop_copy(self._attempts.key(attempt))
+        if self._on_behalf:
+            return
+        if is_removed:
+            self._attempts.unpoint(self._subject)
+        else:
+            self._attempts.point(self._subject, attempt, delivered=True)
+
+    def _remove(self, attempt: Attempt) -> bool:
+        try:
+            self._cluster.remove(attempt.run_name)
+        except ClusterError as error:
+            self._observer.say(f"{attempt.run_name} is left for the next launch, or for `bench gc`. {error}")
+            return False
+        return True
+
+    def _record(self, attempt: Attempt) -> None:
+        self._services.ledger.record(attempt)
+        self._services.ledger.try_to_store(attempt, self._observer.say)
+
+    def _wait(self, take: Callable[[], T | None], what: str, meanwhile: Callable[[], None] = lambda: None) -> T:
+        pause_s = _FIRST_WAIT_S
+        while not (got := take()):
+            if pause_s == _FIRST_WAIT_S:
+                self._observer.say(f"waiting for {what}")
+            time.sleep(pause_s)
+            pause_s = min(pause_s * 1.2, _LONGEST_WAIT_S)
+            meanwhile()
+        return got
+
+
+def _about(observer: Observer, cell: str, message: str) -> None:
+    observer.say(f"for {cell}: {message}")

@@ -1,0 +1,112 @@
+"""Refuse a launch that cannot end in a row, before any of its stages has cost anything."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+from bench_core.cell import Cell
+from bench_core.config.environment import Unset, expand, placeholder_in
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from bench_engine.launch.metrics_files import bucket_of
+from bench_engine.launch.plan import expandable_values, plan_stage
+from resources.errors import ClusterError, Unreachable
+from resources.services import Services
+from resources.storage.store import FolderStore, Store
+
+_PATIENCE_S = 20
+
+
+def preflight(services: Services, cells: Iterable[Cell]) -> None:
+    """All that needs no network comes first, so a placeholder's host is never contacted."""
+    stages = [(cell, name) for cell in representatives(cells) for name in cell.stages]
+    _all_of(check for cell, name in stages for check in local_checks(services, cell, name))
+    _all_of(partial(plan_stage, services, cell, name, cell.night_at()) for cell, name in stages)
+    check_artifacts(services)
+    services.ledger.check()
+    for cluster in {services.project.cluster_name(cell, name) for cell, name in stages if name == "convert"}:
+        check_cluster_storage(services, cluster)  # we write the marker there, hours from now
+    _all_of(partial(check, services, cell, name) for cell, name in stages for check in (check_metrics_bucket, rehearse))
+
+
+def representatives(cells: Iterable[Cell]) -> list[Cell]:
+    """One cell of each sweep, whose points differ only in their variables. A chart may differ in anything."""
+    return list({(c.suite_name, c.index, c.hardware, c.image, c.uses_helm and c.point): c for c in cells}.values())
+
+
+def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callable[[], object]]:
+    return [
+        partial(services.project.require, "clusters", services.project.cluster_name(cell, name)),
+        partial(services.project.require, "images", cell.image),
+        partial(_check_values, services, cell, name),
+    ]
+
+
+def check_artifacts(services: Services) -> str:
+    if not isinstance(store := services.attempts.store, FolderStore):
+        return _probe(store)
+    nearest = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise services.project.document.error(("artifacts",), f"{nearest} is not a folder that can be written.")
+    return store.uri("")
+
+
+def check_cluster_storage(services: Services, cluster: str) -> str:
+    return _probe(services.store(cluster))
+
+
+def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> None:
+    """Else the run would end with its steps out of our reach."""
+    if bucket := _metrics_bucket(services, cell, name):
+        store, key = services.bucket(bucket), f"probe-{secrets.token_hex(8)}"
+        store.has_data(key)
+        store.read(key)
+
+
+def rehearse(services: Services, cell: Cell, name: StageName) -> None:
+    planned = plan_stage(services, cell, name, cell.night_at())
+    try:
+        services.cluster(planned.cluster).rehearse(planned.workload, planned.variables, _PATIENCE_S)
+    except Unreachable:
+        raise
+    except ClusterError as error:
+        raise BadInput(f"{cell.place(name)}: {error}") from None
+
+
+def _check_values(services: Services, cell: Cell, name: StageName) -> None:
+    for below, value in expandable_values(cell, name).items():
+        if message := placeholder_in(value):
+            raise BadInput(f"{cell.place(name, *below)}: {message}")
+    with suppress(Unset):  # planning reports it
+        _metrics_bucket(services, cell, name)
+
+
+def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | None:
+    output = services.project.storage_of(services.project.cluster_name(cell, name))
+    pattern = expand(cell.stages[name].metrics or "", {"output": f"{output}/attempts"})
+    try:
+        return bucket_of(pattern)
+    except BadInput as error:
+        raise BadInput(f"{cell.place(name, 'metrics')}: {error}") from None
+
+
+def _probe(store: Store) -> str:
+    key = f"probe-{secrets.token_hex(8)}"
+    store.write(key, [b"ok"])
+    store.has_data(key)
+    store.read(key)
+    store.delete(key)
+    return store.uri("")
+
+
+def _all_of(checks: Iterable[Callable[[], object]]) -> None:
+    faults: dict[str, None] = {}
+    for check in checks:
+        try:
+            check()
+        except BadInput as error:
+            faults |= dict.fromkeys(str(error).splitlines())
+    if faults:
+        raise BadInput("\n".join(faults))

@@ -1,0 +1,150 @@
+"""Run a cell's stages: which image they run, what each needs first, and when earlier work can be reused."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import Verdict
+from bench_core.cell import Cell, digest
+from bench_core.config.environment import expand
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from bench_core.image import Reference
+from bench_core.manifests.pod import never_pulls
+from bench_engine.launch.launcher import Launcher
+from bench_engine.launch.supervision import Observer
+from resources.services import Services
+from resources.storage.checkpoints import Checkpoint
+
+_RECENT = 5
+
+
+@dataclass
+class Stages:
+    services: Services
+    cell: Cell
+    night: str
+    observer: Observer
+    image_digest: str | None = None  # as an earlier stage of this launch resolved it
+    own_conversion: Attempt | None = None
+    trigger: str | None = None
+    only_if_missing: bool = False
+
+    def convert(self) -> Attempt | Checkpoint:
+        """The attempt that converted, or the checkpoint that was already there."""
+        draft, missing = self._draft("convert")
+        draft.checkpoint_address = self._address(draft)
+        draft.fingerprint = digest([draft.checkpoint_address, self._is_identified(draft) or self.night])
+        launcher = Launcher(self.services, draft, self.observer)
+        if missing:
+            return launcher.refuse(missing)
+        if checkpoint := self._reusable(draft):
+            return checkpoint
+        with launcher.turn() as adopted:
+            return adopted or self._reusable(draft) or launcher.launch()
+
+    def compile(self) -> Attempt:
+        return self._run(*self._draft("compile"))
+
+    def train(self) -> Attempt:
+        """Dagster lets any asset be launched alone, so the stages before it are checked here."""
+        draft, missing = self._draft("train")
+        if "convert" in self.cell.stages and not missing:
+            draft.checkpoint_uri = self._checkpoint_uri()
+        if "compile" in self.cell.stages and not missing:
+            draft.compile_run_id = self._gate(draft).run_id
+        return self._run(draft, missing)
+
+    def _run(self, draft: Attempt, missing: Verdict | None) -> Attempt:
+        launcher = Launcher(self.services, draft, self.observer)
+        if missing:
+            return launcher.refuse(missing)
+        with launcher.turn() as adopted:
+            return adopted or self._made_meanwhile(draft) or launcher.launch()
+
+    def _made_meanwhile(self, draft: Attempt) -> Attempt | None:
+        """A success for the same night, by a launch that was still under way when this one was asked for."""
+        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT if self.only_if_missing else 0)
+        return next((a for a in recent if a.gives_rows and (a.stage, a.night) == (draft.stage, draft.night)), None)
+
+    def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:
+        """Also a verdict, if the registry has no such image."""
+        project, missing = self.services.project, None
+        draft = Attempt.of(self.cell, stage, self.night)
+        draft.cluster, draft.image_ref = (
+            project.cluster_name(self.cell, stage),
+            project.image_ref(self.cell, self.night),
+        )
+        settings = project.cluster_settings(self.cell, stage)
+        if settings.kind == "local":
+            draft.image_digest = self.image_digest  # if a sensor has seen it
+        elif Reference.parse(draft.image_ref).digest or not never_pulls(settings, self.cell, stage):
+            missing = self._pin(draft)
+        draft.trigger = self.trigger
+        draft.fingerprint = digest([draft.cell, stage, self.night, draft.recipe_hash, draft.image_ref])
+        return draft, missing
+
+    def _pin(self, draft: Attempt) -> Verdict | None:
+        if not self.image_digest:
+            found = self.services.look_up(draft.image_ref or "")
+            if found.missing:
+                return Verdict("image_pull", found.problem)
+            if not found.digest:
+                draft.warnings.append(
+                    f"{found.problem} The tag ran unpinned, and the digest is the one that its pod reported."
+                )
+                self.observer.say(draft.warnings[-1])
+                return None
+            self.image_digest = found.digest
+            self.observer.pinned(found.digest)
+        draft.image_digest = self.image_digest
+        return None
+
+    def _checkpoint_uri(self) -> str:
+        conversion, own = self._draft("convert")[0], self.own_conversion
+        if checkpoint := self._reusable(conversion):
+            return checkpoint.uri
+        if own and own.status == "succeeded" and own.recipe_hash == conversion.recipe_hash and own.checkpoint_uri:
+            return own.checkpoint_uri
+        raise BadInput(
+            f"{self.cell.key} has no converted checkpoint. Materialise converted_checkpoint first, or with it."
+        )
+
+    def _reusable(self, conversion: Attempt) -> Checkpoint | None:
+        if not self._is_identified(conversion):
+            return None
+        return self.services.checkpoints(conversion.cluster or "").use(self._address(conversion))
+
+    def _is_identified(self, conversion: Attempt) -> bool:
+        """On Kubernetes a tag alone does not say what made a checkpoint."""
+        return (
+            bool(conversion.image_digest)
+            or self.services.project.cluster_settings(self.cell, "convert").kind == "local"
+        )
+
+    def _address(self, conversion: Attempt) -> str:
+        cell, stage = self.cell, self.cell.benchmark.convert
+        assert stage
+        variables = {name: expand(value) for name, value in stage.env.items()}
+        is_local = self.services.project.cluster_settings(cell, "convert").kind == "local"
+        image = (not is_local and conversion.image_digest) or [cell.image, conversion.image_ref]
+        inputs = [image, cell.recipe["convert"], variables, stage.reuse or self.night]
+        if stage.helm:
+            inputs += [
+                cell.charts["convert"].files,
+                [expand(v) for v in (stage.helm.set | stage.helm.set_string).values()],
+            ]
+        return f"{cell.model}/{digest(inputs)}"
+
+    def _gate(self, draft: Attempt) -> Attempt:
+        for attempt in self.services.attempts.newest_first(draft.cell):
+            same = (attempt.stage, attempt.recipe_hash, attempt.image_ref) == (
+                "compile",
+                draft.recipe_hash,
+                draft.image_ref,
+            )
+            if same and attempt.may_share_image(draft) and attempt.status in ("succeeded", "failed"):
+                if attempt.status == "succeeded":
+                    return attempt
+                break
+        raise BadInput(f"{draft.cell} has not compiled with this recipe and image. Materialise compile_report first.")

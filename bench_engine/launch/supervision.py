@@ -1,0 +1,99 @@
+"""Stay with a workload until it ends: pass its output on, and end it once it only wastes its chips."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.progress import Progress
+from bench_core.attempts.verdict import Ending
+from bench_core.attempts.workload import Workload
+from bench_core.errors import BadInput
+from bench_core.logs.files import CHUNK_BYTES
+from resources.clusters import Follower, Lease, State
+
+POLL_S = 0.1
+_FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
+
+
+class Observer(Protocol):
+    """The launch that a workload runs for."""
+
+    dagster_run_id: str | None
+
+    def say(self, message: str) -> None: ...
+
+    def output(self, data: bytes) -> None: ...
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
+        """It has opened this attempt, or adopted it from a launch that died."""
+
+    def pinned(self, image_digest: str) -> None:
+        """Its image has been resolved to this."""
+
+    def will_be_retried(self) -> bool:
+        """Asked on an interrupt. If so, the workload is left running for the retry to adopt."""
+
+
+@dataclass
+class Bystander:
+    """The observer of a workload that is adopted on behalf of a launch which has not come back yet."""
+
+    dagster_run_id: str | None
+    relay: Callable[[str], None] = lambda message: None
+
+    def say(self, message: str) -> None:
+        self.relay(message)
+
+    def output(self, data: bytes) -> None: ...
+
+    def owns(self, attempt: Attempt, previous_owner: str | None) -> None: ...
+
+    def pinned(self, image_digest: str) -> None: ...
+
+    def will_be_retried(self) -> bool:
+        return True  # it is not ours to cancel
+
+
+def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, observer: Observer) -> State:
+    progress, pods = _progress(workload, None), None
+    reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
+    with log.open("rb") as shown, log.open("rb") as watched:
+        while True:
+            state, now = follower.state(), time.monotonic()
+            if state.pods != pods:  # after an eviction the old pods' steps say nothing, and the new ones compile again
+                progress, pods = _progress(workload, state.pods), state.pods
+                watched.seek(0)
+            for chunk in _new_output(shown):
+                observer.output(chunk)
+            try:
+                for chunk in _new_output(watched) if workload.attempt.stage == "train" else ():
+                    progress.feed(chunk, now)
+            except BadInput as too_large:
+                return follower.stop(Ending(failure="incomplete", message=str(too_large)))
+            if state.ending:
+                return state
+            if not lease.is_certain() or state.note:
+                progress.excuse(now)
+            if ending := progress.reason_to_end(now):
+                return follower.stop(ending)
+            news = state.note or progress.describe()
+            if news and news != reported and now >= report_at:
+                observer.say(news)
+                reported, report_at, gap_s = news, now + gap_s, min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
+            time.sleep(POLL_S)
+
+
+def _progress(workload: Workload, pods: frozenset[str] | None) -> Progress:
+    return Progress(workload.attempt.declared, workload.stage.stall_timeout, time.monotonic(), pods)
+
+
+def _new_output(file: IO[bytes]) -> Iterator[bytes]:
+    """No more than was there at the start, so that a flood of output cannot keep us from looking at the state."""
+    at = file.tell()
+    end = file.seek(0, 2)
+    file.seek(at)
+    while file.tell() < end and (chunk := file.read(CHUNK_BYTES)):
+        yield chunk

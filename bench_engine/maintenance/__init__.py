@@ -1,0 +1,1 @@
+"""Check a deployment's access and storage, and remove what it has left behind."""

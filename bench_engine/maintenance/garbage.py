@@ -1,0 +1,87 @@
+"""Find what this project has left behind: only what carries its label, or what its own attempts made."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.config.values import duration_text
+from bench_engine.launch.launcher import Launcher
+from bench_engine.launch.supervision import Bystander
+from resources.services import Services
+
+_UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own conversion after another's replaced it
+
+
+@dataclass(frozen=True)
+class Garbage:
+    kind: str
+    name: str
+    reason: str
+    remove: Callable[[], object]
+
+
+def find_garbage(services: Services, cluster: str) -> Iterator[Garbage]:
+    yield from leftovers(services, cluster)
+    attempts = [a for folder, run_id in services.attempts.stored() if (a := services.attempts.read(folder, run_id))]
+    yield from _checkpoints(services, cluster, attempts, {a.checkpoint_uri for a in attempts if a.status == "running"})
+
+
+def leftovers(services: Services, cluster: str) -> Iterator[Garbage]:
+    """The part whose removal can lose nothing."""
+    # Listed before the attempts are read: an attempt is recorded before its workload exists.
+    connection = services.cluster(cluster)
+    workloads, leases = connection.workload_names(), connection.abandoned_leases()
+    running = [attempt for attempt in services.attempts.open_attempts() if attempt.status == "running"]
+    for attempt in running:
+        if attempt.cluster == cluster and connection.has_ended(attempt.run_name):
+            reason = "it has ended; if its launch died, its log and rows are stored first"
+            yield Garbage("attempt", attempt.run_name, reason, partial(_collect, services, attempt))
+    for name in sorted(workloads - {attempt.run_name for attempt in running}):
+        yield Garbage("workload", name, "no open attempt owns it", partial(connection.remove, name))
+    for name, remove in leases.items():
+        yield Garbage("lease", name, "its holder is gone", remove)
+
+
+def _checkpoints(
+    services: Services, cluster: str, attempts: list[Attempt], in_use: set[str | None]
+) -> Iterator[Garbage]:
+    conversions = {a.run_id: a for a in attempts if a.checkpoint_address and a.cluster == cluster and a.ended_at}
+    checkpoints, now = services.checkpoints(cluster), datetime.now(UTC)
+    retention_s = services.project.settings.checkpoint_retention
+    for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
+        attempt, uri = conversions.get(run_id), checkpoints.uri(address, run_id)
+        if attempt is None or uri in in_use:
+            continue
+        if used_at := checkpoints.last_used(address, run_id):
+            reason = (now - used_at).total_seconds() > retention_s and f"unused for over {duration_text(retention_s)}"
+        elif attempt.status != "succeeded":
+            reason = f"its conversion {'failed' if attempt.failure else 'was cancelled'}"
+        else:
+            reason = (
+                now - datetime.fromisoformat(attempt.ended_at or "") > _UNMARKED_GRACE
+                and "a later conversion replaced it"
+            )
+        if reason:
+            yield Garbage(
+                "checkpoint", uri, reason, partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
+            )
+
+
+def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: str, used_at: datetime | None) -> None:
+    checkpoints = services.checkpoints(cluster)
+    if checkpoints.last_used(address, run_id) == used_at:  # else a launch has taken it up since it was listed
+        checkpoints.delete(address, run_id)
+
+
+def _collect(services: Services, attempt: Attempt) -> None:
+    """If its owner lives, that keeps the lease and closes the attempt itself."""
+    term_s = services.project.settings.clusters[attempt.cluster or ""].lease_timeout
+    launcher, deadline = (
+        Launcher(services, attempt, Bystander(attempt.dagster_run_id)),
+        time.monotonic() + 1.2 * term_s + 2,
+    )
+    while not launcher.rescue() and time.monotonic() < deadline:
+        time.sleep(0.5)

@@ -1,0 +1,1 @@
+"""From stored rows to incidents, notices and the report."""

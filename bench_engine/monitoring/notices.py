@@ -1,0 +1,116 @@
+"""Send each open incident once, and close it once. What has been sent is kept in the store, under `notices/`."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from bench_core.attempts.attempt import FORMAT_VERSION
+from bench_core.cell import digest
+from bench_core.errors import BadInput
+from bench_core.incidents import Incident
+from bench_core.incidents.differences import describe
+from resources.errors import NotifierDown, NotifierError
+from resources.notifiers import Notice, Notifier
+from resources.notifiers.github import GitHub
+from resources.notifiers.slack import Slack
+from resources.services import Services
+
+_LOG_LINES, _LINE_CHARS, _MOST_CELLS = 12, 300, 10
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+
+
+@dataclass
+class _Sent:
+    id: str
+    topic: str
+    cells: list[str]
+    notice: dict[str, str]
+    handle: str
+    version: str
+    format: int = FORMAT_VERSION
+
+
+def deliver(services: Services, incidents: Sequence[Incident]) -> list[str]:
+    """Returns what could not be delivered, for the next call to try again. Only `prod` sends anything."""
+    project, problems = services.project, []
+    for name, settings in project.settings.notifiers.items() if project.settings.environment == "prod" else ():
+        theirs = [each for each in incidents if not settings.owners or {*each.owners} & {*settings.owners}]
+        try:
+            project.require("notifiers", name)
+            notifier = Slack(settings) if settings.kind == "slack" else GitHub(settings)
+            problems += _Delivery(services, notifier, name).run(theirs)
+        except BadInput as error:
+            problems.append(str(error))
+    return problems
+
+
+class _Delivery:
+    def __init__(self, services: Services, notifier: Notifier, name: str) -> None:
+        self._services, self._notifier, self._name = services, notifier, name
+        self._store, self._folder = services.attempts.store, f"notices/{name}"
+
+    def run(self, incidents: list[Incident]) -> list[str]:
+        stored = (self._store.read(f"{self._folder}/{name}") for name in self._store.names(self._folder))
+        unmatched = {each.id: each for each in (_Sent(**json.loads(data)) for data in stored if data)}
+        work: list[tuple[Incident | None, _Sent | None]] = []
+        # A backfill can move an incident's first night, and so change its id. Its cells still tell which it is.
+        for incident in sorted(incidents, key=lambda each: (each.status != "open", each.id not in unmatched)):
+            sent = unmatched.pop(incident.id, None)
+            if not sent and incident.status == "open":
+                known = {each.id for each in incidents if each.status in ("open", "suspect")}
+                alike = (
+                    s for s in unmatched.values() if s.topic == _topic(incident) and {*s.cells} & {*incident.cells}
+                )
+                sent = unmatched.pop(next((s.id for s in alike if s.id not in known), ""), None)
+            work.append((incident, sent))
+        problems = []
+        for each, sent in [*work, *((None, sent) for sent in unmatched.values())]:
+            try:
+                self._bring_up_to_date(each, sent)
+            except NotifierError as error:
+                problems.append(f"The notifier {self._name} has not been told: {error}.")
+                if isinstance(error, NotifierDown):
+                    break
+        return list(dict.fromkeys(problems))
+
+    def _bring_up_to_date(self, incident: Incident | None, sent: _Sent | None) -> None:
+        if incident and incident.status == "open":
+            version = digest([incident.run_id, incident.last_night, incident.cells])
+            if incident.quarantined or (sent and sent.version == version):
+                return
+            notice = replace(self._notice(incident), id=sent.id if sent else incident.id)
+            if sent:
+                self._notifier.update(sent.handle, notice)
+            handle = sent.handle if sent else self._notifier.open(notice)
+            record = _Sent(notice.id, _topic(incident), incident.cells, asdict(notice), handle, version)
+            self._store.write(f"{self._folder}/{notice.id}.json", [json.dumps(asdict(record)).encode()])
+        elif sent and not (incident and incident.status == "suspect"):
+            last, status = Notice(**sent.notice), incident.status if incident else "resolved"
+            closing = replace(last, title=f"{status.capitalize()}: {last.title}")
+            self._notifier.close(sent.handle, closing, quietly=bool(incident and incident.quarantined))
+            self._store.delete(f"{self._folder}/{sent.id}.json")
+
+    def _notice(self, incident: Incident) -> Notice:
+        cells, attempts = incident.cells, self._services.attempts
+        lines = [
+            f"Incident {incident.id}, since {incident.onset}. Nights: {incident.nights}, to {incident.last_night}.",
+            f"Owner: {', '.join(incident.owners) or 'none'}",
+            *(cells[:_MOST_CELLS] if len(cells) > 1 else ()),
+            *[f"and {len(cells) - _MOST_CELLS} more"] * (len(cells) > _MOST_CELLS),
+            *(incident.message or "").splitlines(),
+            *(f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]),
+        ]
+        if incident.kind == "failure" and (attempt := attempts.get(cells[0], incident.run_id or "")) and attempt.logs:
+            tail = [line[:_LINE_CHARS] for line in attempts.tail(attempt, _LOG_LINES)]
+            lines += ["", f"The end of {attempts.log_uri(attempt)}:", *tail]
+        title, details = (
+            _UNPRINTABLE.sub("", self._services.project.hide_secrets(text))
+            for text in (" ".join(incident.summary.split()), "\n".join(line[: 4 * _LINE_CHARS] for line in lines))
+        )
+        run, base = incident.dagster_run_id, self._services.project.settings.ui_url.rstrip("/")
+        return Notice(incident.id, title, details, f"{base}/runs/{run}" if run else None)
+
+
+def _topic(incident: Incident) -> str:
+    return "missed" if incident.failure == "missed" else incident.kind

@@ -1,0 +1,102 @@
+"""Gather what the report shows from the warehouse."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from bench_core.incidents.differences import describe
+from bench_core.incidents.series import Series
+from bench_core.report import cells, sections
+from bench_core.report.page import packed, page
+from bench_engine.monitoring.history import History
+from resources.warehouse import Row
+from resources.warehouse.schema import RESULTS, STEPS
+
+DETAILED_RUNS = 4_000
+
+_CLOSED_INCIDENTS, _MISSED_NIGHTS, _RUNS_AT_ONCE = 50, 7, 1_000
+
+Key = tuple[str, str]  # a cell or a run, and a training
+
+
+def report_html(history: History) -> str:
+    baselines: dict[Key, list[Series]] = defaultdict(list)
+    for each in history.series:
+        if each.cell in history.cells:
+            baselines[each.cell, each.training].append(each)
+    position = {key: index for index, key in enumerate(history.cells)}
+    current = sorted((s for own in baselines.values() for s in own if s.is_current), key=lambda s: position[s.cell])
+    failing = {
+        key: each.failure for each in history.incidents if each.failure and each.status == "open" for key in each.cells
+    }
+    summaries = [cells.summary(each, _status(each, failing)) for each in current]
+    details, histories = _details(history, [each for own in baselines.values() for each in own]), []
+    for each in current:
+        key, lost = (each.cell, each.training), [r for r in history.outcomes[each.cell] if r["status"] != "succeeded"]
+        histories.append(packed(cells.history(baselines[key], lost, details[key])))
+    return page(_overview(history, summaries), histories)
+
+
+def _overview(history: History, summaries: list[dict[str, Any]]) -> dict[str, Any]:
+    project, last_night = history.services.project, history.attempts[-1]["night"] if history.attempts else None
+    since = str(datetime.fromisoformat(last_night or str(history.today)).date() - timedelta(_MISSED_NIGHTS))
+    missed: dict[Key, int] = defaultdict(int)
+    for row in history.attempts:
+        if row["status"] == "missed" and row["night"] > since:
+            missed[row["night"], row["suite"]] += 1
+    live = [each for each in history.incidents if each.status in ("open", "suspect")]
+    closed = [each for each in history.incidents if each.status not in ("open", "suspect")][-_CLOSED_INCIDENTS:]
+    timed, latest = (
+        {each["cell"] for each in summaries},
+        {key: rows[-1] for key, rows in history.outcomes.items() if rows},
+    )
+    tonight = [row["status"] for key, row in latest.items() if row["night"] == last_night and key in project.cells]
+    return {
+        "name": project.root.name,
+        "made": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        "uiUrl": project.settings.ui_url.rstrip("/"),
+        "lastNight": last_night,
+        "tonight": {status: tonight.count(status) for status in ("succeeded", "failed", "missed")},
+        "incidents": [
+            asdict(each) | {"changed": list(map(describe, each.changed))} for each in reversed(closed + live)
+        ],
+        "missed": [[*key, count] for key, count in reversed(missed.items())],
+        "advice": [asdict(each) for each in history.advice],
+        "series": summaries,
+        "untimed": [
+            [key, latest[key]["status"] if key in latest else None] for key in project.cells if key not in timed
+        ],
+        "matrix": sections.matrix(summaries, project.cells),
+        "pairs": sections.image_pairs(summaries, project.cells),
+        "sweeps": sections.sweeps(summaries, project.cells),
+        "spending": sections.spending(history.attempts, last_night or str(history.today)),
+    }
+
+
+def _status(series: Series, failing: dict[str, str]) -> str | None:
+    statuses = {episode.status for episode in series.episodes}
+    if series.cell in failing:
+        return "missed" if failing[series.cell] == "missed" else "failing"
+    return "slower" if "open" in statuses else "suspect" if "suspect" in statuses else None
+
+
+def _details(history: History, series: list[Series]) -> dict[Key, dict[str, Any]]:
+    """Each latest run, those on both sides of each slowdown, and then as many of the newest as there is room for."""
+    latest = [each.runs[-1] for each in series if each.is_current]
+    episodes = sorted((e for each in series for e in each.episodes), key=lambda e: e.first_slow["night"], reverse=True)
+    around = (run for episode in episodes for run in (episode.last_good, episode.first_slow))
+    newest = filter(None, chain.from_iterable(zip_longest(*(reversed(each.runs[:-1]) for each in series))))
+    runs = [*latest, *islice(chain(around, newest), max(0, DETAILED_RUNS + 2 * len(episodes[:500]) - len(latest)))]
+    runs.sort(key=lambda run: run["night"])  # so that each query touches few partitions
+    details: dict[Key, dict[str, Any]] = defaultdict(dict)
+    for start in range(0, len(runs), _RUNS_AT_ONCE):
+        steps: dict[Key, list[Row]] = defaultdict(list)
+        for step in history.rows_of(STEPS, batch := runs[start : start + _RUNS_AT_ONCE]):
+            steps[step["run_id"], step["training"]].append(step)
+        for row in history.rows_of(RESULTS, batch):
+            details[row["cell"], row["training"]][row["run_id"]] = cells.detail(
+                row, steps[row["run_id"], row["training"]]
+            )
+    return details

@@ -1,0 +1,106 @@
+"""Rebuild the warehouse from the stored attempts and logs, with today's readers and catalogue."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_core.errors import BadInput
+from bench_core.project import selects
+from bench_engine.records.derive import Derived
+from bench_engine.records.ledger import Ledger
+from bench_engine.records.transfer import restore_imports
+from resources.warehouse import Row
+from resources.warehouse.schema import RESULTS
+
+_BATCH_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Change:
+    run_id: str
+    cell: str
+    night: str
+    training: str
+    change: str  # added, changed or removed
+    fields: dict[str, tuple[Any, Any]]  # before and after, for a row that changed
+
+    def describe(self) -> str:
+        moved = [
+            f"{name} {old!r:.40} to {new!r:.40}" for name, (old, new) in self.fields.items() if _is_figure(old, new)
+        ]
+        others = [name for name, values in self.fields.items() if not _is_figure(*values)]
+        detail = ", ".join(moved + others)
+        return (
+            f"{self.cell} {self.night} {self.training} ({self.run_id}): {self.change}{': ' if detail else ''}{detail}"
+        )
+
+
+@dataclass
+class Recomputed:
+    attempts: int = 0
+    rows: int = 0
+    changes: list[Change] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # one run's problem does not stop the others
+
+    def summary(self) -> str:
+        return f"Read {self.attempts} attempts, which give {self.rows} rows. {len(self.changes) or 'None'} changed."
+
+
+def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
+    report = Recomputed()
+    before: dict[str, list[Row]] = defaultdict(list)
+    for row in ledger.warehouse.rows(RESULTS):
+        before[row["run_id"]].append(row)
+    stored = list(ledger.attempts.stored())
+    for start in range(0, len(stored), _BATCH_RUNS):
+        batch = []
+        for folder, run_id in stored[start : start + _BATCH_RUNS]:
+            try:
+                attempt = ledger.attempts.read(folder, run_id)
+                chosen = attempt and any(selects(each, attempt.cell, attempt.suite) for each in selectors or ["*"])
+                # An open attempt's owner may close it at any moment, and our copy would overwrite that.
+                if attempt and chosen and attempt.status != "running":
+                    batch.append(ledger.derive(attempt))
+                    _compare(batch[-1], before[run_id], report)
+            except BadInput as error:
+                report.problems.append(f"{run_id}: {error} Its rows are left as they were.")
+        _store(ledger, batch)
+    ledger.catch_up(report.problems.append)
+    try:
+        if not selectors:
+            restore_imports(ledger)
+    except BadInput as error:
+        report.problems.append(str(error))
+    return report
+
+
+def _store(ledger: Ledger, batch: list[Derived]) -> None:
+    """A run in the outbox may be being stored by its launch, and only writes of the same runs take turns."""
+    owed = {run_id for entry in ledger.owed() for run_id in ledger.members(entry)}
+    ledger.write([each for each in batch if each.attempt.run_id not in owed])
+
+
+def _compare(derived: Derived, before: list[Row], report: Recomputed) -> None:
+    attempt = derived.attempt
+    report.attempts += 1
+    report.rows += len(derived.results)
+    if before and not derived.results:
+        report.problems.append(
+            f"{attempt.run_id}: {attempt.cell} now has an MFU of 1 or more, so no row. Check catalogue.yaml."
+        )
+    old, new = ({row["training"]: row for row in rows} for rows in (before, derived.results))
+    for name in old | new:
+        both = name in old and name in new
+        fields = (
+            {key: (old[name][key], value) for key, value in new[name].items() if value != old[name][key]}
+            if both
+            else {}
+        )
+        if fields or not both:
+            change = "changed" if both else "added" if name in new else "removed"
+            report.changes.append(Change(attempt.run_id, attempt.cell, attempt.night, name, change, fields))
+
+
+def _is_figure(*values: Any) -> bool:
+    return not any(isinstance(value, list | dict) for value in values)

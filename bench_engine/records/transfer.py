@@ -1,0 +1,91 @@
+"""Bring the Airflow system's runs into the warehouse, and copy one warehouse to another."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from bench_core.airflow_import.runs import result_of
+from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
+from bench_core.errors import BadInput
+from bench_engine.records.ledger import Ledger
+from resources.warehouse import Row, Run, Warehouse
+from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
+
+_RUNS_AT_ONCE = 2_000
+
+
+@dataclass(frozen=True)
+class Imported:
+    added: int
+    changed: int
+    unchanged: int
+    ours: int  # rows of our own view, which already have their attempts
+
+
+def import_runs(ledger: Ledger, runs: Sequence[Row], source: str) -> Imported:
+    """They are kept in the artifact store too, so that `bench recompute` can rebuild their rows."""
+    known = {row["run_id"]: row for row in ledger.warehouse.rows(IMPORTED)}
+    own = {row["run_id"] for row in ledger.warehouse.rows(ATTEMPTS, columns=["run_id"])}
+    theirs = [run for run in runs if run["run_id"].partition("/")[0] not in own]
+    new = [run | {"source": source} for run in theirs if not run.items() <= known.get(run["run_id"], {}).items()]
+    if new:
+        lines = (json.dumps({"format": FORMAT_VERSION} | run).encode() + b"\n" for run in new)
+        ledger.attempts.store.write(f"imports/{timestamp()[:26].replace(':', '')}.jsonl", lines)
+        _store(ledger.warehouse, new)
+    changed = sum(run["run_id"] in known for run in new)
+    return Imported(len(new) - changed, changed, len(theirs) - len(new), len(runs) - len(theirs))
+
+
+def restore_imports(ledger: Ledger) -> None:
+    store = ledger.attempts.store
+    latest: dict[str, Row] = {}
+    for key in (f"imports/{name}" for name in store.names("imports")):
+        try:
+            runs = [json.loads(line) for line in (store.read(key) or b"").splitlines()]
+            if any(run["format"] > FORMAT_VERSION for run in runs):
+                raise BadInput(f"{store.uri(key)} was written by a later release of bench-assets. Upgrade to read it.")
+            latest |= {run["run_id"]: run for run in runs}
+        except (ValueError, KeyError, TypeError) as error:
+            raise BadInput(f"{store.uri(key)} is damaged ({error}). Restore it, or import its source again.") from None
+    if latest:
+        _store(ledger.warehouse, list(latest.values()))
+
+
+def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
+    """Returns the rows copied from each table. The target keeps its other runs."""
+    target.check()
+    copied = {}
+    for table in TABLES:
+        copied[table.name] = 0
+        for nights in _spans(source, table is IMPORTED or table is RESULTS):
+            rows_by_run = defaultdict(list)
+            for row in source.rows(table, nights=nights):
+                is_imported = table is IMPORTED or row.get("imported")
+                rows_by_run[Run(row["run_id"], None if is_imported else row["night"])].append(row)
+                copied[table.name] += 1
+            target.replace(table, rows_by_run)
+    return copied
+
+
+def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
+    """Ranges of nights, each with few enough runs to hold in memory."""
+    tables = (ATTEMPTS, IMPORTED) if with_imports else (ATTEMPTS,)
+    nights = sorted(row["night"] for table in tables for row in source.rows(table, columns=["night"]))
+    spans: list[tuple[str, str]] = []
+    room = 0
+    for night, runs in groupby(nights):
+        if room <= 0:
+            spans.append((night, night))
+            room = _RUNS_AT_ONCE
+        spans[-1], room = (spans[-1][0], night), room - len(list(runs))
+    return spans
+
+
+def _store(warehouse: Warehouse, runs: Sequence[Row]) -> None:
+    """A later import of a run may correct its night."""
+    warehouse.replace(
+        RESULTS, {Run(run["run_id"], None): [result_of(run)] if run["result_success"] else [] for run in runs}
+    )
+    warehouse.replace(IMPORTED, {Run(run["run_id"], None): [run] for run in runs})

@@ -1,0 +1,1 @@
+"""Decide which of a suite's cells are due."""

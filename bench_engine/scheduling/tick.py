@@ -1,0 +1,170 @@
+"""One tick of a suite's sensor: which cells to launch now, and which to record as missed.
+
+What has been launched is read from Dagster each time, so a tick that is cut short loses nothing.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import takewhile
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.cell import Cell, digest
+from bench_core.config.project_file import LOCAL_IMAGE
+from bench_core.config.values import duration_text
+from bench_core.errors import BadInput
+from bench_core.manifests.pod import never_pulls
+from bench_engine.scheduling.cursor import Memory, Occasion, cron_times
+from resources.registry import Lookup
+from resources.services import Services
+
+_ASK_EVERY_S, _ASKING_S, _REGISTRY_GRACE_S = 50, 20, 3600
+_MOST_MISSED, _MOST_OCCASIONS = 500, 50  # in one tick, which Dagster gives a minute
+
+
+@dataclass(frozen=True)
+class Launched:
+    has_ended: bool
+    excuse: str | None = None  # why it ended with no attempt to show for it
+
+
+@dataclass(frozen=True)
+class Due:
+    cell: Cell
+    night: str
+    trigger: str
+    digest: str | None
+
+
+@dataclass
+class Tick:
+    services: Services
+    suite_name: str
+    now: datetime
+    launched: Callable[[str], Mapping[str, Launched]]  # the cells that have a run for a trigger
+    due: list[Due] = field(default_factory=list)
+    missed: list[Attempt] = field(default_factory=list)
+    waiting: dict[str, None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._suite = self.services.project.suites[self.suite_name]
+        self._cells = [cell for cell in self.services.project.cells.values() if cell.suite_name == self.suite_name]
+        self._look_up = cache(self._ask)
+        self._stop_asking_at = time.monotonic() + _ASKING_S
+        self._is_held = False  # a sequential suite has a cell under way
+
+    def run(self, memory: Memory) -> None:
+        self._note_cron_times(memory)
+        self._note_new_digests(memory)
+        memory.occasions = [each for each in memory.occasions if not self._settle(each, memory)]
+
+    def _note_cron_times(self, memory: Memory) -> None:
+        since = datetime.fromisoformat(memory.caught_up_to)
+        times = [each.isoformat() for each in takewhile(lambda each: each <= self.now, cron_times(self._suite, since))]
+        known = {each.trigger for each in memory.occasions} | {memory.latest}
+        room = max(0, _MOST_OCCASIONS - len(memory.occasions))
+        memory.occasions += [Occasion(at) for at in dict.fromkeys(times[:room] + times[-1:]) if at not in known]
+        memory.occasions.sort(key=lambda each: each.at)
+        memory.latest = times[-1] if times else memory.latest
+        if len(times) <= room + 1:
+            memory.caught_up_to = max(since, self.now).isoformat()
+        elif room:
+            memory.caught_up_to = times[room - 1]
+
+    def _note_new_digests(self, memory: Memory) -> None:
+        if self.now.timestamp() - memory.asked_at < _ASK_EVERY_S:
+            return
+        memory.asked_at, night = self.now.timestamp(), self._cells[0].night_at(self.now)
+        for cell in {cell.image: cell for cell in self._cells if cell.image in self._suite.on_new_digest}.values():
+            found = self._image(cell, night)
+            is_awaited = any(not each.image and cell.image not in each.digests for each in self._current(memory))
+            if found.digest and found.digest != memory.digests.setdefault(cell.image, found.digest) and not is_awaited:
+                memory.occasions.append(Occasion(self.now.isoformat(), cell.image, {cell.image: found.digest}))
+            if found.missing:
+                memory.digests.setdefault(cell.image, "")  # so that its first digest counts as new
+            memory.digests |= {cell.image: found.digest} if found.digest else {}
+
+    def _current(self, memory: Memory) -> list[Occasion]:
+        return [each for each in memory.occasions if each.at == memory.latest and not self._is_late(each)]
+
+    def _is_late(self, occasion: Occasion) -> bool:
+        return self.now >= datetime.fromisoformat(occasion.at) + timedelta(seconds=self._suite.image_deadline)
+
+    def _settle(self, occasion: Occasion, memory: Memory) -> bool:
+        """Returns whether nothing is left to do for it."""
+        launched, done, is_settled = self.launched(occasion.trigger), set(occasion.done), True
+        night, is_over = self._cells[0].night_at(datetime.fromisoformat(occasion.at)), _is_over(occasion, memory)
+        may_ask = self._is_late(occasion) or self.now.timestamp() - occasion.asked_at >= _ASK_EVERY_S
+        had = set(occasion.digests)
+        occasion.asked_at = self.now.timestamp() if may_ask else occasion.asked_at
+        for cell in (cell for cell in self._cells if occasion.image in (None, cell.image)):
+            run, excuse = launched.get(cell.key), None
+            if digest(cell.key) in done:
+                continue
+            if run and run.has_ended and not run.excuse:
+                occasion.done.append(digest(cell.key))  # its run may be deleted
+                continue
+            if run:
+                excuse = run.excuse
+            elif is_over:
+                excuse = occasion.problems.get(cell.image) or "Its suite was due again before it could be launched."
+            elif not self._has_image(occasion, cell, night, may_ask):
+                silent_s = self.now.timestamp() - occasion.unanswered_since.get(cell.image, 0)
+                excuse = (
+                    occasion.problems[cell.image] if self._is_late(occasion) and silent_s > _REGISTRY_GRACE_S else None
+                )
+                self.waiting |= {} if excuse else {occasion.problems[cell.image]: None}
+            elif not self._is_held:
+                self.due.append(Due(cell, night, occasion.trigger, occasion.digests[cell.image] or None))
+            if excuse and len(self.missed) < _MOST_MISSED:
+                self.missed.append(Attempt.missed(cell, night, occasion.at, occasion.trigger, excuse))
+                occasion.done.append(digest(cell.key))
+            else:
+                is_settled = False
+                self._is_held |= self._suite.sequential and not excuse
+        # A digest that the schedule has just taken up is not new.
+        memory.digests |= {name: occasion.digests[name] for name in occasion.digests.keys() - had}
+        return is_settled
+
+    def _has_image(self, occasion: Occasion, cell: Cell, night: str, may_ask: bool) -> bool:
+        if cell.image not in occasion.digests and (may_ask or cell.image not in occasion.problems):
+            if problem := (found := self._image(cell, night)).problem:
+                deadline = duration_text(self._suite.image_deadline)
+                occasion.problems[cell.image] = f"{problem} The suite waits up to {deadline} for its image."
+                if found.missing:
+                    occasion.unanswered_since.pop(cell.image, None)
+                else:
+                    occasion.unanswered_since.setdefault(cell.image, self.now.timestamp())
+            else:
+                occasion.digests[cell.image] = found.digest or ""
+                occasion.problems.pop(cell.image, None)
+        return cell.image in occasion.digests
+
+    def _image(self, cell: Cell, night: str) -> Lookup:
+        """Empty for an image that no registry holds."""
+        project, stage = self.services.project, cell.measured_stage
+        try:
+            project.require("images", cell.image)
+        except BadInput as error:
+            return Lookup(problem=str(error))
+        reference, cluster = project.image_ref(cell, night), project.cluster_settings(cell, stage)
+        if reference == LOCAL_IMAGE or (cluster.kind == "kubernetes" and never_pulls(cluster, cell, stage)):
+            return Lookup()
+        return self._look_up(reference)
+
+    def _ask(self, reference: str) -> Lookup:
+        if time.monotonic() > self._stop_asking_at:
+            return Lookup(problem="The registry answers too slowly.")
+        try:
+            return self.services.look_up(reference, is_hasty=True)
+        except BadInput as error:
+            return Lookup(problem=str(error))
+
+
+def _is_over(occasion: Occasion, memory: Memory) -> bool:
+    """A later one of its kind has come."""
+    if occasion.image:
+        return any(each.image == occasion.image and each.at > occasion.at for each in memory.occasions)
+    return occasion.at != memory.latest

@@ -1,0 +1,184 @@
+"""This machine as a cluster: subprocesses, with `flock` for leases and slots."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from bench_core.attempts.verdict import Ending
+from bench_core.attempts.workload import SHELL, Workload
+from resources.clusters import Follower, Lease, State
+from resources.clusters.local import shepherd
+from resources.errors import ClusterError
+
+
+class FileLease:
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
+
+    @classmethod
+    def take(cls, path: Path) -> "FileLease | None":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            return None
+        return cls(file)
+
+    def is_certain(self) -> bool:
+        return True  # a lock lasts as long as its process
+
+    def confirm(self) -> None:
+        return
+
+    def release(self) -> None:
+        """Closing, not unlocking: a child that inherited the file keeps the lock."""
+        self.file.close()
+
+
+class LocalCluster:
+    def __init__(
+        self, folder: Path, working_directory: Path, max_concurrent: int, withheld: Collection[str] = ()
+    ) -> None:
+        """A command does not inherit a variable whose value is `withheld`."""
+        self._withheld = withheld
+        self._folder, self._working_directory, self._max_concurrent = folder, working_directory, max_concurrent
+        self._slots: dict[str, FileLease] = {}
+        self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
+
+    def try_lease(self, name: str) -> FileLease | None:
+        return FileLease.take(self._folder / "leases" / name)
+
+    def try_slot(self, workload_name: str) -> bool:
+        for index in range(self._max_concurrent):
+            if slot := self.try_lease(f"slot-{index}"):
+                self._slots[workload_name] = slot
+                return True
+        return False
+
+    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+        if not shutil.which(SHELL[0], path=env.get("PATH")):
+            raise ClusterError(f"Commands need {SHELL[0]}, which is not on the PATH.")
+
+    def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
+        folder = self._folder / "workloads" / workload.name
+        alive, slot = FileLease.take(folder / "alive"), self._slots.pop(workload.name)
+        assert alive, "a workload's name is new"
+        inherited = {name: value for name, value in os.environ.items() if value not in self._withheld}
+        inherited.pop("BENCH_CHECKPOINT", None)
+        orders = {
+            "argv": [*SHELL, workload.stage.command],
+            "env": {"PYTHONUNBUFFERED": "1", **inherited, **env, "BENCH_PYTHON": sys.executable},
+            "cwd": str(self._working_directory),
+            "timeout_s": workload.stage.timeout,
+        }
+        try:
+            with log.open("ab") as output:
+                process = self._shepherds[workload.name] = subprocess.Popen(
+                    [sys.executable, "-I", shepherd.__file__, str(folder)],
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=(alive.file.fileno(), slot.file.fileno()),
+                    start_new_session=True,
+                )
+            assert process.stdin
+            with process.stdin as pipe:  # not a file or an argument, since the variables may hold secrets
+                pipe.write(json.dumps(orders).encode())
+        finally:
+            alive.release()
+            slot.release()
+
+    @contextmanager
+    def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
+        yield _LocalFollower(self._folder / "workloads" / workload.name, workload)
+
+    def has_ended(self, workload_name: str) -> bool:
+        folder = self._folder / "workloads" / workload_name
+        return not folder.exists() or not _is_alive(folder)
+
+    def workload_names(self) -> set[str]:
+        return {folder.name for folder in (self._folder / "workloads").glob("*")}
+
+    def abandoned_leases(self) -> dict[str, Callable[[], object]]:
+        return {}  # a lock ends with its process
+
+    def remove(self, workload_name: str) -> None:
+        if slot := self._slots.pop(workload_name, None):
+            slot.release()
+        folder = self._folder / "workloads" / workload_name
+        if folder.exists():
+            _stop(folder)
+            shutil.rmtree(folder)
+        if process := self._shepherds.pop(workload_name, None):
+            process.wait()
+
+
+class _LocalFollower:
+    def __init__(self, folder: Path, workload: Workload) -> None:
+        self._folder, self._workload = folder, workload
+
+    def state(self) -> State:
+        running = _is_alive(self._folder)  # asked first: the shepherd writes its last report before it exits
+        try:
+            report = json.loads((self._folder / shepherd.REPORT).read_text())
+        except FileNotFoundError:
+            report = {}
+        state, code = (
+            State(started_at=report.get("started_at")),
+            report.get("exit_code"),
+        )
+        if running:
+            return state
+        if code is None:
+            _end_strays(self._workload.name)
+            return replace(
+                state, ending=Ending(failure="lost", message="The workload vanished without an exit status.")
+            )
+        killed = f"The command was killed by signal {-code}." if code < 0 else None
+        ending = (
+            self._workload.out_of_time()
+            if report["timed_out"]
+            else Ending(128 - code if code < 0 else code, message=killed)
+        )
+        return replace(
+            state, ended_at=report["ended_at"], run_s=report["ended_at"] - report["started_at"], ending=ending
+        )
+
+    def stop(self, ending: Ending) -> State:
+        if (state := self.state()).ending:
+            return state
+        _stop(self._folder)
+        return replace(self.state(), ending=ending)
+
+
+def _is_alive(folder: Path) -> bool:
+    if lease := FileLease.take(folder / "alive"):
+        lease.release()
+    return lease is None
+
+
+def _stop(folder: Path) -> None:
+    (folder / shepherd.STOP).touch()
+    while _is_alive(folder):
+        time.sleep(0.05)
+
+
+def _end_strays(workload_name: str) -> None:
+    """With their shepherd dead, the command's processes are known only by the name that they were given."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.environ().get("BENCH_RUN_NAME") == workload_name:
+                process.kill()

@@ -1,0 +1,137 @@
+"""Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from bench_core.attempts.attempt import Attempt
+from bench_core.cell import digest
+from bench_core.errors import BadInput
+from bench_core.logs.files import read_stream
+from bench_core.logs.model import Log
+from bench_core.logs.reader import LogReader
+from bench_core.logs.stream import agree
+from resources.storage.store import Store
+
+_TAIL_BYTES = 16_000
+
+
+class Attempts:
+    def __init__(self, store: Store, hide_secrets: Callable[[str], str]) -> None:
+        self.store, self._hide_secrets = store, hide_secrets
+        self._last_read: tuple[str, Log] | None = None
+
+    @staticmethod
+    def key(attempt: Attempt, name: str = "") -> str:
+        return f"{_cell_folder(attempt.cell)}/{attempt.run_id}/{name}".removesuffix("/")
+
+    def log_uri(self, attempt: Attempt) -> str | None:
+        """The log, or for a run that was ingested from several files, their folder. A missed night has none."""
+        name = attempt.logs[0] if len(attempt.logs) == 1 else "logs"
+        return self.store.uri(self.key(attempt, name)) if attempt.logs else None
+
+    def live_log(self, attempt: Attempt) -> Path:
+        """The file that a cluster appends the workload's output to."""
+        path = self.store.path(self.key(attempt, attempt.logs[0]))
+        path.touch()
+        return path
+
+    def keep_log(self, attempt: Attempt) -> None:
+        """Once its workload has ended."""
+        self.live_log(attempt)
+        self.store.push(self.key(attempt, attempt.logs[0]))
+
+    def point(self, subject: str, attempt: Attempt, delivered: bool = False) -> None:
+        """Name the attempt that is open for a subject. `delivered`: its launch has its outcome, but must tidy up."""
+        pointer = {"cell": attempt.cell, "run_id": attempt.run_id, "delivered": delivered}
+        self.store.write(f"open/{subject}.json", [json.dumps(pointer).encode()])
+
+    def unpoint(self, subject: str) -> None:
+        self.store.delete(f"open/{subject}.json")
+
+    def pointed_to(self, subject: str) -> tuple[Attempt | None, bool]:
+        pointer = json.loads(self.store.read(f"open/{subject}.json") or "{}")
+        return (self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]) if pointer else (None, False)
+
+    def open_attempts(self) -> list[Attempt]:
+        found = (self.pointed_to(name.removesuffix(".json"))[0] for name in self.store.names("open"))
+        return [attempt for attempt in found if attempt]
+
+    def save(self, attempt: Attempt) -> None:
+        """Its message and warnings may quote its log."""
+        attempt.message = attempt.message and self._hide_secrets(attempt.message)
+        attempt.warnings = [self._hide_secrets(warning) for warning in attempt.warnings]
+        self.store.write(self.key(attempt, "attempt.json"), [attempt.to_json()])
+
+    def get(self, cell: str, run_id: str) -> Attempt | None:
+        return self.read(_cell_folder(cell), run_id)
+
+    def run_ids(self, cell: str) -> list[str]:
+        return self.store.names(_cell_folder(cell))
+
+    def newest_first(self, cell: str) -> Iterator[Attempt]:
+        return filter(None, (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell))))
+
+    def stored(self) -> Iterator[tuple[str, str]]:
+        """The folder and run id of every attempt, whether or not its cell is still in a suite."""
+        for name in self.store.names("attempts"):
+            for run_id in self.store.names(f"attempts/{name}"):
+                yield f"attempts/{name}", run_id
+
+    def read(self, folder: str, run_id: str) -> Attempt | None:
+        key = f"{folder}/{run_id}/attempt.json"
+        data = self.store.read(key)
+        return None if data is None else Attempt.from_json(data, self.store.uri(key))
+
+    def log(self, attempt: Attempt, again: bool = False) -> Log:
+        """Of an attempt whose workload has ended. The verdict, the checks and the rows share one reading."""
+        if again or not self._last_read or self._last_read[0] != attempt.run_id:
+            self._last_read = attempt.run_id, self._read_log(attempt)
+        return self._last_read[1]
+
+    def printed(self, attempt: Attempt) -> Log:
+        return self._parse(attempt, attempt.logs)
+
+    def tail(self, attempt: Attempt, lines: int) -> list[str]:
+        try:
+            with self.store.open(self.key(attempt, attempt.logs[-1])) as file:
+                file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+                return self._hide_secrets(file.read().decode(errors="replace")).rstrip().splitlines()[-lines:]
+        except FileNotFoundError:
+            return []
+
+    def _read_log(self, attempt: Attempt) -> Log:
+        """Where the stage names `metrics`, the steps come from those files alone, and the rest from its output."""
+        output = self.printed(attempt)
+        if not attempt.cluster or not attempt.recipe[attempt.stage].get("metrics"):
+            return output
+        metrics = self._parse(attempt, attempt.metrics_files)
+        for training, printed in zip(metrics.trainings, output.trainings, strict=False):
+            if agree(training.setup, printed.setup):
+                training.setup = training.setup.filled_from(printed.setup)
+                training.startup_s = printed.startup_s or training.startup_s
+                training.failure = training.failure or printed.failure
+                training.config = printed.config | training.config
+        if not output.trainings and len(metrics.trainings) == 1:
+            metrics.trainings[0].setup = metrics.trainings[0].setup.filled_from(output.setup)
+        versions = output.versions | metrics.versions
+        return replace(output, trainings=metrics.trainings, failure=output.first_failure, versions=versions)
+
+    def _parse(self, attempt: Attempt, names: list[str]) -> Log:
+        declared = attempt.declared
+        reader = LogReader(declared.steps, declared.trainings, attempt.pods or None, keeps_scalars=True)
+        for name in names:
+            key = self.key(attempt, name)
+            try:
+                with self.store.open(key) as file:
+                    read_stream(file, name, reader)
+            except FileNotFoundError:
+                raise BadInput(f"The log {self.store.uri(key)} is missing. Restore it.") from None
+        return reader.log()
+
+
+def _cell_folder(cell: str) -> str:
+    """Readable, but safe whatever the key holds, and distinct where the file system ignores case."""
+    return f"attempts/{re.sub(r'[^A-Za-z0-9.=-]+', '_', cell)[:80]}-{digest(cell)[:10]}"

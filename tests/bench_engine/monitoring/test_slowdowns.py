@@ -1,0 +1,264 @@
+"""From logs to slowdown incidents, their blame, their confirmation and their acceptance."""
+
+import json
+import random
+import re
+from datetime import UTC, date, datetime, timedelta
+
+import dagster as dg
+import pytest
+
+from bench_core.incidents.series import BASELINE, series_of
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.notices import deliver
+from bench_engine.records.ingest import ingest
+from jobs.build import build_definitions
+from tests.projects import benchmark
+from tests.servers import Server
+
+STABLE, NIGHTLY = (f"llama2-7b/h100-8/{image}" for image in ("stable", "nightly"))
+IMAGES = {"stable": "example/stable", "nightly": "example/nightly:{date}"}
+AT_PACE = 'for i in 0 1 2 3 4; do echo "{\\"step\\": $i, \\"step_time_s\\": $(cat pace), \\"loss\\": 1}"; done'
+
+
+@pytest.fixture
+def slack(sandbox):
+    with Server() as server:
+        notifiers = {"chat": {"kind": "slack", "url": f"http://{server.host}/hook"}}
+        clusters = {name: {"kind": "local"} for name in ("east", "west")}
+        sandbox.configure(environment="prod", images=IMAGES, notifiers=notifiers, clusters=clusters)
+        declare(sandbox)
+        yield server
+
+
+def declare(sandbox, **clusters):
+    models = clusters or {"llama2-7b": "east"}
+    sandbox.suite(
+        *(benchmark({"command": "true", "cluster": on}, model=m, images=[*IMAGES]) for m, on in models.items())
+    )
+
+
+def store(sandbox, nights, story, noise=0.004):
+    """Ingests a log for each cell and night, and then delivers. `story` gives a factor, or that and a config."""
+    services, rng = sandbox.services, random.Random(nights[0])
+    for night in nights:
+        day = str(date(2026, 3, 1) + timedelta(night))
+        for cell in services.project.cells.values():
+            told = story(cell, night)
+            factor, config = told if isinstance(told, tuple) else (told, {})
+            versions = {"jax": config.pop("jax", "0.9.0"), "libtpu": "1"}
+            config |= {"run_name": f"run-{rng.random()}", "output": f"gs://b/{day}/x", "seed": rng.random()}
+            seconds = 2 * factor * rng.gauss(1, noise)
+            lines = [{"config": config, "versions": versions}]
+            lines += [{"step": n, "step_time_s": seconds, "loss": 2.5} for n in range(5)]
+            log = sandbox.write("log", "".join(json.dumps(line) + "\n" for line in lines))
+            services.ledger.store(ingest(services.ledger, cell, [log], day, "run")[0])
+        assert deliver(services, History(services).incidents) == []
+
+
+def tick(sandbox):
+    defs = build_definitions(sandbox.services)
+    return defs.resolve_sensor_def("confirm").evaluate_tick(dg.build_sensor_context(sandbox.instance, definitions=defs))
+
+
+def upgraded(cell, night):
+    is_new = cell.image == "nightly" and night >= 20
+    flags = f"--xla_a=1 --xla_b={'false' if is_new else 'true'}"
+    return 1.04 if is_new else 1, {"jax": "0.9.1" if is_new else "0.9.0", "xla_flags": flags, "remat": int(is_new)}
+
+
+def test_a_new_library_in_one_image_is_one_incident_with_its_night_its_change_and_its_blame(sandbox, slack):
+    declare(sandbox, **{"llama2-7b": "east", "mistral-7b": "west"})
+    store(sandbox, range(30), upgraded)
+    (incident,) = sandbox.json("incidents")
+    assert [incident[name] for name in ("kind", "status", "onset", "blame", "culprit", "cells")] == (
+        ["slowdown", "open", "2026-03-21", "image", "nightly", [NIGHTLY, "mistral-7b/h100-8/nightly"]]
+    )
+    assert incident["change_pct"] == pytest.approx(4, abs=0.4)
+    assert [tuple(each.values()) for each in incident["changed"]] == [
+        ("version", "jax", "0.9.0", "0.9.1"),
+        ("flag", "xla_b", "true", "false"),
+        ("config", "remat", "0", "1"),
+    ]
+    assert ["0.9.0 → 0.9.1" in body["text"] for _, _, body in slack.requests] == [True]
+    store(sandbox, range(30, 34), lambda cell, night: 1)
+    assert [each["status"] for each in sandbox.json("incidents")] == ["resolved"]
+    assert [body["text"][:9] for _, _, body in slack.requests[1:]] == ["`Resolved"]
+
+
+def test_one_slow_night_is_a_suspect_that_pages_nobody(sandbox, slack):
+    store(sandbox, range(15), lambda cell, night: 1.1 if (cell.key, night) == (NIGHTLY, 14) else 1)
+    assert [(each["status"], each["cells"]) for each in sandbox.json("incidents")] == [("suspect", [NIGHTLY])]
+    store(sandbox, range(15, 20), lambda cell, night: 1)
+    assert (sandbox.json("incidents"), slack.requests) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("slowed", "verdict"),
+    [
+        (lambda cell: cell.model == "llama2-7b", ("cluster", "east", 2)),
+        (lambda cell: True, ("undecided", None, 4)),
+    ],
+    ids=["both images on one cluster", "everything"],
+)
+def test_blame(sandbox, slack, slowed, verdict):
+    declare(sandbox, **{"llama2-7b": "east", "mistral-7b": "west"})
+    store(sandbox, range(16), lambda cell, night: 1.05 if night >= 10 and slowed(cell) else 1)
+    assert [(each["blame"], each["culprit"], len(each["cells"])) for each in sandbox.json("incidents")] == [verdict]
+
+
+def test_a_cluster_is_not_blamed_while_as_many_of_its_cells_held_steady(sandbox, slack):
+    declare(sandbox, **{"llama2-7b": "east", "mistral-7b": "east"})
+    store(sandbox, range(14), lambda cell, night: 1.05 if night >= 10 and cell.model == "llama2-7b" else 1)
+    assert [(each["blame"], each["cells"]) for each in sandbox.json("incidents")] == [("undecided", [NIGHTLY, STABLE])]
+
+
+@pytest.mark.parametrize(("images", "culprit"), [(["nightly"], "nightly"), ([*IMAGES], "east")])
+def test_cells_that_drift_together_are_one_incident_that_pages_once(sandbox, slack, images, culprit):
+    sandbox.suite(
+        benchmark({"command": "true", "cluster": "east"}, images=[*IMAGES], sweep={"A": [1, 2][len(images) - 1 :]})
+    )
+    store(sandbox, range(24), lambda cell, night: 1 + 0.004 * night * (cell.image in images))
+    assert [(each["culprit"], len(each["cells"])) for each in sandbox.json("incidents")] == [(culprit, 2)]
+    assert len(slack.requests) == 1
+
+
+def test_a_partial_recovery_lowers_the_stated_size(sandbox, slack):
+    store(
+        sandbox, range(22), lambda cell, night: 1 if cell.key == STABLE or night < 10 else 1.2 if night < 16 else 1.08
+    )
+    assert [each["change_pct"] for each in sandbox.json("incidents")] == [pytest.approx(8, abs=1)]
+
+
+def test_a_training_that_three_runs_lack_is_no_longer_watched():
+    work = {"cell": STABLE, "step_time_s": 1} | dict.fromkeys(BASELINE)
+    rows = [work | {"run_id": str(n), "training": name} for n, name in enumerate("abbb")]
+    assert [[each.is_current for each in series_of(rows[:n])] for n in (3, 4)] == [[True, True], [False, True]]
+
+
+def test_an_accepted_suspect_does_not_cover_a_later_slowdown(sandbox, slack):
+    store(sandbox, range(11), lambda cell, night: 1.3 if (cell.key, night) == (NIGHTLY, 10) else 1)
+    sandbox.json("accept", sandbox.json("incidents")[0]["id"], "--reason", "a bad host")
+    store(sandbox, range(11, 20), lambda cell, night: 1.15 if cell.key == NIGHTLY and night >= 15 else 1)
+    assert ([each["status"] for each in sandbox.json("incidents")], len(slack.requests)) == (["open"], 1)
+
+
+def test_the_report_compares_and_ranks_by_the_work_done(sandbox, slack):
+    train = {"command": "true", "cluster": "east"}
+    sandbox.suite(benchmark(train, model="my-model", images=[*IMAGES], sweep={"B": [2, 8]}))
+    batches = {("2", "stable"): 16, ("2", "nightly"): 16, ("8", "stable"): 64, ("8", "nightly"): 32}
+    store(
+        sandbox,
+        range(2),
+        lambda cell, night: (int(cell.sweep["B"]) ** 0.5, {"global_batch": batches[cell.sweep["B"], cell.image]}),
+    )
+    sandbox.invoke("report", "--out", str(out := sandbox.root / "report.html"))
+    data = json.loads(re.search('id="overview">(.*?)</script>', out.read_text())[1])
+    keys = [each["cell"].removeprefix("my-model/h100-8/") for each in data["series"]]
+    assert (keys[data["sweeps"][0]["best"]], [keys[pair["other"]] for pair in data["pairs"]]) == (
+        "stable/b=8",
+        ["nightly/b=2"],
+    )
+
+
+def test_a_lone_image_is_undecided_and_an_edit_is_blamed_on_the_recipe(sandbox, slack):
+    train = {"command": "true", "cluster": "east"}
+    sandbox.suite(benchmark(train, images="nightly"))
+    store(sandbox, range(16), lambda cell, night: 1.05 if night >= 10 else 1)
+    sandbox.suite(benchmark(train | {"env": {"REMAT": "full"}}, images="nightly"))
+    store(sandbox, range(16, 22), lambda cell, night: 1.15)
+    first, second = sandbox.json("incidents")
+    assert (first["blame"], "does not decide" in first["message"], second["blame"]) == ("undecided", True, "recipe")
+    assert second["changed"] == [{"kind": "recipe", "name": "train.env.REMAT", "before": None, "after": "full"}]
+
+
+def test_another_batch_starts_a_new_baseline(sandbox, slack):
+    store(sandbox, range(20), lambda cell, night: (2, {"global_batch": 64}) if night >= 10 else 1)
+    assert sandbox.json("incidents") == []
+
+
+def test_accepting_records_the_level_and_closes_only_that_incident(sandbox, slack):
+    store(sandbox, range(26), upgraded)
+    (incident,) = sandbox.json("incidents")
+    assert [
+        sandbox.invoke("accept", name, "--reason", why).exit_code for name, why in (("s-0", "x"), (incident["id"], " "))
+    ] == [2, 2]
+    sandbox.json("accept", incident["id"], "--reason", reason := "Safer: 'numerics' # ok\nreally")
+    sandbox.write("accepted.yaml", "# Our notes.\n" + (sandbox.root / "accepted.yaml").read_text())
+    store(sandbox, range(26, 30), upgraded)
+    store(sandbox, range(30, 35), lambda cell, night: 1.1 if cell.image == "nightly" else 1)
+    old, new = sandbox.json("incidents")
+    assert (old["status"], reason in old["message"], new["status"]) == ("accepted", True, "open")
+    assert [body["text"].startswith("`Accepted") for _, _, body in slack.requests] == [False, True, False]
+    sandbox.json("accept", new["id"], "--reason", "also")
+    assert ([each["status"] for each in sandbox.json("incidents")], sandbox.lines("accepted.yaml")[0]) == (
+        ["accepted"] * 2,
+        "# Our notes.",
+    )
+
+
+def test_compare_gives_the_difference_and_its_uncertainty(sandbox, slack):
+    store(sandbox, range(30), upgraded)
+    (cells,) = sandbox.json("compare", STABLE, NIGHTLY)
+    low, high = cells["interval_pct"]
+    assert (3 < low < 4 < high < 5, cells["significant"], cells["a"]["runs"], cells["b"]["runs"]) == (
+        True,
+        True,
+        14,
+        10,
+    )
+    one, other = (row["run_id"] for row in sandbox.json("results", STABLE)[:2])
+    (runs,) = sandbox.json("compare", one, other)
+    assert (runs["significant"], runs["interval_pct"][1] - runs["interval_pct"][0] > high - low) == (False, True)
+    assert "within the noise" in sandbox.invoke("compare", one, other).stdout
+    assert [sandbox.invoke("compare", one, name).exit_code for name in ("nothing", "s")] == [2, 2]
+    assert [row["run_id"] for row in sandbox.json("explain", one)] == [one]
+
+
+@pytest.mark.parametrize(("again", "statuses"), [(2.1, ["open"]), (2.0, [])], ids=["confirmed", "cleared"])
+def test_a_suspect_warns_and_is_run_again_on_its_digest_within_the_budget(sandbox, again, statuses):
+    sandbox.configure(images=IMAGES, confirm_chip_hours=7)
+    sandbox.suite(benchmark(AT_PACE, images="nightly"))
+    today, pinned = datetime.now(UTC).date(), {"bench/image_digest": f"sha256:{'a' * 64}"}
+    first = (today - date(2026, 3, 1)).days - 15
+    store(sandbox, range(first, first + 15), lambda cell, night: 1)
+    sandbox.write("pace", "2.1")
+    assert sandbox.materialize(NIGHTLY, str(today), tags=pinned) is None
+    checks = sandbox.instance.all_logs(sandbox.dagster_run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+    (failed,) = (e.dagster_event.event_specific_data for e in checks if not e.dagster_event.event_specific_data.passed)
+    assert (failed.check_name, failed.severity.name) == ("not_slower", "WARN")
+
+    assert "could take 8 chip-hours, and 7 are left" in tick(sandbox).skip_message
+    sandbox.configure(images=IMAGES, confirm_chip_hours=16)
+    sandbox.write("pace", str(again))
+    reruns = 0
+    while requests := tick(sandbox).run_requests:
+        assert (requests[0].tags.items() >= pinned.items(), (reruns := reruns + 1) <= 2) == (True, True)
+        assert sandbox.materialize(NIGHTLY, requests[0].tags["bench/night"], tags=requests[0].tags) is None
+    assert ([each["status"] for each in sandbox.json("incidents")], reruns) == (statuses, 2 if statuses else 1)
+
+
+def test_a_bad_night_of_many_cells_costs_two_reruns_and_none_in_quarantine(sandbox):
+    sandbox.configure(images=IMAGES)
+    sandbox.suite(benchmark(AT_PACE, images="nightly", sweep={"A": [1, 2, 3, 4]}))
+    today, keys = datetime.now(UTC).date(), list(sandbox.services.project.cells)
+    first = (today - date(2026, 3, 1)).days - 8
+    store(sandbox, range(first, first + 8), lambda cell, night: 1)
+    sandbox.write("pace", "2.2")
+    for key in keys:
+        sandbox.materialize(key, str(today), tags={"bench/image_digest": f"sha256:{'a' * 64}"})
+    sandbox.write("quarantine.yaml", json.dumps({"quarantine": [{"cells": keys[0], "owner": "o", "reason": "r"}]}))
+    sandbox.write("pace", "2.0")
+    again = []
+    while requests := tick(sandbox).run_requests:
+        again.append(requests[0].partition_key)
+        sandbox.materialize(again[-1], str(today), tags=requests[0].tags)
+    assert (len(again), keys[0] in again) == (2, False)
+
+
+def test_the_report_is_an_asset_too(sandbox):
+    sandbox.suite(benchmark())
+    job = build_definitions(sandbox.services).resolve_job_def("write_report")
+    (made,) = job.execute_in_process(instance=sandbox.instance).asset_materializations_for_node("report")
+    assert made.metadata["path"].value == str(sandbox.root / ".bench/artifacts/report.html")
+    assert '"untimed":[["llama2-7b/h100-8/host",null]]' in (sandbox.root / ".bench/artifacts/report.html").read_text()
