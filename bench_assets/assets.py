@@ -26,8 +26,8 @@ def recipe(launch: Launch) -> Events:
     """All that the suite and its Helm recipes say about the cell. An edit to either makes the cell stale."""
     if not launch.is_ingest:
         with suppress(Unreachable):  # the stages wait for a cluster far longer
-            preflight(launch.services, [launch.cell])
-        launch.services.ledger.catch_up(launch.say, _CATCH_UP_S)
+            preflight(launch.ledger, [launch.cell])
+        launch.ledger.catch_up(launch.say, _CATCH_UP_S)
     yield _made(launch.resolved.recipe_hash, metadata.of_recipe(launch.resolved))
 
 
@@ -60,7 +60,7 @@ def training_log(launch: Launch) -> Events:
         yield from checks.nothing_to_check("training_log", "The cell only compiles.")
         yield _absent("The cell only compiles.")
         return
-    attempt = launch.already_made("train") or launch.stages.train()
+    attempt = launch.already_made("train") or launch.stages.train(launch._attempt("bench/convert_attempt"))
     if attempt.status != "missed":
         yield from checks.check_log(launch.services.attempts.log(attempt), attempt.declared, launch.services.project)
     yield _made(attempt.run_id, _succeeded(launch, attempt))

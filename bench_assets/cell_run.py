@@ -8,12 +8,15 @@ import dagster as dg
 
 from bench_assets.run_process import MAX_RETRIES_TAG, mark_worker
 from bench_core.attempts.attempt import Attempt, parse_night
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.stages import Stages
+from bench_engine.launch.unreported import clear_unreported, find_unreported, mark_unreported
 from bench_engine.maintenance.hosting import require_hosted
 from bench_engine.records.derive import Derived
+from bench_engine.records.ledger import Ledger
 from resources.errors import ServiceError, WarehouseError
 from resources.services import Services
 
@@ -28,6 +31,7 @@ _RETRY_NUMBER_TAG = "dagster/retry_number"
 class Launch:
     def __init__(self, context: dg.AssetExecutionContext, services: Services) -> None:
         self._context, self._instance, self.services = context, context.instance, services
+        self.ledger = Ledger(services)
         self.dagster_run_id: str | None = context.run.run_id
         if context.partition_key not in services.project.cells:
             raise BadInput(f"{context.partition_key} is no longer in any suite. Reload the definitions.")
@@ -39,7 +43,11 @@ class Launch:
     @property
     def resolved(self) -> Cell:
         """The cell with its Helm recipes. A log can be ingested where they cannot be read."""
-        return self.services.resolved_if_possible(self.cell) if self.is_ingest else self.services.resolved(self.cell)
+        return (
+            self.services.recipes.resolve_if_possible(self.cell)
+            if self.is_ingest
+            else self.services.recipes.resolve(self.cell)
+        )
 
     @property
     def night(self) -> str:
@@ -50,15 +58,17 @@ class Launch:
 
     @property
     def stages(self) -> Stages:
-        return Stages(
-            self.services,
-            self.resolved,
-            self.night,
-            self,
-            self._run.tags.get(DIGEST_TAG),
-            self._attempt(attempt_tag("convert")),
-            self._run.tags.get(TRIGGER_TAG),
-            MISSING_TAG in self._run.tags,
+        return Stages(self.ledger, self.request, self)
+
+    @property
+    def request(self) -> LaunchRequest:
+        tags = self._run.tags
+        return LaunchRequest(
+            cell=self.resolved,
+            night=self.night,
+            image_digest=tags.get(DIGEST_TAG),
+            trigger=tags.get(TRIGGER_TAG),
+            only_if_missing=MISSING_TAG in tags,
         )
 
     @property
@@ -73,7 +83,7 @@ class Launch:
                 raise BadInput(f"A run with the tag {INGESTED_TAG} launches nothing. Remove the tag to run the cell.")
             return attempt
         attempt = self._attempt(attempt_tag(stage)) if _RETRY_NUMBER_TAG in tags else None
-        if attempt is None and (unreported := self._unreported()):
+        if attempt is None and (unreported := find_unreported(self.services, self.request)):
             run_id = {unreported.stage: unreported.run_id, "compile": unreported.compile_run_id or unreported.run_id}
             attempt = self.services.attempts.get(self.cell.key, run_id[stage]) if stage in run_id else None
             if attempt:
@@ -82,23 +92,15 @@ class Launch:
 
     def store_rows(self) -> Derived:
         """If the warehouse fails, the next launch with the same inputs takes up this attempt, and runs nothing."""
-        attempt, store = self._measured(), self.services.attempts.store
-        key = _unreported_key(attempt.cell, attempt.night, attempt.recipe_hash, attempt.image_ref)
+        attempt = self._measured()
         try:
-            derived = self.services.ledger.store(attempt)
+            derived = self.ledger.store(attempt)
         except WarehouseError:
             if self._run.tags.get(attempt_tag(attempt.stage)) == attempt.run_id:
-                store.write(key, [attempt.run_id.encode()])
+                mark_unreported(self.services, attempt)
             raise
-        if store.read(key) == attempt.run_id.encode():
-            store.delete(key)
+        clear_unreported(self.services, attempt)
         return derived
-
-    def _unreported(self) -> Attempt | None:
-        cell, attempts = self.resolved, self.services.attempts
-        image_ref = self.services.project.image_ref(cell, self.night)
-        run_id = attempts.store.read(_unreported_key(cell.key, self.night, cell.recipe_hash, image_ref))
-        return attempts.get(cell.key, run_id.decode()) if run_id else None
 
     def _measured(self) -> Attempt:
         """The attempt whose log gives the rows: this run's own, else the cell's latest success."""
@@ -129,7 +131,7 @@ class Launch:
         if dead and not dead.is_finished and not dead.remote_job_origin:
             self._instance.report_run_failed(dead, f"Its process died. Run {self.dagster_run_id} adopted its workload.")
 
-    def will_be_retried(self) -> bool:
+    def will_be_retried(self, error: BaseException) -> bool:
         run = self._run
         if run.status == dg.DagsterRunStatus.CANCELING or not run.remote_job_origin:
             return False
@@ -162,10 +164,6 @@ def launch_of(context: dg.AssetExecutionContext, services: Services) -> Iterator
 
 def attempt_tag(stage: StageName) -> str:
     return f"bench/{stage}_attempt"
-
-
-def _unreported_key(*inputs: str | None) -> str:
-    return f"unreported/{digest(inputs)}"
 
 
 def reason_of(step_failure: dg.DagsterEvent) -> str:

@@ -14,7 +14,7 @@ from resources.storage.store import REPORT_KEY
 def report(context: dg.AssetExecutionContext, services: dg.ResourceParam[Services]) -> dg.MaterializeResult[None]:
     """One HTML page that works offline: what needs attention, and every cell's MFU and history."""
     mark_worker(context.instance, context.run.run_id)
-    history, store = History(services, forgiving=True), services.attempts.store
+    history, store = History(services, forgiving=True), services.artifacts.store
     store.write(REPORT_KEY, [html := report_html(history).encode()])
     for problem in history.problems:
         context.log.warning(problem)

@@ -88,10 +88,11 @@ def explain(selectors: tuple[str, ...], night: str | None, as_json: bool) -> Non
 @json_option
 def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
     """Rebuild the rows from the stored logs, and say what changed."""
+    from bench_engine.records.ledger import Ledger
     from bench_engine.records.recompute import recompute
 
     services = load_services()
-    report = recompute(services.ledger, selectors)
+    report = recompute(Ledger(services), selectors)
     if not report.attempts:
         services.project.select(selectors)
     if as_json:
@@ -106,9 +107,10 @@ def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
 def _stored(services: "Services", table: Table, selectors: Sequence[str], night: str | None = None) -> list[Row]:
     """A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells."""
     from bench_core.project import selects
+    from bench_engine.records.ledger import Ledger
 
     rows, cells = services.warehouse.rows(table, nights=night_range(night) if night else None), services.project.cells
-    if owed := services.ledger.owed():
+    if owed := Ledger(services).pending():
         click.echo(
             f"note: the rows of {len(owed)} attempts are not stored yet. `bench recompute` stores them.", err=True
         )
@@ -132,7 +134,7 @@ def _explain(services: "Services", row: Row) -> None:
     cell, attempt = services.project.cells.get(row["cell"]), services.attempts.get(row["cell"], row["run_id"])
     recipe = "no longer in any suite"
     if cell:
-        is_current = (cell := services.resolved_if_possible(cell)).recipe_hash == row["recipe_hash"]
+        is_current = (cell := services.recipes.resolve_if_possible(cell)).recipe_hash == row["recipe_hash"]
         is_current |= cell.uses_helm and not cell.charts  # there is no telling
         recipe = cell.place() + ("" if is_current else ", edited since this run")
     stages = {

@@ -18,9 +18,10 @@ _CATCH_UP_S = 20
 
 def load_history() -> "History":
     from bench_engine.monitoring.history import History
+    from bench_engine.records.ledger import Ledger
 
     services = load_services()
-    services.ledger.catch_up(lambda message: click.echo(f"note: {plain(message)}", err=True), _CATCH_UP_S)
+    Ledger(services).catch_up(lambda message: click.echo(f"note: {plain(message)}", err=True), _CATCH_UP_S)
     return History(services)
 
 

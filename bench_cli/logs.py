@@ -119,6 +119,7 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) 
     """Store a run that was made elsewhere. Launches nothing."""
     from bench_core.attempts.attempt import parse_night
     from bench_engine.records.ingest import ingest
+    from bench_engine.records.ledger import Ledger
     from resources.warehouse.schema import RESULTS
 
     services = load_services()
@@ -129,10 +130,11 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) 
         )
     night = cell.night_at() if night is None else parse_night(night).isoformat()
     run_id = str(uuid.uuid4())
-    attempt, is_new = ingest(services.ledger, services.resolved_if_possible(cell), paths, night, run_id)
+    ledger = Ledger(services)
+    attempt, is_new = ingest(ledger, services.recipes.resolve_if_possible(cell), paths, night, run_id)
     stored = partial(services.warehouse.rows, RESULTS, run_id=attempt.run_id, nights=(attempt.night, attempt.night))
     rows, failure = stored(), attempt.message
-    services.ledger.store(attempt)
+    ledger.store(attempt)
     if is_new or (attempt.gives_rows and not rows):
         from jobs.instance import open_instance
         from jobs.materialize import materialize_ingested

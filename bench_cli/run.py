@@ -37,6 +37,7 @@ def run(
     """Run cells through Dagster, and show their rows."""
     from bench_core.config.quarantine_file import QuarantineFile
     from bench_engine.launch.preflight import preflight
+    from bench_engine.records.ledger import Ledger
 
     services = load_services()
     cells, nights = services.project.select(selectors), [None] if night is None else nights_in(night, MAX_NIGHTS)
@@ -46,7 +47,7 @@ def run(
     if dry_run or not launches:
         _preview(services, launches, as_json)
         return
-    preflight(services, [cell for cell, _ in launches])
+    preflight(Ledger(services), [cell for cell, _ in launches])
     _confirm(services, launches, yes)
 
     from bench_cli.progress import progress_display
@@ -64,7 +65,9 @@ def run(
 
 
 def _without_rows(services: "Services", launches: Launches) -> Launches:
-    services.ledger.catch_up(lambda message: click.echo(plain(message), err=True))
+    from bench_engine.records.ledger import Ledger
+
+    Ledger(services).catch_up(lambda message: click.echo(plain(message), err=True))
     nights = sorted(night for _, night in launches)
     rows = services.warehouse.rows(RESULTS, nights=(nights[0], nights[-1]), columns=("cell", "night"))
     done = {(row["cell"], row["night"]) for row in rows}

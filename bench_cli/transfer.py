@@ -36,11 +36,12 @@ def import_(source: str, decimal: str | None, dates: str | None, night: str | No
     """
     from bench_core.airflow_import.runs import imported_runs
     from bench_core.attempts.attempt import parse_night
+    from bench_engine.records.ledger import Ledger
     from bench_engine.records.transfer import import_runs
 
     services, night = load_services(), night and parse_night(night).isoformat()
     runs = imported_runs(_records(services, source), decimal, dates == "dmy" if dates else None, night)
-    counts = import_runs(services.ledger, runs, Path(source).name)
+    counts = import_runs(Ledger(services), runs, Path(source).name)
     if as_json:
         print_json(asdict(counts))
         return
@@ -89,7 +90,9 @@ def _records(services: "Services", source: str) -> list["Record"]:
     from resources.warehouse.bigquery.warehouse import connect
 
     name = ".".join(table)
-    rows = connect(services.bigquery(*table[:2]), name).call(  # no query, so it needs no job and no location
+    rows = connect(
+        services.warehouses.bigquery_settings(*table[:2]), name
+    ).call(  # no query, so it needs no job and no location
         lambda client: list(client.list_rows(name, max_results=MAX_ROWS + 1, timeout=REQUEST_S)),
         "bigquery.tables.get and bigquery.tables.getData",
     )
@@ -106,7 +109,9 @@ def _source(services: "Services", name: str | None, scratch: Path) -> "Warehouse
         return SqliteWarehouse.copy_of(Path(name).resolve(), scratch)
     from resources.warehouse.bigquery.warehouse import BigQueryWarehouse
 
-    return BigQueryWarehouse(services.bigquery(*_dataset(name)).model_copy(update={"location": None}), read_only=True)
+    return BigQueryWarehouse(
+        services.warehouses.bigquery_settings(*_dataset(name)).model_copy(update={"location": None}), read_only=True
+    )
 
 
 def _target(services: "Services", name: str | None) -> "Warehouse":
@@ -117,7 +122,9 @@ def _target(services: "Services", name: str | None) -> "Warehouse":
     from resources.warehouse.bigquery.warehouse import BigQueryWarehouse
 
     project, dataset = _dataset(name)
-    return BigQueryWarehouse(services.bigquery(project, services.project.settings.dataset_to_write(dataset)))
+    return BigQueryWarehouse(
+        services.warehouses.bigquery_settings(project, services.project.settings.dataset_to_write(dataset))
+    )
 
 
 def _dataset(name: str) -> tuple[str, str]:

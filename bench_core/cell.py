@@ -1,7 +1,5 @@
 """A cell: one model on one hardware with one image, at one point of a sweep."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,13 +12,10 @@ from zoneinfo import ZoneInfo
 
 from bench_core.config.document import Document
 from bench_core.config.suite_file import STAGES, Benchmark, Stage, StageName, Suite, axis_name
+from bench_core.hashing import short_hash
 
 _DECLARED = ("framework", "global_batch", "seq_len", "precision", "steps", "trainings")
 _NOT_IN_A_KEY = re.compile(r"[\x00-\x1f\x7f]|(?<=\.\.)\.")  # Dagster refuses control characters and "..."
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -112,7 +107,7 @@ class Cell:
 
     @cached_property
     def recipe_hash(self) -> str:
-        return digest(self.recipe)
+        return short_hash(self.recipe)
 
 
 def sweep_points(benchmark: Benchmark) -> Iterator[tuple[str, dict[str, str]]]:

@@ -18,8 +18,8 @@ from bench_core.config.project_file import (
     DATASET,
     GOOGLE_PROJECT,
     LOCAL_IMAGE,
-    KubernetesCluster,
-    LocalCluster,
+    KubernetesSettings,
+    LocalSettings,
     Settings,
 )
 from bench_core.config.suite_file import STAGES, Benchmark, StageName, Suite
@@ -93,7 +93,7 @@ class Project:
     def cluster_name(self, cell: Cell, stage: StageName) -> str:
         return cell.stages[stage].cluster or next(iter(self.settings.clusters))
 
-    def cluster_settings(self, cell: Cell, stage: StageName) -> LocalCluster | KubernetesCluster:
+    def cluster_settings(self, cell: Cell, stage: StageName) -> LocalSettings | KubernetesSettings:
         return self.settings.clusters[self.cluster_name(cell, stage)]
 
     def storage_of(self, cluster: str) -> str:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import Verdict
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
+from bench_core.hashing import short_hash
+from bench_engine.records.ledger import Ledger
 from resources.services import Services
-from resources.warehouse import Row, Run
+from resources.warehouse import Row, RunKey
 from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table
 
 _STEPS = 30
@@ -33,9 +35,9 @@ def write_fleet(root: Path, benchmarks: list[Row], nights: int, story: Story, la
     samples = {cell: _sample(services, cell, rng) for cell in services.project.cells.values()}
     for ago in reversed(range(nights)):
         night = str(last - timedelta(ago))
-        tables: dict[Table, dict[Run, list[Row]]] = {ATTEMPTS: {}, RESULTS: {}, STEPS: {}}
+        tables: dict[Table, dict[RunKey, list[Row]]] = {ATTEMPTS: {}, RESULTS: {}, STEPS: {}}
         for cell, sample in samples.items():
-            run = Run(f"{night[2:].replace('-', '')}-{rng.randrange(60000):06}-{rng.getrandbits(28):07x}", night)
+            run = RunKey(f"{night[2:].replace('-', '')}-{rng.randrange(60000):06}-{rng.getrandbits(28):07x}", night)
             outcome = story(cell, ago)
             has_steps = ago < _NIGHTS_WITH_STEPS or len(samples) * nights < 10_000
             for table, rows in _night(cell, sample, run, outcome, rng):
@@ -68,20 +70,20 @@ def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[Table, l
         ]
         services.attempts.live_log(attempt).write_text("".join(json.dumps(line) + "\n" for line in lines))
         services.attempts.log(attempt, again=True)
-        derived = services.ledger.derive(attempt)
+        derived = Ledger(services).derive(attempt)
         seconds *= derived.results[0]["mfu"] / mfu
     return derived.tables
 
 
 def _night(
-    cell: Cell, sample: dict[Table, list[Row]], run: Run, outcome: float | str, rng: random.Random
+    cell: Cell, sample: dict[Table, list[Row]], run: RunKey, outcome: float | str, rng: random.Random
 ) -> Iterator[tuple[Table, Iterator[Row]]]:
     night, is_nightly = run.night or "", cell.image == "nightly"
     own = run._asdict() | {
         "created_at": f"{night}T01:00:00.000000+00:00",
         "dagster_run_id": str(uuid.UUID(int=rng.getrandbits(128))),
         "image_ref": cell.image_template.replace("{date}", night),
-        "image_digest": f"sha256:{digest([is_nightly and night]) * 4}",
+        "image_digest": f"sha256:{short_hash([is_nightly and night]) * 4}",
         "log_uri": f"gs://my-bucket/bench/attempts/{run.run_id}/log.txt",
         "versions": {"jax": f"0.9.1.dev{night.replace('-', '')}" if is_nightly else "0.9.0"},
     }

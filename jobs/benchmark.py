@@ -9,15 +9,17 @@ from functools import partial
 import dagster as dg
 
 from bench_assets.cell_run import DIGEST_TAG, NIGHT_TAG, SUITE_TAG, TRIGGER_TAG, attempt_tag, reason_of
-from bench_core.cell import digest
+from bench_core.hashing import short_hash
 from bench_core.project import Project
-from bench_engine.scheduling.cursor import Memory, cron_times
-from bench_engine.scheduling.tick import Due, Launched, Tick
+from bench_engine.launch.request import LaunchRequest
+from bench_engine.records.ledger import Ledger
+from bench_engine.scheduling.cursor import SensorCursor, cron_times
+from bench_engine.scheduling.tick import Launched, Tick
 from resources.services import Services
 
 Clock = Callable[[], datetime]
 
-PATIENCE_S = 5  # with the warehouse, in a tick
+RETRY_TIMEOUT_S = 5  # with the warehouse, in a tick
 
 _TICK_S = 10
 
@@ -33,7 +35,7 @@ def suite_sensors(
     uses = Counter(names.values())
     return [
         dg.SensorDefinition(
-            name=names[name] + f"_{digest(name)[:4]}" * (uses[names[name]] > 1),
+            name=names[name] + f"_{short_hash(name)[:4]}" * (uses[names[name]] > 1),
             evaluation_fn=_evaluation(project, name, clock),
             job_name=job_name,
             minimum_interval_seconds=_TICK_S,
@@ -47,27 +49,27 @@ def suite_sensors(
     ]
 
 
-def run_request(due: Due) -> dg.RunRequest:
-    tags = {NIGHT_TAG: due.night, SUITE_TAG: due.cell.suite_name, TRIGGER_TAG: due.trigger}
+def run_request(due: LaunchRequest) -> dg.RunRequest:
+    tags = {NIGHT_TAG: due.night, SUITE_TAG: due.cell.suite_name, TRIGGER_TAG: due.trigger or ""}
     return dg.RunRequest(
         run_key=f"{due.trigger} {due.cell.key}",
         partition_key=due.cell.key,
-        tags=tags | ({DIGEST_TAG: due.digest} if due.digest else {}),
+        tags=tags | ({DIGEST_TAG: due.image_digest} if due.image_digest else {}),
     )
 
 
 def _evaluation(project: Project, suite: str, clock: Clock) -> Callable[[dg.SensorEvaluationContext], dg.SensorResult]:
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        services, now = Services(project, PATIENCE_S), clock()
+        services, now = Services.of(project, RETRY_TIMEOUT_S), clock()
         tick = Tick(services, suite, now, partial(_launched, context.instance, services, suite))
-        tick.run(memory := Memory.load(context.cursor, now))
+        tick.run(cursor := SensorCursor.load(context.cursor, now))
         if tick.missed:
-            services.ledger.record_together(tick.missed, context.log.warning)
+            Ledger(services).record_together(tick.missed, context.log.warning)
             context.log.warning(f"Missed: {len(tick.missed)}. {tick.missed[0].cell}: {tick.missed[0].message}")
         following = next(cron_times(project.suites[suite], now), None)
         idle = f"Next due at {following:%Y-%m-%d %H:%M} UTC." if following else "No image has a new digest."
         reason = None if tick.due else " ".join(tick.waiting) or idle
-        return dg.SensorResult([run_request(due) for due in tick.due], reason, memory.dump())
+        return dg.SensorResult([run_request(due) for due in tick.due], reason, cursor.dump())
 
     return evaluate
 
@@ -80,12 +82,12 @@ def _launched(instance: dg.DagsterInstance, services: Services, suite: str, trig
     for key, run in latest.items():
         if run.status != dg.DagsterRunStatus.NOT_STARTED or run.parent_run_id:
             has_ended = run.is_finished and run.tags.get("dagster/will_retry") != "true"
-            excuse = _excuse(instance, services, key, run) if has_ended and not run.is_success else None
-            launched[key] = Launched(has_ended, excuse)
+            missed_reason = _missed_reason(instance, services, key, run) if has_ended and not run.is_success else None
+            launched[key] = Launched(has_ended, missed_reason)
     return launched
 
 
-def _excuse(instance: dg.DagsterInstance, services: Services, key: str, run: dg.DagsterRun) -> str | None:
+def _missed_reason(instance: dg.DagsterInstance, services: Services, key: str, run: dg.DagsterRun) -> str | None:
     if not (cell := services.project.cells.get(key)) or attempt_tag(cell.measured_stage) in run.tags:
         return None
     earlier = (

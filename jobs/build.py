@@ -28,7 +28,7 @@ def project_definitions(project: str | Path | None = None) -> dg.Definitions:
     loaded = load_project(require_project(Path(project) if project else None))
     if os.environ.get(hosting.VARIABLE):
         hosting.require_lasting_storage(loaded)
-    return build_definitions(Services(loaded))
+    return build_definitions(Services.of(loaded))
 
 
 def build_definitions(services: Services) -> dg.Definitions:

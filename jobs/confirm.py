@@ -11,9 +11,10 @@ from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import MOST_RERUNS
 from bench_core.project import Project
 from bench_engine.launch.cost import costs
+from bench_engine.launch.request import LaunchRequest
 from bench_engine.monitoring.history import History
-from bench_engine.scheduling.tick import Due
-from jobs.benchmark import PATIENCE_S, default_status, run_request
+from bench_engine.records.ledger import Ledger
+from jobs.benchmark import RETRY_TIMEOUT_S, default_status, run_request
 from resources.services import Services
 
 _TICK_S, _HISTORY, _RECENT = 30, timedelta(days=90), timedelta(days=2)
@@ -26,8 +27,8 @@ def confirm_sensor(project: Project, job_name: str) -> dg.SensorDefinition:
     )
     def confirm(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Runs one cell of each suspect slowdown again, within `confirm_chip_hours` a day."""
-        services, now = Services(project, PATIENCE_S), datetime.now(UTC)
-        if (state := f"{services.ledger.version()} {now.date()}") == context.cursor:
+        services, now = Services.of(project, RETRY_TIMEOUT_S), datetime.now(UTC)
+        if (state := f"{Ledger(services).version()} {now.date()}") == context.cursor:
             return dg.SensorResult(skip_reason="No new rows.")
         earlier = context.instance.get_run_records(
             dg.RunsFilter(tags={_KIND_TAG: "true"}, created_after=now - 2 * _RECENT)
@@ -64,19 +65,21 @@ def confirm_sensor(project: Project, job_name: str) -> dg.SensorDefinition:
     return confirm
 
 
-def _suspect(cause: Cause, due: Due) -> str:
+def _suspect(cause: Cause, due: LaunchRequest) -> str:
     """A name that stays the same while its cells are cleared one by one, as its id would not."""
     return f"{due.night} {cause.culprit or due.cell.image}"
 
 
-def _reruns(history: History, cause: Cause, done: set[str]) -> Iterator[tuple[float, Due]]:
+def _reruns(history: History, cause: Cause, done: set[str]) -> Iterator[tuple[float, LaunchRequest]]:
     """Those that would repeat a recent slow run of ours exactly, each with its worst cost."""
     services = history.services
     for episode in (each for each in cause.episodes if each.wants_a_rerun):
-        cell, last = services.resolved_if_possible(history.cells[episode.series.cell]), episode.runs[-1]
+        cell, last = services.recipes.resolve_if_possible(history.cells[episode.series.cell]), episode.runs[-1]
         is_pinned = last["image_digest"] or services.project.cluster_settings(cell, "train").kind == "local"
         is_recent = last["night"] >= str(history.today - _RECENT)
         if last["cluster"] and is_pinned and is_recent and last["recipe_hash"] == cell.recipe_hash:
-            due = Due(cell, last["night"], f"confirm {last['run_id']}", last["image_digest"])
+            due = LaunchRequest(
+                cell=cell, night=last["night"], trigger=f"confirm {last['run_id']}", image_digest=last["image_digest"]
+            )
             if due.trigger not in done and not history.quarantine.holding(cell.key, cell.suite_name, history.today):
                 yield costs(services.project, [(cell, due.night)], [])[0].worst_chip_hours, due

@@ -3,6 +3,7 @@
 import dagster as dg
 from pydantic import Field
 
+from bench_engine.records.ledger import Ledger
 from bench_engine.records.recompute import recompute
 from resources.services import Services
 
@@ -17,7 +18,7 @@ class RecomputeConfig(dg.Config):
 def _recompute_rows(
     context: dg.OpExecutionContext, config: RecomputeConfig, services: dg.ResourceParam[Services]
 ) -> None:
-    report = recompute(services.ledger, config.selectors)
+    report = recompute(Ledger(services), config.selectors)
     for change in report.changes[:_LOGGED_CHANGES]:
         context.log.info(change.describe())
     context.log.info(report.summary())

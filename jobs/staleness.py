@@ -22,7 +22,7 @@ def record_edited_recipes(instance: dg.DagsterInstance, services: Services) -> l
         )
         for key, tags in versions.items():
             with suppress(BadInput):  # a Helm recipe that cannot be read now; its next launch says why
-                if (cell := services.resolved(cells[key])).recipe_hash != tags["dagster/data_version"]:
+                if (cell := services.recipes.resolve(cells[key])).recipe_hash != tags["dagster/data_version"]:
                     instance.report_runless_asset_event(recipe_materialization(cell))
                     edited.append(key)
     return edited

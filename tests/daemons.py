@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import requests
 
-from bench_engine.scheduling.cursor import Memory
+from bench_engine.scheduling.cursor import SensorCursor
 from jobs.instance import dagster_home
 from tests.projects import is_running, wait_for
 
@@ -26,7 +26,7 @@ class Daemon:
         assert sandbox.instance
         self._home = dagster_home(sandbox.services.project)
         self._environment = os.environ | {"DAGSTER_HOME": str(self._home), "BENCH_PROJECT": str(sandbox.root)}
-        cursor = ["cursor", "suite_s", "--set", Memory(since.isoformat()).dump()] if since else None
+        cursor = ["cursor", "suite_s", "--set", SensorCursor(since.isoformat()).dump()] if since else None
         for arguments in (cursor, ["start", "suite_s"]) if cursor else ():  # setting a cursor leaves it stopped
             command = [sys.executable, "-m", "dagster", "sensor", *arguments, "-m", "jobs.definitions"]
             subprocess.run(command, cwd=self._home, env=self._environment, check=True)

@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from bench_core.attempts.verdict import Verdict
 from bench_core.catalogue.hardware import Peak
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.mfu.facts import Declared
 
 FORMAT_VERSION = 1
@@ -82,7 +83,7 @@ class Attempt:
     def missed(cls, cell: Cell, night: str, due_at: str, trigger: str, reason: str) -> "Attempt":
         """The same record each time, so that recording it twice does no harm."""
         due = datetime.fromisoformat(due_at)
-        attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{digest([cell.key, trigger])[:7]}")
+        attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{short_hash([cell.key, trigger])[:7]}")
         attempt.created_at, attempt.trigger = timestamp(due.timestamp()), trigger
         attempt.miss(reason)
         return attempt
@@ -111,7 +112,7 @@ class Attempt:
 
     @property
     def suite_hash(self) -> str:
-        return digest(self.suite)
+        return short_hash(self.suite)
 
     @property
     def gives_rows(self) -> bool:

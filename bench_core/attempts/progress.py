@@ -34,7 +34,7 @@ class Progress:
             self._wait_s = max(now - self._step_at, self._wait_s / 2 ** (1 / len(position))) if steady else 0.0
             self._position, self._step_at = position, now
 
-    def excuse(self, now: float) -> None:
+    def ignore_silence(self, now: float) -> None:
         """Its output cannot reach us now, so this silence does not count."""
         self._output_at = self._step_at = now
 

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from bench_core.config.validation import Section, fault
-from bench_core.config.values import ChipHours, Duration, Name, Pod, Secrets, Text, Volumes, listed
+from bench_core.config.values import ChipHours, Duration, Name, Pod, Quantity, Secrets, Text, Volumes, listed
 
 LOCAL_IMAGE = "local"
 GOOGLE_PROJECT, DATASET = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*", r"\w{1,1000}"
@@ -13,7 +13,7 @@ GOOGLE_PROJECT, DATASET = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*", r"\w{1,1000}"
 Slots = Annotated[int, Field(gt=0, le=1000, description="How many workloads may run at once.")]
 
 
-class LocalCluster(Section):
+class LocalSettings(Section):
     kind: Literal["local"]
     max_concurrent: Slots = 1
 
@@ -31,7 +31,7 @@ class Gke(Section):
     name: Text
 
 
-class KubernetesCluster(Section):
+class KubernetesSettings(Section):
     kind: Literal["kubernetes"]
     kubeconfig: Text | None = None
     context: Text | None = None
@@ -65,17 +65,17 @@ class KubernetesCluster(Section):
         return self
 
 
-class Registry(Section):
+class RegistrySettings(Section):
     username: Text | None = None
     password: Text | None = Field(default=None, description="Write it as ${env:NAME}.")
     plain_http: bool | None = Field(default=None, description="By default, only a registry on loopback has no TLS.")
 
 
-class SqliteWarehouse(Section):
+class SqliteSettings(Section):
     kind: Literal["sqlite"] = "sqlite"
 
 
-class BigQueryWarehouse(Section):
+class BigQuerySettings(Section):
     kind: Literal["bigquery"]
     project: Text
     dataset: Text = Field(description="Outside `environment: prod`, dev_ is put before it.")
@@ -104,20 +104,29 @@ class GitHubNotifier(_Notifier):
 
 
 NotifierSettings = Annotated[SlackNotifier | GitHubNotifier, Field(discriminator="kind")]
-ClusterSettings = Annotated[LocalCluster | KubernetesCluster, Field(discriminator="kind")]
+ClusterSettings = Annotated[LocalSettings | KubernetesSettings, Field(discriminator="kind")]
+
+
+class RunPod(Section):
+    """What the pod of a hosted Dagster run requests. It only supervises: the workload has pods of its own."""
+
+    cpu: Quantity = "250m"
+    memory: Quantity = "1Gi"
+    disk: Quantity = Field(default="2Gi", description="A log grows on this disk until it is uploaded.")
 
 
 class Settings(Section):
     environment: Literal["dev", "prod"] = "dev"
     artifacts: Text = Field(".bench/artifacts", min_length=1, description="A folder, or gs://bucket/prefix.")
-    warehouse: SqliteWarehouse | BigQueryWarehouse = Field(default_factory=SqliteWarehouse, discriminator="kind")
+    warehouse: SqliteSettings | BigQuerySettings = Field(default_factory=SqliteSettings, discriminator="kind")
     images: dict[Name, Text] = Field({}, description="A reference for each name. `local` is this machine's software.")
     clusters: dict[Name, ClusterSettings] = {}
-    registries: dict[str, Registry] = Field({}, description="How to ask each host for an image's digest.")
+    registries: dict[str, RegistrySettings] = Field({}, description="How to ask each host for an image's digest.")
     checkpoint_retention: Duration = Field(
         14 * 86400, description="`bench gc` removes checkpoints unused for this long."
     )
     notifiers: dict[Name, NotifierSettings] = Field({}, description="Where incidents are sent, in prod.")
+    run_pod: RunPod = Field(default_factory=RunPod, description="What the pod of each hosted Dagster run requests.")
     ui_url: Text = Field("http://127.0.0.1:3000", description="Dagster's address, for the links in notifications.")
     confirm_chip_hours: ChipHours = Field(100, description="For running suspect slowdowns again, in any 24 hours.")
     ask_above_chip_hours: ChipHours = Field(1000, description="`bench run` asks first if its worst case is more.")

@@ -89,7 +89,7 @@ def _pattern(text: str) -> str:
 Patterns = Annotated[list[Annotated[Text, AfterValidator(_pattern)]], BeforeValidator(listed)]
 
 
-class History(Section):
+class ViewSettings(Section):
     """How a benchmark appears in the views `job_history` and `metric_history`."""
 
     job_name: Text | None = Field(
@@ -121,7 +121,7 @@ class Benchmark(Section):
     convert: ConvertStage | None = None
     compile: Stage | None = None
     train: Stage | None = None
-    history: History | None = None
+    history: ViewSettings | None = None
 
     def stage(self, name: StageName) -> Stage | None:
         stage: Stage | None = getattr(self, name)

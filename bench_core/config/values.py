@@ -144,6 +144,12 @@ def _secret(text: str) -> str:
     return str(text)
 
 
+def _quantity(text: str) -> str:
+    if not re.fullmatch(r"\d+(?:\.\d+)?(?:[mkMGT]|[KMGT]i)?", text, re.ASCII):
+        raise fault(f"{text[:60]!r} is not a Kubernetes quantity. Write a number and its unit, such as 500m or 2Gi.")
+    return str(text)
+
+
 def listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -152,6 +158,7 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 Name = Annotated[str, AfterValidator(_name), _SCALAR]
 Text = Annotated[str, AfterValidator(_text), _SCALAR]
+Quantity = Annotated[str, AfterValidator(_quantity), _SCALAR]
 Variable = Annotated[str, AfterValidator(_variable)]
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Duration = Annotated[

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
+from bench_core.hashing import short_hash
 from bench_core.incidents import Incident, Row
 
 COLUMNS = ("run_id", "cell", "night", "created_at", "suite", "stage", "status", "failure", "retried", "dagster_run_id")
@@ -49,7 +50,7 @@ def _streaks(rows: list[Row], status: str) -> list[list[Row]]:
 
 def _incident(subject: str, keys: list[str], rows: list[Row], is_open: bool, failure: str, summary: str) -> Incident:
     return Incident(
-        id=f"f-{digest([subject, min(row['run_id'] for row in rows if row['night'] == rows[0]['night'])])[:8]}",
+        id=f"f-{short_hash([subject, min(row['run_id'] for row in rows if row['night'] == rows[0]['night'])])[:8]}",
         kind="failure",
         status="open" if is_open else "resolved",
         cells=keys,

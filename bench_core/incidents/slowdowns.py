@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from datetime import date
 from statistics import median, median_low
 
-from bench_core.cell import digest
 from bench_core.config.accepted_file import Acceptance, AcceptedFile
+from bench_core.hashing import short_hash
 from bench_core.incidents import Incident
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import Episode
@@ -43,7 +43,7 @@ def slowdown_incidents(causes: Iterable[Cause], file: AcceptedFile) -> Iterator[
     for cause in causes:
         incident = _incident(cause, file)
         while incident.id in taken:
-            incident.id = f"s-{digest(incident.id)[:8]}"
+            incident.id = f"s-{short_hash(incident.id)[:8]}"
         taken.add(incident.id)
         yield incident, cause
 
@@ -57,7 +57,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     verdict = f"Blame the recipe in {cause.culprit}" if cause.blame == "recipe" else verdict
     accepted = acceptance_of(lead, file) if lead.status == "accepted" else None
     return Incident(
-        id=f"s-{digest([onset, cause.culprit or cells[0]])[:8]}",
+        id=f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}",
         kind="slowdown",
         status=lead.status,
         cells=cells,

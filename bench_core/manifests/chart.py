@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import reduce
 
 from bench_core.attempts.workload import Workload
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.manifests.overlay import merged
 from bench_core.manifests.placement import KIND_LABELS, placement_of
 from bench_core.manifests.pod import MAIN, MAIN_ANNOTATION, STAY, given_layers, pod_deadline_s
@@ -15,7 +15,7 @@ from bench_core.manifests.release import Manifest, Release, accelerators, main_c
 def adapted(
     release: Release,
     workload: Workload,
-    cluster: KubernetesCluster,
+    cluster: KubernetesSettings,
     env: Mapping[str, str],
     ours: Mapping[str, Manifest],
 ) -> list[Manifest]:
@@ -35,7 +35,7 @@ def adapted(
     return [top, *(merged(each, {"metadata": labelled | {"namespace": cluster.namespace}}) for each in others)]
 
 
-def _pod(template: Manifest, workload: Workload, cluster: KubernetesCluster, env: Mapping[str, str]) -> Manifest:
+def _pod(template: Manifest, workload: Workload, cluster: KubernetesSettings, env: Mapping[str, str]) -> Manifest:
     name = main_container(template)["name"]
     usual = {"serviceAccountName": cluster.service_account, "priorityClassName": cluster.priority_class}
     fixed = {

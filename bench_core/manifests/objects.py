@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 
 from bench_core.attempts.workload import Workload
-from bench_core.cell import digest
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.manifests.chart import adapted
 from bench_core.manifests.placement import placement_of
 from bench_core.manifests.pod import PULL_ALLOWANCE_S, pod_template
@@ -20,10 +20,14 @@ TTL_S = 3 * 86400  # an ended workload holds no chips, and its logs can still be
 _REPLICATED_JOB = "slice"
 
 
-def render(workload: Workload, cluster: KubernetesCluster, env: Mapping[str, str], project_id: str) -> list[Manifest]:
+def render(workload: Workload, cluster: KubernetesSettings, env: Mapping[str, str], project_id: str) -> list[Manifest]:
     """The workload itself, and then whatever it owns."""
     name, attempt = workload.name, workload.attempt
-    labels = {PROJECT_LABEL: project_id, WORKLOAD_LABEL: name, CELL_LABEL: digest(attempt.cell)}  # a key is no label
+    labels = {
+        PROJECT_LABEL: project_id,
+        WORKLOAD_LABEL: name,
+        CELL_LABEL: short_hash(attempt.cell),
+    }  # a key is no label
     annotations = {CELL_ANNOTATION: attempt.cell, RUN_ANNOTATION: attempt.run_id}
     queued = {QUEUE_LABEL: cluster.queue} if cluster.queue else {}
     metadata = {"namespace": cluster.namespace, "labels": labels | queued, "annotations": annotations}

@@ -7,9 +7,10 @@ from functools import reduce
 from typing import Any
 
 from bench_core.attempts.workload import SHELL, Workload
-from bench_core.cell import Cell, digest
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.cell import Cell
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.config.suite_file import Stage, StageName
+from bench_core.hashing import short_hash
 from bench_core.manifests.overlay import merged
 from bench_core.manifests.placement import Placement
 
@@ -24,7 +25,7 @@ _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 
 
 def pod_template(
-    workload: Workload, cluster: KubernetesCluster, placement: Placement, env: Mapping[str, str], coordinator: str
+    workload: Workload, cluster: KubernetesSettings, placement: Placement, env: Mapping[str, str], coordinator: str
 ) -> dict[str, Any]:
     stage, network = workload.stage, placement.network
     main = {
@@ -53,7 +54,7 @@ def pod_deadline_s(stage: Stage) -> int:
 
 
 def given_layers(
-    stage: Stage, cluster: KubernetesCluster, env: Mapping[str, str], volumes: dict[str, dict[str, Any]]
+    stage: Stage, cluster: KubernetesSettings, env: Mapping[str, str], volumes: dict[str, dict[str, Any]]
 ) -> list[dict[str, Any]]:
     """What the project's files add to any pod spec, in the order to merge it."""
     volumes = volumes | ({SCRATCH_OUTPUT: {"emptyDir": {}}} if env["BENCH_OUTPUT"] == SCRATCH_OUTPUT else {})
@@ -71,7 +72,7 @@ def given_layers(
     ]
 
 
-def never_pulls(cluster: KubernetesCluster, cell: Cell, name: StageName) -> bool:
+def never_pulls(cluster: KubernetesSettings, cell: Cell, name: StageName) -> bool:
     containers = merged(cluster.pod, cell.stages[name].pod).get("containers", [])
     policy = next((each.get("imagePullPolicy") for each in containers if each.get("name") == MAIN), None)
     return policy == "Never" if policy else name in cell.charts and cell.charts[name].never_pulls
@@ -108,7 +109,7 @@ def _coordination(placement: Placement, coordinator: str) -> list[dict[str, Any]
 
 def _mounted(volumes: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     names = {
-        path: f"{re.sub('[^a-z0-9]+', '-', path.lower())[-30:].strip('-') or 'v'}-{digest(path)[:4]}"
+        path: f"{re.sub('[^a-z0-9]+', '-', path.lower())[-30:].strip('-') or 'v'}-{short_hash(path)[:4]}"
         for path in volumes
     }
     return {

@@ -30,7 +30,7 @@ class Budget:
             running = [
                 a for a in services.attempts.open_attempts() if a.status == "running" and _folder(a) == _folder(ours)
             ]
-            ended = dict(name.split("_") for name in services.attempts.store.names(_folder(ours)))
+            ended = dict(name.split("_") for name in services.artifacts.store.names(_folder(ours)))
             spent = sum(map(float, ended.values()))
             held = sum(Workload.of(a, services.project.catalogue).worst_case for a in running if a.run_id not in ended)
             if spent + self._asked > (self._cap or 0):
@@ -51,7 +51,7 @@ def record_spending(services: Services, attempt: Attempt) -> None:
     """In the name, so that one listing gives the sum."""
     suite = services.project.suites.get(attempt.suite)
     if suite and suite.chip_hours_cap and attempt.chip_hours:
-        services.attempts.store.write(f"{_folder(attempt)}/{attempt.run_id}_{attempt.chip_hours!r}", [])
+        services.artifacts.store.write(f"{_folder(attempt)}/{attempt.run_id}_{attempt.chip_hours!r}", [])
 
 
 def _folder(attempt: Attempt) -> str:

@@ -14,6 +14,7 @@ from bench_core.attempts.verdict import (
 from bench_core.attempts.workload import Workload
 from bench_core.errors import BadInput
 from bench_engine.launch.metrics_files import bucket_of, find_metrics_files, keep_metrics_files, metrics_pattern
+from bench_engine.launch.workloads import output_uri
 from resources.services import Services
 
 _BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
@@ -22,11 +23,11 @@ _BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
 def judge(services: Services, workload: Workload, cluster: str, ending: Ending) -> Verdict:
     attempt = workload.attempt
     services.attempts.keep_log(attempt)
-    services.store(cluster).push(services.attempts.key(attempt, "output"))
+    services.artifacts.store_of(cluster).push(services.attempts.key(attempt, "output"))
     try:
         if attempt.stage != "train":
             return _preparation(services, attempt, cluster, ending)
-        if pattern := metrics_pattern(attempt, services.output_uri(attempt, cluster)):
+        if pattern := metrics_pattern(attempt, output_uri(services, attempt, cluster)):
             return _from_metrics_files(services, workload, cluster, pattern, ending)
         return judge_training(ending, services.attempts.log(attempt, again=True), attempt.declared)
     except BadInput as error:
@@ -63,7 +64,7 @@ def _preparation(services: Services, attempt: Attempt, cluster: str, ending: End
         ending, services.attempts.log(attempt, again=True), services.attempts.tail(attempt, LAST_LINES)
     )
     if (address := attempt.checkpoint_address) and not verdict.failure:
-        services.checkpoints(cluster).push(address, attempt.run_id)
-        if not services.checkpoints(cluster).is_written(address, attempt.run_id):
+        services.artifacts.checkpoints(cluster).push(address, attempt.run_id)
+        if not services.artifacts.checkpoints(cluster).is_written(address, attempt.run_id):
             return Verdict("incomplete", f"The command wrote nothing into $BENCH_CHECKPOINT, {attempt.checkpoint_uri}.")
     return verdict

@@ -15,14 +15,15 @@ from typing import TypeVar
 from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.attempts.verdict import Ending, Verdict
 from bench_core.attempts.workload import Workload
-from bench_core.cell import digest
+from bench_core.hashing import short_hash
 from bench_core.mfu.cpu_peak import project_cpu_peak
 from bench_engine.launch.budget import Budget, OverCap, record_spending
 from bench_engine.launch.judgement import judge
 from bench_engine.launch.supervision import Bystander, Observer, supervise
+from bench_engine.launch.workloads import copied_checkpoint, variables_for, workload_for
+from bench_engine.records.ledger import Ledger
 from resources.clusters import Lease, State
 from resources.errors import ClusterError, LeaseLost, StoreError, Unreachable
-from resources.services import Services
 
 T = TypeVar("T")
 
@@ -34,12 +35,13 @@ class Launcher:
     _on_behalf = False
     _retries = 0
 
-    def __init__(self, services: Services, draft: Attempt, observer: Observer) -> None:
+    def __init__(self, ledger: Ledger, draft: Attempt, observer: Observer) -> None:
         """`draft` says what to run. Each attempt made from it gets a run id and a time of its own."""
         assert draft.cluster
+        self._ledger, services = ledger, ledger.services
         self._services, self._draft, self._observer, self._where = services, draft, observer, draft.cluster
         self._attempts, self._cluster = services.attempts, services.cluster(draft.cluster)
-        self._subject = digest([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
+        self._subject = short_hash([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
 
     @contextmanager
     def turn(self) -> Iterator[Attempt | None]:
@@ -81,7 +83,7 @@ class Launcher:
     def _launch_once(self) -> Attempt:
         asked_at = time.monotonic()
         attempt = self._draft.renewed()
-        workload = self._services.workload(attempt, self._where)
+        workload = workload_for(self._services, attempt, self._where)
         self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}", self._rescue_others)
         try:
             with self._room_under_the_cap(workload):
@@ -99,7 +101,7 @@ class Launcher:
         try:
             self._observer.owns(attempt, None)
             self._observer.say(f"starting {attempt.run_id} on {self._where}")
-            variables = self._services.variables(workload, self._where)
+            variables = variables_for(self._services, workload, self._where)
             self._cluster.submit(workload, variables, self._attempts.live_log(attempt))
         except Unreachable:
             raise  # it may have got through, so the attempt stays open for the next launch
@@ -129,14 +131,14 @@ class Launcher:
                 other.status == "running" or not self._cluster.has_ended(other.run_name)
             ):
                 relay = partial(_about, self._observer, other.cell)
-                Launcher(self._services, other, Bystander(other.dagster_run_id, relay)).rescue()
+                Launcher(self._ledger, other, Bystander(other.dagster_run_id, relay)).rescue()
 
     def _open(self, attempt: Attempt) -> None:
-        project, store = self._services.project, self._services.store(self._where)
+        project, store = self._services.project, self._services.artifacts.store_of(self._where)
         if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
             attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
         if attempt.checkpoint_address:
-            attempt.checkpoint_uri = self._services.checkpoints(self._where).uri(
+            attempt.checkpoint_uri = self._services.artifacts.checkpoints(self._where).uri(
                 attempt.checkpoint_address, attempt.run_id
             )
         attempt.created_at, attempt.dagster_run_id = timestamp(), self._observer.dagster_run_id
@@ -144,10 +146,10 @@ class Launcher:
         self._attempts.live_log(attempt)
         self._record(attempt)
         store.make_folder(self._attempts.key(attempt, "output"))
-        if attempt.stage == "train" and (key := self._services.copied_checkpoint(attempt, self._where)):
+        if attempt.stage == "train" and (key := copied_checkpoint(self._services, attempt, self._where)):
             store.pull(key)
         if attempt.checkpoint_address:
-            self._services.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
+            self._services.artifacts.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
 
     def _adopt(self) -> Attempt | None:
         attempt, delivered = self._attempts.pointed_to(self._subject)
@@ -191,7 +193,7 @@ class Launcher:
         return attempt
 
     def _abandon(self, workload: Workload, stop: Callable[[], State], error: BaseException) -> None:
-        if not self._observer.will_be_retried():
+        if not self._observer.will_be_retried(error):
             fault = Verdict("lost", f"Supervising it failed: {error}")
             state = stop()
             try:
@@ -215,17 +217,17 @@ class Launcher:
             attempt.queue_s = (attempt.queue_s or 0) + max(0, elapsed_s - state.run_s)
             attempt.run_s, attempt.chip_hours = state.run_s, workload.hardware.chip_hours(state.run_s)
         record_spending(self._services, attempt)
-        self._services.ledger.record(attempt)
+        self._ledger.record(attempt)
         self._tidy(attempt)
 
     def _tidy(self, attempt: Attempt) -> None:
         """The rows are stored here, since no asset comes for those of an attempt that was adopted in passing."""
         try:
             if attempt.checkpoint_address and attempt.status == "succeeded":
-                self._services.checkpoints(self._where).mark(attempt.checkpoint_address, attempt)
+                self._services.artifacts.checkpoints(self._where).mark(attempt.checkpoint_address, attempt)
         finally:
             is_removed = self._remove(attempt)  # before the warehouse, which may keep us waiting
-        self._services.ledger.try_to_store(attempt, self._observer.say)
+        self._ledger.try_to_store(attempt, self._observer.say)
         self._attempts.store.drop_copy(self._attempts.key(attempt))
         if self._on_behalf:
             return
@@ -243,8 +245,8 @@ class Launcher:
         return True
 
     def _record(self, attempt: Attempt) -> None:
-        self._services.ledger.record(attempt)
-        self._services.ledger.try_to_store(attempt, self._observer.say)
+        self._ledger.record(attempt)
+        self._ledger.try_to_store(attempt, self._observer.say)
 
     def _wait(self, take: Callable[[], T | None], what: str, meanwhile: Callable[[], None] = lambda: None) -> T:
         pause_s = _FIRST_WAIT_S

@@ -33,7 +33,7 @@ def bucket_of(pattern: str) -> str | None:
 def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> list[Found]:
     """A file is another run's if it is older than the attempt, or named after another. Event files come first."""
     if bucket := bucket_of(pattern):
-        listed = services.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
+        listed = services.artifacts.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
         found = sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
     else:
         base = services.project.root
@@ -52,7 +52,7 @@ def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found])
     for name, found in zip(attempt.metrics_files, files, strict=True):
         with found.open() as file:
             chunks = iter(partial(file.read, CHUNK_BYTES), b"")
-            services.attempts.store.write(services.attempts.key(attempt, name), chunks)
+            services.artifacts.store.write(services.attempts.key(attempt, name), chunks)
 
 
 def _on_disk(path: Path) -> Found:

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.workload import Workload
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
 from bench_core.config.environment import Unset, expand
 from bench_core.config.project_file import LOCAL_IMAGE
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.image import Reference
 from bench_core.manifests.objects import render
 from bench_core.manifests.release import Manifest
+from bench_engine.launch.workloads import variables_for, workload_for
 from resources.services import Services
 
 
@@ -33,17 +35,17 @@ def plan_stage(services: Services, cell: Cell, name: StageName, night: str) -> P
         except Unset as error:
             raise BadInput(f"{cell.place(name, *below)}: {error}") from None
     attempt = Attempt.of(
-        services.resolved(cell),
+        services.recipes.resolve(cell),
         name,
         night,
-        run_id=f"{night[2:].replace('-', '')}-planned-{digest([cell.key, name])[:6]}",
+        run_id=f"{night[2:].replace('-', '')}-planned-{short_hash([cell.key, name])[:6]}",
     )
     attempt.image_ref = project.image_ref(cell, night)
     if "convert" in cell.stages and name != "compile":
         root = project.storage_of(project.cluster_name(cell, "convert"))
         attempt.checkpoint_uri = f"{root}/checkpoints/{cell.model}/ADDRESS/RUN_ID"
-    workload = services.workload(attempt, cluster)
-    variables, settings = services.variables(workload, cluster), project.settings.clusters[cluster]
+    workload = workload_for(services, attempt, cluster)
+    variables, settings = variables_for(services, workload, cluster), project.settings.clusters[cluster]
     if settings.kind == "local":
         return Planned(cluster, workload, variables, [])
     try:

@@ -12,20 +12,22 @@ from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_engine.launch.metrics_files import bucket_of
 from bench_engine.launch.plan import expandable_values, plan_stage
+from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError, Unreachable
 from resources.services import Services
 from resources.storage.store import FolderStore, Store
 
-_PATIENCE_S = 20
+_RETRY_TIMEOUT_S = 20
 
 
-def preflight(services: Services, cells: Iterable[Cell]) -> None:
+def preflight(ledger: Ledger, cells: Iterable[Cell]) -> None:
     """All that needs no network comes first, so a placeholder's host is never contacted."""
+    services = ledger.services
     stages = [(cell, name) for cell in representatives(cells) for name in cell.stages]
     _all_of(check for cell, name in stages for check in local_checks(services, cell, name))
     _all_of(partial(plan_stage, services, cell, name, cell.night_at()) for cell, name in stages)
     check_artifacts(services)
-    services.ledger.check()
+    ledger.check()
     for cluster in {services.project.cluster_name(cell, name) for cell, name in stages if name == "convert"}:
         check_cluster_storage(services, cluster)  # we write the marker there, hours from now
     _all_of(partial(check, services, cell, name) for cell, name in stages for check in (check_metrics_bucket, rehearse))
@@ -45,7 +47,7 @@ def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callab
 
 
 def check_artifacts(services: Services) -> str:
-    if not isinstance(store := services.attempts.store, FolderStore):
+    if not isinstance(store := services.artifacts.store, FolderStore):
         return _probe(store)
     nearest = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -54,13 +56,13 @@ def check_artifacts(services: Services) -> str:
 
 
 def check_cluster_storage(services: Services, cluster: str) -> str:
-    return _probe(services.store(cluster))
+    return _probe(services.artifacts.store_of(cluster))
 
 
 def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> None:
     """Else the run would end with its steps out of our reach."""
     if bucket := _metrics_bucket(services, cell, name):
-        store, key = services.bucket(bucket), f"probe-{secrets.token_hex(8)}"
+        store, key = services.artifacts.bucket(bucket), f"probe-{secrets.token_hex(8)}"
         store.has_data(key)
         store.read(key)
 
@@ -68,7 +70,7 @@ def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> Non
 def rehearse(services: Services, cell: Cell, name: StageName) -> None:
     planned = plan_stage(services, cell, name, cell.night_at())
     try:
-        services.cluster(planned.cluster).rehearse(planned.workload, planned.variables, _PATIENCE_S)
+        services.cluster(planned.cluster).rehearse(planned.workload, planned.variables, _RETRY_TIMEOUT_S)
     except Unreachable:
         raise
     except ClusterError as error:

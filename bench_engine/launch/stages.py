@@ -1,41 +1,38 @@
 """Run a cell's stages: which image they run, what each needs first, and when earlier work can be reused."""
 
-from dataclasses import dataclass
 from itertools import islice
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import Verdict
-from bench_core.cell import Cell, digest
 from bench_core.config.environment import expand
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.image import Reference
 from bench_core.manifests.pod import never_pulls
 from bench_engine.launch.launcher import Launcher
+from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.supervision import Observer
-from resources.services import Services
+from bench_engine.records.ledger import Ledger
 from resources.storage.checkpoints import Checkpoint
 
 _RECENT = 5
 
 
-@dataclass
 class Stages:
-    services: Services
-    cell: Cell
-    night: str
-    observer: Observer
-    image_digest: str | None = None  # as an earlier stage of this launch resolved it
-    own_conversion: Attempt | None = None
-    trigger: str | None = None
-    only_if_missing: bool = False
+    """Runs the stages of one launch. Each returns only when its attempt is closed."""
+
+    def __init__(self, ledger: Ledger, request: LaunchRequest, observer: Observer) -> None:
+        self.ledger, self.services, self.observer = ledger, ledger.services, observer
+        self.request, self.cell, self.night = request, request.cell, request.night
+        self.image_digest = request.image_digest
 
     def convert(self) -> Attempt | Checkpoint:
         """The attempt that converted, or the checkpoint that was already there."""
         draft, missing = self._draft("convert")
         draft.checkpoint_address = self._address(draft)
-        draft.fingerprint = digest([draft.checkpoint_address, self._is_identified(draft) or self.night])
-        launcher = Launcher(self.services, draft, self.observer)
+        draft.fingerprint = short_hash([draft.checkpoint_address, self._is_identified(draft) or self.night])
+        launcher = Launcher(self.ledger, draft, self.observer)
         if missing:
             return launcher.refuse(missing)
         if checkpoint := self._reusable(draft):
@@ -46,17 +43,17 @@ class Stages:
     def compile(self) -> Attempt:
         return self._run(*self._draft("compile"))
 
-    def train(self) -> Attempt:
+    def train(self, own_conversion: Attempt | None = None) -> Attempt:
         """Dagster lets any asset be launched alone, so the stages before it are checked here."""
         draft, missing = self._draft("train")
         if "convert" in self.cell.stages and not missing:
-            draft.checkpoint_uri = self._checkpoint_uri()
+            draft.checkpoint_uri = self._checkpoint_uri(own_conversion)
         if "compile" in self.cell.stages and not missing:
             draft.compile_run_id = self._gate(draft).run_id
         return self._run(draft, missing)
 
     def _run(self, draft: Attempt, missing: Verdict | None) -> Attempt:
-        launcher = Launcher(self.services, draft, self.observer)
+        launcher = Launcher(self.ledger, draft, self.observer)
         if missing:
             return launcher.refuse(missing)
         with launcher.turn() as adopted:
@@ -64,7 +61,7 @@ class Stages:
 
     def _made_meanwhile(self, draft: Attempt) -> Attempt | None:
         """A success for the same night, by a launch that was still under way when this one was asked for."""
-        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT if self.only_if_missing else 0)
+        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT if self.request.only_if_missing else 0)
         return next((a for a in recent if a.gives_rows and (a.stage, a.night) == (draft.stage, draft.night)), None)
 
     def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:
@@ -80,13 +77,13 @@ class Stages:
             draft.image_digest = self.image_digest  # if a sensor has seen it
         elif Reference.parse(draft.image_ref).digest or not never_pulls(settings, self.cell, stage):
             missing = self._pin(draft)
-        draft.trigger = self.trigger
-        draft.fingerprint = digest([draft.cell, stage, self.night, draft.recipe_hash, draft.image_ref])
+        draft.trigger = self.request.trigger
+        draft.fingerprint = short_hash([draft.cell, stage, self.night, draft.recipe_hash, draft.image_ref])
         return draft, missing
 
     def _pin(self, draft: Attempt) -> Verdict | None:
         if not self.image_digest:
-            found = self.services.look_up(draft.image_ref or "")
+            found = self.services.registry.look_up(draft.image_ref or "")
             if found.missing:
                 return Verdict("image_pull", found.problem)
             if not found.digest:
@@ -100,8 +97,8 @@ class Stages:
         draft.image_digest = self.image_digest
         return None
 
-    def _checkpoint_uri(self) -> str:
-        conversion, own = self._draft("convert")[0], self.own_conversion
+    def _checkpoint_uri(self, own: Attempt | None) -> str:
+        conversion = self._draft("convert")[0]
         if checkpoint := self._reusable(conversion):
             return checkpoint.uri
         if own and own.status == "succeeded" and own.recipe_hash == conversion.recipe_hash and own.checkpoint_uri:
@@ -113,7 +110,7 @@ class Stages:
     def _reusable(self, conversion: Attempt) -> Checkpoint | None:
         if not self._is_identified(conversion):
             return None
-        return self.services.checkpoints(conversion.cluster or "").use(self._address(conversion))
+        return self.services.artifacts.checkpoints(conversion.cluster or "").use(self._address(conversion))
 
     def _is_identified(self, conversion: Attempt) -> bool:
         """On Kubernetes a tag alone does not say what made a checkpoint."""
@@ -134,7 +131,7 @@ class Stages:
                 cell.charts["convert"].files,
                 [expand(v) for v in (stage.helm.set | stage.helm.set_string).values()],
             ]
-        return f"{cell.model}/{digest(inputs)}"
+        return f"{cell.model}/{short_hash(inputs)}"
 
     def _gate(self, draft: Attempt) -> Attempt:
         for attempt in self.services.attempts.newest_first(draft.cell):

@@ -33,8 +33,8 @@ class Observer(Protocol):
     def pinned(self, image_digest: str) -> None:
         """Its image has been resolved to this."""
 
-    def will_be_retried(self) -> bool:
-        """Asked on an interrupt. If so, the workload is left running for the retry to adopt."""
+    def will_be_retried(self, error: BaseException) -> bool:
+        """Say whether a retry follows this error. If so, the workload is left running for it to adopt."""
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Bystander:
 
     def pinned(self, image_digest: str) -> None: ...
 
-    def will_be_retried(self) -> bool:
+    def will_be_retried(self, error: BaseException) -> bool:
         return True  # it is not ours to cancel
 
 
@@ -76,7 +76,7 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
             if state.ending:
                 return state
             if not lease.is_certain() or state.note:
-                progress.excuse(now)
+                progress.ignore_silence(now)
             if ending := progress.reason_to_end(now):
                 return follower.stop(ending)
             news = state.note or progress.describe()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench_core.cell import Cell
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.errors import BadInput
 from bench_core.manifests.pod import never_pulls
 from bench_engine.launch.preflight import (
@@ -17,9 +17,10 @@ from bench_engine.launch.preflight import (
     rehearse,
     representatives,
 )
+from bench_engine.records.ledger import Ledger
 from resources.errors import ServiceError
 from resources.services import Services
-from resources.warehouse import Run
+from resources.warehouse import RunKey
 from resources.warehouse.schema import ATTEMPTS
 
 
@@ -55,7 +56,7 @@ def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) 
             if (
                 accepted.ok
                 and settings.kind == "kubernetes"
-                and not never_pulls(settings, services.resolved(cell), name)
+                and not never_pulls(settings, services.recipes.resolve(cell), name)
             ):
                 images[project.image_ref(cell, cell.night_at())] = cell.image
     for reference, image in images.items():
@@ -65,16 +66,16 @@ def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) 
 def _warehouse(services: Services) -> str:
     services.warehouse.check()
     services.warehouse.replace(
-        ATTEMPTS, {Run(f"probe-{secrets.token_hex(8)}", "2000-01-01"): []}
+        ATTEMPTS, {RunKey(f"probe-{secrets.token_hex(8)}", "2000-01-01"): []}
     )  # a write that changes nothing
-    owed = len(services.ledger.owed())
+    owed = len(Ledger(services).pending())
     return services.warehouse.name + f"; the rows of {owed} attempts wait for the next run" * bool(owed)
 
 
 def _cluster(services: Services, name: str) -> Iterator[Finding]:
     subject, settings = f"cluster {name}", services.project.settings.clusters[name]
     yield (configured := _finding(subject, "settings", partial(services.project.require, "clusters", name)))
-    if not configured.ok or not isinstance(settings, KubernetesCluster):
+    if not configured.ok or not isinstance(settings, KubernetesSettings):
         return
     from resources.clusters.kubernetes import health
 
@@ -87,7 +88,7 @@ def _cluster(services: Services, name: str) -> Iterator[Finding]:
 
 
 def _digest(services: Services, text: str) -> str:
-    found = services.look_up(text)
+    found = services.registry.look_up(text)
     if not found.digest:
         raise BadInput(found.problem)
     return found.digest

@@ -10,6 +10,7 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.config.values import duration_text
 from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.supervision import Bystander
+from bench_engine.records.ledger import Ledger
 from resources.services import Services
 
 _UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own conversion after another's replaced it
@@ -49,7 +50,7 @@ def _checkpoints(
     services: Services, cluster: str, attempts: list[Attempt], in_use: set[str | None]
 ) -> Iterator[Garbage]:
     conversions = {a.run_id: a for a in attempts if a.checkpoint_address and a.cluster == cluster and a.ended_at}
-    checkpoints, now = services.checkpoints(cluster), datetime.now(UTC)
+    checkpoints, now = services.artifacts.checkpoints(cluster), datetime.now(UTC)
     retention_s = services.project.settings.checkpoint_retention
     for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
         attempt, uri = conversions.get(run_id), checkpoints.uri(address, run_id)
@@ -71,7 +72,7 @@ def _checkpoints(
 
 
 def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: str, used_at: datetime | None) -> None:
-    checkpoints = services.checkpoints(cluster)
+    checkpoints = services.artifacts.checkpoints(cluster)
     if checkpoints.last_used(address, run_id) == used_at:  # else a launch has taken it up since it was listed
         checkpoints.delete(address, run_id)
 
@@ -80,7 +81,7 @@ def _collect(services: Services, attempt: Attempt) -> None:
     """If its owner lives, that keeps the lease and closes the attempt itself."""
     term_s = services.project.settings.clusters[attempt.cluster or ""].lease_timeout
     launcher, deadline = (
-        Launcher(services, attempt, Bystander(attempt.dagster_run_id)),
+        Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id)),
         time.monotonic() + 1.2 * term_s + 2,
     )
     while not launcher.rescue() and time.monotonic() < deadline:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from bench_core.attempts.attempt import FORMAT_VERSION
-from bench_core.cell import digest
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.incidents import Incident
 from bench_core.incidents.differences import describe
 from resources.errors import NotifierDown, NotifierError
@@ -48,7 +48,7 @@ def deliver(services: Services, incidents: Sequence[Incident]) -> list[str]:
 class _Delivery:
     def __init__(self, services: Services, notifier: Notifier, name: str) -> None:
         self._services, self._notifier, self._name = services, notifier, name
-        self._store, self._folder = services.attempts.store, f"notices/{name}"
+        self._store, self._folder = services.artifacts.store, f"notices/{name}"
 
     def run(self, incidents: list[Incident]) -> list[str]:
         stored = (self._store.read(f"{self._folder}/{name}") for name in self._store.names(self._folder))
@@ -76,7 +76,7 @@ class _Delivery:
 
     def _bring_up_to_date(self, incident: Incident | None, sent: _Sent | None) -> None:
         if incident and incident.status == "open":
-            version = digest([incident.run_id, incident.last_night, incident.cells])
+            version = short_hash([incident.run_id, incident.last_night, incident.cells])
             if incident.quarantined or (sent and sent.version == version):
                 return
             notice = replace(self._notice(incident), id=sent.id if sent else incident.id)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from bench_core.attempts.attempt import Attempt
-from bench_core.config.suite_file import History
+from bench_core.config.suite_file import ViewSettings
 from bench_core.errors import BadInput
 from bench_core.logs.model import Training
 from bench_core.manifests.placement import placement_of
@@ -84,10 +84,10 @@ def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Row:
     return row
 
 
-def _history(attempt: Attempt, project: Project) -> History:
+def _history(attempt: Attempt, project: Project) -> ViewSettings:
     """Today's, so that `bench recompute` applies an edit to the past."""
     cell = project.cells.get(attempt.cell)
-    return History.model_validate(
+    return ViewSettings.model_validate(
         cell.history_of(attempt.stage) if cell and attempt.stage in cell.stages else attempt.history
     )
 
@@ -101,7 +101,7 @@ def _steps(training: Training, row: Measurement, attempt: Attempt, project: Proj
     ]
 
 
-def _scalars(training: Training, history: History) -> list[Row]:
+def _scalars(training: Training, history: ViewSettings) -> list[Row]:
     rows = []
     for tag, series in sorted(training.scalars.items()):
         figures = {"last": series[max(series)], "average": fmean(series.values()), "median": median(series.values())}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.attempts.verdict import LAST_LINES, Ending, judge_preparation, judge_training
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
+from bench_core.hashing import short_hash
 from bench_core.logs.files import is_log, log_files, opened, read_stream, require_recognised, unpacked
 from bench_core.logs.reader import LogReader
 from bench_core.mfu.cpu_peak import project_cpu_peak
@@ -25,7 +26,7 @@ def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagste
             with copy.open("rb") as file:
                 read_stream(file, copy.name, reader)
         log = require_recognised(reader.log(), paths)
-        suffix = digest([cell.key, sorted(copies)])[:12]
+        suffix = short_hash([cell.key, sorted(copies)])[:12]
         for run_id in attempts.run_ids(cell.key):
             if run_id.endswith(suffix) and (known := attempts.get(cell.key, run_id)):
                 return known, False

@@ -13,11 +13,10 @@ from copy import deepcopy
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
-from bench_core.project import Project
 from bench_engine.records.derive import Derived, derive
 from resources.errors import WarehouseDown, WarehouseError
-from resources.storage.attempts import Attempts
-from resources.warehouse import Run, Warehouse
+from resources.services import Services
+from resources.warehouse import RunKey
 from resources.warehouse.schema import RESULTS, TABLES
 
 _RESPITE_S, _WRITERS = 60, 8
@@ -26,8 +25,11 @@ _SAFE = "The attempt and its log are safe: a retry, the next run or `bench recom
 
 
 class Ledger:
-    def __init__(self, attempts: Attempts, warehouse: Warehouse, project: Project) -> None:
-        self.attempts, self.warehouse, self.project = attempts, warehouse, project
+    """Saves attempts and stores their rows. Keep one for a whole launch, since it remembers an outage."""
+
+    def __init__(self, services: Services) -> None:
+        self.services, self.project = services, services.project
+        self.attempts, self.warehouse = services.attempts, services.warehouse
         self._stored: Derived | None = None
         self._failed_at = -float("inf")
 
@@ -71,7 +73,7 @@ class Ledger:
     def write(self, batch: Sequence[Derived], is_new: bool = False) -> None:
         """For new runs, a table with no rows for them is left alone."""
         for table in TABLES:
-            rows = {Run(d.attempt.run_id, d.attempt.night): d.tables[table] for d in batch if table in d.tables}
+            rows = {RunKey(d.attempt.run_id, d.attempt.night): d.tables[table] for d in batch if table in d.tables}
             if rows and (not is_new or table is RESULTS or any(rows.values())):
                 self.warehouse.replace(table, rows)
         if any(each.attempt.status != "running" for each in batch):
@@ -81,7 +83,7 @@ class Ledger:
         """Changes whenever rows do, and costs no query."""
         return (self.attempts.store.read(_VERSION_KEY) or b"").decode()
 
-    def owed(self) -> list[str]:
+    def pending(self) -> list[str]:
         return self.attempts.store.names("outbox")
 
     def members(self, entry: str) -> dict[str, str]:
@@ -91,7 +93,7 @@ class Ledger:
 
     def catch_up(self, say: Callable[[str], None], budget_s: float = float("inf")) -> None:
         """Store what is in the outbox, in a random order so that several callers share the work."""
-        deadline, owed = time.monotonic() + budget_s, self.owed()
+        deadline, owed = time.monotonic() + budget_s, self.pending()
         for entry in random.sample(owed, len(owed)):
             if time.monotonic() > deadline or self._is_failing:
                 return

@@ -77,7 +77,7 @@ def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
 
 def _store(ledger: Ledger, batch: list[Derived]) -> None:
     """A run in the outbox may be being stored by its launch, and only writes of the same runs take turns."""
-    owed = {run_id for entry in ledger.owed() for run_id in ledger.members(entry)}
+    owed = {run_id for entry in ledger.pending() for run_id in ledger.members(entry)}
     ledger.write([each for each in batch if each.attempt.run_id not in owed])
 
 

@@ -10,7 +10,7 @@ from bench_core.airflow_import.runs import result_of
 from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
 from bench_core.errors import BadInput
 from bench_engine.records.ledger import Ledger
-from resources.warehouse import Row, Run, Warehouse
+from resources.warehouse import Row, RunKey, Warehouse
 from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
 
 _RUNS_AT_ONCE = 2_000
@@ -63,7 +63,7 @@ def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
             rows_by_run = defaultdict(list)
             for row in source.rows(table, nights=nights):
                 is_imported = table is IMPORTED or row.get("imported")
-                rows_by_run[Run(row["run_id"], None if is_imported else row["night"])].append(row)
+                rows_by_run[RunKey(row["run_id"], None if is_imported else row["night"])].append(row)
                 copied[table.name] += 1
             target.replace(table, rows_by_run)
     return copied
@@ -86,6 +86,6 @@ def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
 def _store(warehouse: Warehouse, runs: Sequence[Row]) -> None:
     """A later import of a run may correct its night."""
     warehouse.replace(
-        RESULTS, {Run(run["run_id"], None): [result_of(run)] if run["result_success"] else [] for run in runs}
+        RESULTS, {RunKey(run["run_id"], None): [result_of(run)] if run["result_success"] else [] for run in runs}
     )
-    warehouse.replace(IMPORTED, {Run(run["run_id"], None): [run] for run in runs})
+    warehouse.replace(IMPORTED, {RunKey(run["run_id"], None): [run] for run in runs})

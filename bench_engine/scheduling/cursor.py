@@ -41,7 +41,7 @@ class Occasion:
 
 
 @dataclass
-class Memory:
+class SensorCursor:
     caught_up_to: str  # each cron time until then has become an occasion
     latest: str | None = None  # the last that has, which may be ahead of that after downtime
     occasions: list[Occasion] = field(default_factory=list)
@@ -49,7 +49,7 @@ class Memory:
     asked_at: float = 0
 
     @classmethod
-    def load(cls, text: str | None, now: datetime) -> "Memory":
+    def load(cls, text: str | None, now: datetime) -> "SensorCursor":
         """A new sensor starts from now, so turning it on launches nothing for the past."""
         if not text:
             return cls(now.isoformat())

@@ -11,12 +11,14 @@ from functools import cache
 from itertools import takewhile
 
 from bench_core.attempts.attempt import Attempt
-from bench_core.cell import Cell, digest
+from bench_core.cell import Cell
 from bench_core.config.project_file import LOCAL_IMAGE
 from bench_core.config.values import duration_text
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.manifests.pod import never_pulls
-from bench_engine.scheduling.cursor import Memory, Occasion, cron_times
+from bench_engine.launch.request import LaunchRequest
+from bench_engine.scheduling.cursor import Occasion, SensorCursor, cron_times
 from resources.registry import Lookup
 from resources.services import Services
 
@@ -27,15 +29,7 @@ _MOST_MISSED, _MOST_OCCASIONS = 500, 50  # in one tick, which Dagster gives a mi
 @dataclass(frozen=True)
 class Launched:
     has_ended: bool
-    excuse: str | None = None  # why it ended with no attempt to show for it
-
-
-@dataclass(frozen=True)
-class Due:
-    cell: Cell
-    night: str
-    trigger: str
-    digest: str | None
+    missed_reason: str | None = None  # why it ended with no attempt to show for it
 
 
 @dataclass
@@ -44,7 +38,7 @@ class Tick:
     suite_name: str
     now: datetime
     launched: Callable[[str], Mapping[str, Launched]]  # the cells that have a run for a trigger
-    due: list[Due] = field(default_factory=list)
+    due: list[LaunchRequest] = field(default_factory=list)
     missed: list[Attempt] = field(default_factory=list)
     waiting: dict[str, None] = field(default_factory=dict)
 
@@ -55,77 +49,86 @@ class Tick:
         self._stop_asking_at = time.monotonic() + _ASKING_S
         self._is_held = False  # a sequential suite has a cell under way
 
-    def run(self, memory: Memory) -> None:
-        self._note_cron_times(memory)
-        self._note_new_digests(memory)
-        memory.occasions = [each for each in memory.occasions if not self._settle(each, memory)]
+    def run(self, cursor: SensorCursor) -> None:
+        self._note_cron_times(cursor)
+        self._note_new_digests(cursor)
+        cursor.occasions = [each for each in cursor.occasions if not self._settle(each, cursor)]
 
-    def _note_cron_times(self, memory: Memory) -> None:
-        since = datetime.fromisoformat(memory.caught_up_to)
+    def _note_cron_times(self, cursor: SensorCursor) -> None:
+        since = datetime.fromisoformat(cursor.caught_up_to)
         times = [each.isoformat() for each in takewhile(lambda each: each <= self.now, cron_times(self._suite, since))]
-        known = {each.trigger for each in memory.occasions} | {memory.latest}
-        room = max(0, _MOST_OCCASIONS - len(memory.occasions))
-        memory.occasions += [Occasion(at) for at in dict.fromkeys(times[:room] + times[-1:]) if at not in known]
-        memory.occasions.sort(key=lambda each: each.at)
-        memory.latest = times[-1] if times else memory.latest
+        known = {each.trigger for each in cursor.occasions} | {cursor.latest}
+        room = max(0, _MOST_OCCASIONS - len(cursor.occasions))
+        cursor.occasions += [Occasion(at) for at in dict.fromkeys(times[:room] + times[-1:]) if at not in known]
+        cursor.occasions.sort(key=lambda each: each.at)
+        cursor.latest = times[-1] if times else cursor.latest
         if len(times) <= room + 1:
-            memory.caught_up_to = max(since, self.now).isoformat()
+            cursor.caught_up_to = max(since, self.now).isoformat()
         elif room:
-            memory.caught_up_to = times[room - 1]
+            cursor.caught_up_to = times[room - 1]
 
-    def _note_new_digests(self, memory: Memory) -> None:
-        if self.now.timestamp() - memory.asked_at < _ASK_EVERY_S:
+    def _note_new_digests(self, cursor: SensorCursor) -> None:
+        if self.now.timestamp() - cursor.asked_at < _ASK_EVERY_S:
             return
-        memory.asked_at, night = self.now.timestamp(), self._cells[0].night_at(self.now)
+        cursor.asked_at, night = self.now.timestamp(), self._cells[0].night_at(self.now)
         for cell in {cell.image: cell for cell in self._cells if cell.image in self._suite.on_new_digest}.values():
             found = self._image(cell, night)
-            is_awaited = any(not each.image and cell.image not in each.digests for each in self._current(memory))
-            if found.digest and found.digest != memory.digests.setdefault(cell.image, found.digest) and not is_awaited:
-                memory.occasions.append(Occasion(self.now.isoformat(), cell.image, {cell.image: found.digest}))
+            is_awaited = any(not each.image and cell.image not in each.digests for each in self._current(cursor))
+            if found.digest and found.digest != cursor.digests.setdefault(cell.image, found.digest) and not is_awaited:
+                cursor.occasions.append(Occasion(self.now.isoformat(), cell.image, {cell.image: found.digest}))
             if found.missing:
-                memory.digests.setdefault(cell.image, "")  # so that its first digest counts as new
-            memory.digests |= {cell.image: found.digest} if found.digest else {}
+                cursor.digests.setdefault(cell.image, "")  # so that its first digest counts as new
+            cursor.digests |= {cell.image: found.digest} if found.digest else {}
 
-    def _current(self, memory: Memory) -> list[Occasion]:
-        return [each for each in memory.occasions if each.at == memory.latest and not self._is_late(each)]
+    def _current(self, cursor: SensorCursor) -> list[Occasion]:
+        return [each for each in cursor.occasions if each.at == cursor.latest and not self._is_late(each)]
 
     def _is_late(self, occasion: Occasion) -> bool:
         return self.now >= datetime.fromisoformat(occasion.at) + timedelta(seconds=self._suite.image_deadline)
 
-    def _settle(self, occasion: Occasion, memory: Memory) -> bool:
+    def _settle(self, occasion: Occasion, cursor: SensorCursor) -> bool:
         """Returns whether nothing is left to do for it."""
         launched, done, is_settled = self.launched(occasion.trigger), set(occasion.done), True
-        night, is_over = self._cells[0].night_at(datetime.fromisoformat(occasion.at)), _is_over(occasion, memory)
+        night, is_over = self._cells[0].night_at(datetime.fromisoformat(occasion.at)), _is_over(occasion, cursor)
         may_ask = self._is_late(occasion) or self.now.timestamp() - occasion.asked_at >= _ASK_EVERY_S
         had = set(occasion.digests)
         occasion.asked_at = self.now.timestamp() if may_ask else occasion.asked_at
         for cell in (cell for cell in self._cells if occasion.image in (None, cell.image)):
-            run, excuse = launched.get(cell.key), None
-            if digest(cell.key) in done:
+            run, missed_reason = launched.get(cell.key), None
+            if short_hash(cell.key) in done:
                 continue
-            if run and run.has_ended and not run.excuse:
-                occasion.done.append(digest(cell.key))  # its run may be deleted
+            if run and run.has_ended and not run.missed_reason:
+                occasion.done.append(short_hash(cell.key))  # its run may be deleted
                 continue
             if run:
-                excuse = run.excuse
+                missed_reason = run.missed_reason
             elif is_over:
-                excuse = occasion.problems.get(cell.image) or "Its suite was due again before it could be launched."
+                missed_reason = (
+                    occasion.problems.get(cell.image) or "Its suite was due again before it could be launched."
+                )
             elif not self._has_image(occasion, cell, night, may_ask):
                 silent_s = self.now.timestamp() - occasion.unanswered_since.get(cell.image, 0)
-                excuse = (
+                missed_reason = (
                     occasion.problems[cell.image] if self._is_late(occasion) and silent_s > _REGISTRY_GRACE_S else None
                 )
-                self.waiting |= {} if excuse else {occasion.problems[cell.image]: None}
+                self.waiting |= {} if missed_reason else {occasion.problems[cell.image]: None}
             elif not self._is_held:
-                self.due.append(Due(cell, night, occasion.trigger, occasion.digests[cell.image] or None))
-            if excuse and len(self.missed) < _MOST_MISSED:
-                self.missed.append(Attempt.missed(cell, night, occasion.at, occasion.trigger, excuse))
-                occasion.done.append(digest(cell.key))
+                self.due.append(
+                    LaunchRequest(
+                        cell=cell,
+                        night=night,
+                        trigger=occasion.trigger,
+                        image_digest=occasion.digests[cell.image] or None,
+                    )
+                )
+            if missed_reason and len(self.missed) < _MOST_MISSED:
+                self.missed.append(Attempt.missed(cell, night, occasion.at, occasion.trigger, missed_reason))
+                occasion.done.append(short_hash(cell.key))
             else:
                 is_settled = False
-                self._is_held |= self._suite.sequential and not excuse
+                self._is_held |= self._suite.sequential and not missed_reason
         # A digest that the schedule has just taken up is not new.
-        memory.digests |= {name: occasion.digests[name] for name in occasion.digests.keys() - had}
+        cursor.digests |= {name: occasion.digests[name] for name in occasion.digests.keys() - had}
         return is_settled
 
     def _has_image(self, occasion: Occasion, cell: Cell, night: str, may_ask: bool) -> bool:
@@ -158,13 +161,13 @@ class Tick:
         if time.monotonic() > self._stop_asking_at:
             return Lookup(problem="The registry answers too slowly.")
         try:
-            return self.services.look_up(reference, is_hasty=True)
+            return self.services.registry.look_up(reference, retry=False)
         except BadInput as error:
             return Lookup(problem=str(error))
 
 
-def _is_over(occasion: Occasion, memory: Memory) -> bool:
+def _is_over(occasion: Occasion, cursor: SensorCursor) -> bool:
     """A later one of its kind has come."""
     if occasion.image:
-        return any(each.image == occasion.image and each.at > occasion.at for each in memory.occasions)
-    return occasion.at != memory.latest
+        return any(each.image == occasion.image and each.at > occasion.at for each in cursor.occasions)
+    return occasion.at != cursor.latest

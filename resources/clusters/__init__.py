@@ -50,7 +50,7 @@ class Cluster(Protocol):
     def try_slot(self, workload_name: str) -> bool:
         """Reserve one of `max_concurrent` slots. Once submitted, the workload keeps it for as long as it lasts."""
 
-    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+    def rehearse(self, workload: Workload, env: Mapping[str, str], retry_timeout_s: float) -> None:
         """Raise whatever `submit` would, and start nothing."""
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None: ...

@@ -12,7 +12,7 @@ import yaml
 
 from bench_core.cell import Cell, Chart
 from bench_core.config.environment import expand
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.config.suite_file import Helm, StageName
 from bench_core.errors import BadInput, suggest
 from bench_core.manifests.chart_facts import accelerators_of, training_facts
@@ -33,16 +33,25 @@ class Recipes:
         self._resolved: dict[str, Cell] = {}
 
     def resolve(self, cell: Cell) -> Cell:
+        """Complete a cell with what its Helm recipes say, if it has any. This may fetch their repository."""
+        if not cell.uses_helm:
+            return cell
         if cell.key not in self._resolved:
             charts = {name: self._chart(cell, name, stage.helm) for name, stage in cell.stages.items() if stage.helm}
             self._resolved[cell.key] = replace(cell, charts=charts)
         return self._resolved[cell.key]
 
+    def resolve_if_possible(self, cell: Cell) -> Cell:
+        """As `resolve`, but give the cell as it is if a recipe cannot be read."""
+        with suppress(BadInput):
+            return self.resolve(cell)
+        return cell
+
     def render(self, cell: Cell, name: StageName, *, release: str, image: str, output: str) -> Release:
         helm, cluster = cell.stages[name].helm, self._project.cluster_settings(cell, name)
         assert helm
         with _at(cell, name):
-            if not isinstance(cluster, KubernetesCluster):
+            if not isinstance(cluster, KubernetesSettings):
                 raise BadInput("a Helm recipe needs a Kubernetes cluster, and this stage's is local.")
             folder = self._checkout(helm).folder
             takes_queue = any(b".Values.queue" in path.read_bytes() for path in _files_of(folder / helm.chart))

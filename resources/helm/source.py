@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_core.cell import digest
 from bench_core.errors import BadInput, suggest
+from bench_core.hashing import short_hash
 
 _GIT_S = 600
 _UNUSED_S = 14 * 86400
@@ -25,7 +25,7 @@ class Checkout:
 def check_out(repo: str, ref: str | None, base: Path, cache: Path) -> Checkout:
     is_address = re.match(r"\w+://|[\w.@-]+:", repo)
     origin, ref = repo if is_address else str(base / Path(repo).expanduser()), ref or "HEAD"
-    home = cache / digest(_public(origin))
+    home = cache / short_hash(_public(origin))
     home.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
-from bench_core.cell import digest
 from bench_core.errors import BadInput
+from bench_core.hashing import short_hash
 from bench_core.logs.files import read_stream
 from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
@@ -134,4 +134,4 @@ class Attempts:
 
 def _cell_folder(cell: str) -> str:
     """Readable, but safe whatever the key holds, and distinct where the file system ignores case."""
-    return f"attempts/{re.sub(r'[^A-Za-z0-9.=-]+', '_', cell)[:80]}-{digest(cell)[:10]}"
+    return f"attempts/{re.sub(r'[^A-Za-z0-9.=-]+', '_', cell)[:80]}-{short_hash(cell)[:10]}"

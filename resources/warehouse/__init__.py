@@ -9,7 +9,7 @@ Row = dict[str, Any]
 Nights = tuple[str, str]  # the first and the last
 
 
-class Run(NamedTuple):
+class RunKey(NamedTuple):
     run_id: str
     night: str | None  # where to look for its present rows; None if they could be in any night
 
@@ -17,7 +17,7 @@ class Run(NamedTuple):
 class Warehouse(Protocol):
     name: str
 
-    def replace(self, table: Table, rows_by_run: Mapping[Run, Sequence[Row]]) -> None:
+    def replace(self, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> None:
         """Make these the only rows of their runs. Doing it again changes nothing. A missing column is null."""
 
     def rows(

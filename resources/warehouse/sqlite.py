@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench_core.errors import BadInput
 from resources.errors import WarehouseError
-from resources.warehouse import Nights, Row, Run, schema
+from resources.warehouse import Nights, Row, RunKey, schema
 from resources.warehouse.schema import Column, Table
 from resources.warehouse.values import listed, loaded, stored
 from resources.warehouse.views import view_queries
@@ -41,7 +41,7 @@ class SqliteWarehouse:
             raise BadInput(f"{path} is no warehouse of bench-assets: {error}.") from None
         return copy
 
-    def replace(self, table: Table, rows_by_run: Mapping[Run, Sequence[Row]]) -> None:
+    def replace(self, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> None:
         rows = [stored(table, row) for rows in rows_by_run.values() for row in rows]
         insert = f"INSERT INTO {table.name} ({_names(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
         with self._connection() as db:

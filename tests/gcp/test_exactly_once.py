@@ -8,7 +8,8 @@ from itertools import cycle, pairwise
 
 import pytest
 
-from resources.warehouse import Run
+from bench_engine.records.ledger import Ledger
+from resources.warehouse import RunKey
 from resources.warehouse.bigquery import connection, statements
 from resources.warehouse.schema import RESULTS, STEPS, TABLES
 from tests.projects import NIGHT, benchmark, steps
@@ -24,7 +25,7 @@ def assert_stored_once(sandbox, bigquery):
         bigquery.query(f"SELECT COUNT(*) FROM {name}")[0][0] for name in ("attempts", "results", "steps", "scalars")
     ]
     assert (counts, bigquery.query("SELECT status FROM attempts")) == ([1, 1, 5, 2], [("succeeded",)])
-    assert (sandbox.lines("trainings"), sandbox.services.ledger.owed()) == (["once"], [])
+    assert (sandbox.lines("trainings"), Ledger(sandbox.services).pending()) == (["once"], [])
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_a_job_that_fails_for_a_full_queue_is_sent_again_under_the_next_id(sandb
         return (lambda job: job | {"status": failed}) if len(sent) == 1 else None
 
     bigquery.relay.fault = fail_the_first
-    warehouse.replace(RESULTS, {Run("a", NIGHT): [{"run_id": "a", "night": NIGHT}]})
+    warehouse.replace(RESULTS, {RunKey("a", NIGHT): [{"run_id": "a", "night": NIGHT}]})
     assert ([job_id[-2:] for job_id in sent], len(warehouse.rows(RESULTS))) == (["_0", "_1"], 1)
 
 
@@ -95,7 +96,7 @@ def test_writers_of_one_run_take_turns(sandbox, bigquery):
     """BigQuery would let MERGEs that overlap both insert."""
     sandbox.configure(warehouse=bigquery.settings)
     sandbox.services.warehouse.check()
-    start, rows = threading.Barrier(3), {Run("a", NIGHT): [{"run_id": "a", "night": NIGHT}]}
+    start, rows = threading.Barrier(3), {RunKey("a", NIGHT): [{"run_id": "a", "night": NIGHT}]}
 
     def write(warehouse):
         start.wait()
@@ -114,7 +115,7 @@ def test_a_run_too_large_for_one_request_is_stored_in_several(sandbox, bigquery,
     sandbox.configure(warehouse=bigquery.settings)
     monkeypatch.setattr(statements, "MAX_REQUEST_BYTES", 5_000)
     rows = {
-        Run(name, NIGHT): [{"run_id": name, "night": NIGHT, "training": "main", "step": n} for n in range(count)]
+        RunKey(name, NIGHT): [{"run_id": name, "night": NIGHT, "training": "main", "step": n} for n in range(count)]
         for name, count in (("a", 2), ("b", 50), ("c", 2))
     }
     faults = cycle(["lose the reply", None])
@@ -128,8 +129,8 @@ def test_a_run_too_large_for_one_request_is_stored_in_several(sandbox, bigquery,
 @pytest.mark.parametrize("table", TABLES, ids=lambda table: table.name)
 def test_no_request_passes_bigquerys_limits(table):
     row = {column.name: "é" * 20 for column in table.columns if column.kind == "text"}
-    rows = {Run(f"run-{n}", f"{2000 + n % 26}-01-01"): [row] for n in range(4_500)}
-    rows[Run("long", NIGHT)] = [row] * (30_000 if table is STEPS else 1)
+    rows = {RunKey(f"run-{n}", f"{2000 + n % 26}-01-01"): [row] for n in range(4_500)}
+    rows[RunKey("long", NIGHT)] = [row] * (30_000 if table is STEPS else 1)
     sent = list(statements.merges("t", table, rows))
     assert max(len(json.dumps(each.parameters)) + len(each.sql) for each in sent) < 10_000_000
     assert max(len(each.parameters[2]["parameterValue"]["arrayValues"]) for each in sent) <= 4_000
@@ -141,6 +142,6 @@ def test_another_accounts_job_that_we_may_not_see_is_passed(sandbox, bigquery, m
     sandbox.configure(warehouse=bigquery.settings)
     monkeypatch.setattr(connection, "_UNSEEN_JOB_S", 0)
     for mfu in (0.1, 0.2):
-        sandbox.services.warehouse.replace(RESULTS, {Run("a", NIGHT): [{"run_id": "a", "night": NIGHT, "mfu": mfu}]})
+        sandbox.services.warehouse.replace(RESULTS, {RunKey("a", NIGHT): [{"run_id": "a", "night": NIGHT, "mfu": mfu}]})
         bigquery.relay.fault = lambda method, path, body: (403, "accessDenied", "No") if "_0?" in path else None
     assert bigquery.query("SELECT mfu FROM results") == [(0.2,)]

@@ -55,7 +55,9 @@ def test_metrics_that_reach_the_bucket_late_are_found_and_another_runs_are_not(s
     upload = "import sys; from google.cloud import storage; "
     upload += "storage.Client().bucket('bucket').blob(sys.argv[1]).upload_from_string(sys.stdin.read())"
     sandbox.write("upload.py", upload)
-    sandbox.services.bucket("gs://bucket").write("logs/old/m.json", [b'{"step": 0, "step_time_s": 1, "loss": 1}\n'])
+    sandbox.services.artifacts.bucket("gs://bucket").write(
+        "logs/old/m.json", [b'{"step": 0, "step_time_s": 1, "loss": 1}\n']
+    )
     command = (
         f'({steps(2, 3.0)}) | "$BENCH_PYTHON" upload.py "logs/$BENCH_RUN_NAME/m.json"; echo $BENCH_RUN_NAME > name'
     )
@@ -64,7 +66,7 @@ def test_metrics_that_reach_the_bucket_late_are_found_and_another_runs_are_not(s
     (name,) = wait_for(lambda: sandbox.lines("name"))
     wait_for(lambda: list(sandbox.root.glob(".bench/artifacts/attempts/*/*/metrics/*")))  # the half has been read
     whole = (b'{"step": %d, "step_time_s": 3.0, "loss": 2.5}\n' % n for n in range(5))
-    sandbox.services.bucket("gs://bucket").write(f"logs/{name}/m.json", whole)
+    sandbox.services.artifacts.bucket("gs://bucket").write(f"logs/{name}/m.json", whole)
     assert [(row["steps"], row["step_time_s"]) for row in json.loads(launch.communicate()[0])] == [(5, 3.0)]
 
     sandbox.suite(benchmark({"command": "true", "metrics": "gs://bucket/logs/**/m.json", "metrics_wait": "1s"}))

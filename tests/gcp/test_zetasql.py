@@ -2,7 +2,7 @@
 
 import pytest
 
-from resources.warehouse import Run
+from resources.warehouse import RunKey
 from resources.warehouse.bigquery import statements
 from resources.warehouse.schema import TABLES
 from tests.gcp.statements import refusals, sent
@@ -22,7 +22,7 @@ def test_zetasql_accepts_every_statement_of_ours_and_refuses_wrong_ones(sandbox,
     warehouse, earlier = sandbox.services.warehouse, len(bigquery.server.requests)
     monkeypatch.setattr(statements, "MAX_REQUEST_BYTES", 1)  # which also gives the form for the rest of a long run
     for table in TABLES:
-        warehouse.replace(table, {Run("a", NIGHT): [{"run_id": "a", "night": NIGHT}] * 2})
+        warehouse.replace(table, {RunKey("a", NIGHT): [{"run_id": "a", "night": NIGHT}] * 2})
         warehouse.rows(table, run_id="a")
         warehouse.rows(table, nights=(NIGHT, NIGHT), columns=["cell"])
     tables, ours = sent(bigquery.server.requests[earlier:])

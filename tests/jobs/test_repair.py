@@ -15,8 +15,8 @@ def test_a_run_of_ours_that_never_reached_a_step_is_failed_and_no_other(sandbox,
     for run in runs:
         instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", "job"), run.run_id)
     mark_worker(instance, runs[1].run_id)
-    for patience_s, first in ((300, "STARTED"), (-1, "FAILURE")):
-        monkeypatch.setattr("bench_assets.run_process._FIRST_STEP_S", patience_s)
+    for retry_timeout_s, first in ((300, "STARTED"), (-1, "FAILURE")):
+        monkeypatch.setattr("bench_assets.run_process._FIRST_STEP_S", retry_timeout_s)
         fail_dead_runs(instance, sandbox.services.project)
         assert [instance.get_run_by_id(run.run_id).status.name for run in runs] == [first, "STARTED", "STARTED"]
 

@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from resources.clusters.kubernetes.api import BY_KIND, LEASES, PODS, Api
 from resources.clusters.kubernetes.credentials import configuration_for
 from tests.projects import benchmark, wait_for
@@ -29,7 +29,7 @@ class Namespace:
     def __init__(self, sandbox):
         self.sandbox, self.name = sandbox, f"test-{secrets.token_hex(4)}"
         self.kubeconfig = cluster_folder() / "cluster/kubeconfig"
-        admin = KubernetesCluster(kind="kubernetes", kubeconfig=str(self.kubeconfig), context="test")
+        admin = KubernetesSettings(kind="kubernetes", kubeconfig=str(self.kubeconfig), context="test")
         self.api = Api("test", self.name, lambda: configuration_for(admin, Path()))
         self.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.name}})
         wait_for(lambda: self.api.get("api/v1/serviceaccounts", "default"))

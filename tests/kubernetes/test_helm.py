@@ -135,7 +135,7 @@ def test_only_a_commit_that_changes_the_recipes_files_makes_the_cell_stale(sandb
     commit(sandbox, "fp8")
     declare(sandbox, repo=".")
     assert record_edited_recipes(sandbox.instance, services := sandbox.services) == [KEY]
-    assert services.resolved(services.project.cells[KEY]).recipe["precision"] == "fp8"
+    assert services.recipes.resolve(services.project.cells[KEY]).recipe["precision"] == "fp8"
 
     shutil.rmtree(sandbox.root / ".git")
     declare(sandbox, repo=".", ref=first[:7])

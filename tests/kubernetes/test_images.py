@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from bench_core.config.project_file import Registry
+from bench_core.config.project_file import RegistrySettings
 from bench_core.image import Reference
-from resources.registry import look_up
+from resources.registry.oci import look_up
 from tests.kubernetes.cluster import IMAGE, KEY, cluster_folder, on_cpu
 from tests.kubernetes.registry import ACCOUNT
 from tests.projects import NIGHT, steps
@@ -25,7 +25,7 @@ def preload(reference):
 
 def test_digests_with_token_authentication(registry):
     def ask(name, **account):
-        return look_up(Reference.parse(f"{registry.host}/{name}"), Registry(**account))
+        return look_up(Reference.parse(f"{registry.host}/{name}"), RegistrySettings(**account))
 
     private, index = registry.push("team/a", "1", "x"), registry.push("public/b", "latest", "y", as_index=True)
     assert (ask("team/a:1", **ACCOUNT).digest, ask("public/b").digest) == (private, index)

@@ -132,7 +132,7 @@ def test_gc_touches_only_what_this_project_left(namespace, sandbox):
     sandbox.suite(on_cpu(COUNTING))
     launch = sandbox.start("run", KEY)
     (running,) = wait_for(lambda: sandbox.lines("started"))
-    ours = sandbox.services.project_id
+    ours = sandbox.services.artifacts.project_id
     job("stray", project=ours, workload="stray")
     job("theirs", project="another", workload="stray")
     job("unlabelled")

@@ -15,6 +15,7 @@ import psutil
 import pytest
 import yaml
 
+from bench_engine.records.ledger import Ledger
 from jobs.instance import SETTINGS
 from resources.clusters.kubernetes.api import PODS
 from tests.daemons import Daemon
@@ -113,7 +114,7 @@ def test_no_fault_loses_doubles_or_leaves_anything(sandbox, namespace, proxy):
             made.update([fault.__name__] * is_made)
             time.sleep(faults.rng.uniform(1, 4) if CELLS < 20 else faults.rng.uniform(4, 12))
         wait_for(lambda: has_settled() or time.sleep(1), 600)
-        wait_for(lambda: not sandbox.services.ledger.owed() or time.sleep(1), 300)
+        wait_for(lambda: not Ledger(sandbox.services).pending() or time.sleep(1), 300)
     finally:
         daemon.kill()
         for thread in faults.threads:

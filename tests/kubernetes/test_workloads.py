@@ -76,7 +76,7 @@ def test_a_checkpoint_in_a_bucket(namespace, sandbox, emulator):
     sandbox.suite(on_cpu(f"{told}; {steps(5)}", convert=f"{told}; until [ -e go ]; do sleep 0.1; done"))
     launch = sandbox.start("run", KEY)
     (uri,) = wait_for(lambda: sandbox.lines("told"))
-    sandbox.services.store("k8s").write(uri.removeprefix("gs://bucket/bench/") + "/weights", [b"w"])
+    sandbox.services.artifacts.store_of("k8s").write(uri.removeprefix("gs://bucket/bench/") + "/weights", [b"w"])
     sandbox.write("go", "")
     assert (launch.wait(), sandbox.lines("told"), sandbox.json("results")[0]["checkpoint_uri"]) == (0, [uri, uri], uri)
     namespace.configure(artifacts="gs://absent")

@@ -15,7 +15,7 @@ from kubernetes import client
 from resources.errors import ClusterError, Unreachable
 from resources.google import GoogleCredentialsError
 
-PATIENCE_S = 600
+RETRY_TIMEOUT_S = 600
 JOBS, JOBSETS = "apis/batch/v1/jobs", "apis/jobset.x-k8s.io/v1alpha2/jobsets"
 PODS, SERVICES, EVENTS = "api/v1/pods", "api/v1/services", "api/v1/events"
 LEASES = "apis/coordination.k8s.io/v1/leases"
@@ -50,7 +50,9 @@ class Api:
         group, _, plural = collection.rpartition("/")
         return f"/{group}/namespaces/{self.namespace}/{plural}" + (f"/{name}" if name else "")
 
-    def call(self, method: str, path: str, body: Any = None, *, patience_s: float = PATIENCE_S, **query: Any) -> Object:
+    def call(
+        self, method: str, path: str, body: Any = None, *, retry_timeout_s: float = RETRY_TIMEOUT_S, **query: Any
+    ) -> Object:
         def once() -> Object:
             reply = self.open(method, path, body, _READ_S, **query)
             try:
@@ -63,7 +65,7 @@ class Api:
             asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
             return float(max(asked_s, _BACKOFF(state)))
 
-        retry, stop = tenacity.retry_if_exception_type(Unreachable), tenacity.stop_after_delay(patience_s)
+        retry, stop = tenacity.retry_if_exception_type(Unreachable), tenacity.stop_after_delay(retry_timeout_s)
         return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
 
     def unless(self, *statuses: int) -> Callable[..., Object | None]:

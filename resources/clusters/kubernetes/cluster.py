@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from bench_core.attempts.workload import Workload
-from bench_core.cell import digest
-from bench_core.config.project_file import KubernetesCluster as Settings
+from bench_core.config.project_file import KubernetesSettings
+from bench_core.hashing import short_hash
 from bench_core.manifests.objects import PROJECT_LABEL, WORKLOAD_LABEL, render
 from resources.clusters import Follower, Lease
-from resources.clusters.kubernetes.api import BY_KIND, JOBS, JOBSETS, LEASES, PATIENCE_S, PODS, Api, Object
+from resources.clusters.kubernetes.api import BY_KIND, JOBS, JOBSETS, LEASES, PODS, RETRY_TIMEOUT_S, Api, Object
 from resources.clusters.kubernetes.credentials import configuration_for
 from resources.clusters.kubernetes.endings import is_over
 from resources.clusters.kubernetes.follower import KubernetesFollower
@@ -27,12 +27,12 @@ _ABANDONED_TERMS = 5
 
 
 class KubernetesCluster:
-    def __init__(self, name: str, settings: Settings, root: Path, project_id: str) -> None:
+    def __init__(self, name: str, settings: KubernetesSettings, root: Path, project_id: str) -> None:
         self.settings, self._project_id = settings, project_id
         self.api = Api(name, settings.namespace, partial(configuration_for, settings, root))
         self.ours = f"{PROJECT_LABEL}={project_id}"
         self._leases = Leases(self.api, {PROJECT_LABEL: project_id}, settings.lease_timeout)
-        self._prefix = f"bench-{project_id}-{digest(name)[:6]}"
+        self._prefix = f"bench-{project_id}-{short_hash(name)[:6]}"
         self._reserved: dict[str, HeldLease] = {}
         self._found: dict[str, str] = {}  # the paths of workloads
         # The cluster's own kind first. The other may be a chart's, or there from before a change of `workload`.
@@ -49,7 +49,7 @@ class KubernetesCluster:
 
     def try_slot(self, workload_name: str) -> bool:
         """A slot is renewed only until its workload exists. From then on the workload holds it, whoever dies."""
-        taken = {lease["metadata"]["name"]: lease for lease in self._items(LEASES, self.ours, PATIENCE_S)}
+        taken = {lease["metadata"]["name"]: lease for lease in self._items(LEASES, self.ours, RETRY_TIMEOUT_S)}
         for name in (f"{self._prefix}-slot-{index}" for index in range(self.settings.max_concurrent)):
             if lease := taken.get(name):
                 holder = self.read(lease["spec"]["holderIdentity"])
@@ -60,12 +60,14 @@ class KubernetesCluster:
                 return True
         return False
 
-    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+    def rehearse(self, workload: Workload, env: Mapping[str, str], retry_timeout_s: float) -> None:
         for manifest in render(workload, self.settings, env, self._project_id):
-            self._create(manifest, dryRun="All", patience_s=patience_s)
+            self._create(manifest, dryRun="All", retry_timeout_s=retry_timeout_s)
             for method in ("GET", "DELETE") if workload.release else ():  # or it could not be removed again
                 path = self.api.path(BY_KIND[manifest["kind"]])
-                self.api.call(method, path, labelSelector=self._selector(workload.name), patience_s=patience_s)
+                self.api.call(
+                    method, path, labelSelector=self._selector(workload.name), retry_timeout_s=retry_timeout_s
+                )
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
         first, *others = render(workload, self.settings, env, self._project_id)
@@ -117,7 +119,7 @@ class KubernetesCluster:
         for collection in _PARTS:
             if self._items(collection, selector, limit=1):
                 self._caller(collection)(
-                    "DELETE", api.path(collection), policy, labelSelector=selector, patience_s=_REMOVAL_S
+                    "DELETE", api.path(collection), policy, labelSelector=selector, retry_timeout_s=_REMOVAL_S
                 )
         deadline = time.monotonic() + _REMOVAL_S
         while self._items(PODS, selector, limit=1) and time.monotonic() < deadline:  # a dead node keeps its pods longer
@@ -126,13 +128,13 @@ class KubernetesCluster:
             if lease["spec"].get("holderIdentity") == workload_name:
                 delete_lease(api, lease["metadata"]["name"], workload_name, _REMOVAL_S)
 
-    def read(self, workload_name: str, patience_s: float = PATIENCE_S) -> Object | None:
+    def read(self, workload_name: str, retry_timeout_s: float = RETRY_TIMEOUT_S) -> Object | None:
         """Found by our label, since a chart names its workload as it likes."""
         if path := self._found.get(workload_name):
-            live = self.api.unless(404)("GET", path, patience_s=patience_s)
+            live = self.api.unless(404)("GET", path, retry_timeout_s=retry_timeout_s)
             return live if live and live["metadata"].get("labels", {}).get(WORKLOAD_LABEL) == workload_name else None
         for collection in self.kinds:
-            for item in self._items(collection, self._selector(workload_name), patience_s):
+            for item in self._items(collection, self._selector(workload_name), retry_timeout_s):
                 if not any(owner["kind"] == "JobSet" for owner in item["metadata"].get("ownerReferences", ())):
                     self._found[workload_name] = self.api.path(collection, item["metadata"]["name"])
                     return item
@@ -145,9 +147,11 @@ class KubernetesCluster:
         """Credentials need no rights to the kinds that this cluster's workloads do not use."""
         return self.api.unless(404) if collection in (self.kinds[0], PODS, LEASES) else self.api.unless(403, 404)
 
-    def _items(self, collection: str, selector: str, patience_s: float = _REMOVAL_S, **query: int) -> list[Object]:
+    def _items(self, collection: str, selector: str, retry_timeout_s: float = _REMOVAL_S, **query: int) -> list[Object]:
         path = self.api.path(collection)
-        listing = self._caller(collection)("GET", path, labelSelector=selector, patience_s=patience_s, **query)
+        listing = self._caller(collection)(
+            "GET", path, labelSelector=selector, retry_timeout_s=retry_timeout_s, **query
+        )
         return list(listing["items"]) if listing else []
 
     def _create(self, manifest: Object, **options: Any) -> Object:

@@ -10,14 +10,14 @@ from typing import Any
 import yaml
 from kubernetes import client, config
 
-from bench_core.config.project_file import Gke, KubernetesCluster
+from bench_core.config.project_file import Gke, KubernetesSettings
 from resources.errors import ClusterError, Unreachable
 from resources.google import GoogleCredentialsError, GoogleToken
 
 GKE_ENDPOINT = "https://container.googleapis.com"
 
 
-def configuration_for(settings: KubernetesCluster, root: Path) -> Any:
+def configuration_for(settings: KubernetesSettings, root: Path) -> Any:
     configuration = client.Configuration()
     try:
         if settings.gke:

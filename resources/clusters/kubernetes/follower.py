@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench_core.attempts.verdict import Ending
 from bench_core.attempts.workload import Workload
-from bench_core.config.project_file import KubernetesCluster
+from bench_core.config.project_file import KubernetesSettings
 from bench_core.config.values import duration_text
 from bench_core.manifests.objects import WORKLOAD_LABEL
 from bench_core.manifests.pod import PULL_ALLOWANCE_S
@@ -32,7 +32,7 @@ class KubernetesFollower:
     def __init__(
         self,
         api: Api,
-        settings: KubernetesCluster,
+        settings: KubernetesSettings,
         workload: Workload,
         log: Path,
         lease: Lease,
@@ -181,11 +181,11 @@ class KubernetesFollower:
         exits = [main_status(pod)["state"].get("terminated") for pod in pods]
         idle = bool(exits) and all(exits)
         ended_at = max(_moment(each.get("finishedAt")) or time.time() for each in exits) if idle else None
-        patience_s = _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S if idle else _LAST_LOGS_S
-        self._state = self._ended(replace(state, ended_at=ended_at), ending, patience_s)
+        retry_timeout_s = _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S if idle else _LAST_LOGS_S
+        self._state = self._ended(replace(state, ended_at=ended_at), ending, retry_timeout_s)
 
-    def _ended(self, state: State, ending: Ending, patience_s: float) -> State:
-        ended_at, deadline = state.ended_at or time.time(), time.monotonic() + patience_s
+    def _ended(self, state: State, ending: Ending, retry_timeout_s: float) -> State:
+        ended_at, deadline = state.ended_at or time.time(), time.monotonic() + retry_timeout_s
         while not (whole := self._logs.finish()) and time.monotonic() < deadline:
             time.sleep(0.02)
         if not whole and ending.exit_code == 0:

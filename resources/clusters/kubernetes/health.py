@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from bench_core.config.project_file import KubernetesCluster as Settings
+from bench_core.config.project_file import KubernetesSettings
 from resources.clusters import Cluster
 from resources.clusters.kubernetes.api import Api
 from resources.clusters.kubernetes.cluster import KubernetesCluster
 from resources.clusters.kubernetes.obstacles import missing_queue
 from resources.errors import ClusterError
 
-_PATIENCE_S = 3
+_RETRY_TIMEOUT_S = 3
 _OWN = ("create", "get", "list", "deletecollection")
 _ALWAYS = {
     ("", "pods"): ("list", "watch", "deletecollection"),
@@ -30,10 +30,10 @@ def api_of(cluster: Cluster) -> Api:
 
 
 def version(api: Api) -> str:
-    return f"Kubernetes {api.call('GET', '/version', patience_s=_PATIENCE_S)['gitVersion']}"
+    return f"Kubernetes {api.call('GET', '/version', retry_timeout_s=_RETRY_TIMEOUT_S)['gitVersion']}"
 
 
-def checks(api: Api, settings: Settings) -> dict[str, Callable[[], object]]:
+def checks(api: Api, settings: KubernetesSettings) -> dict[str, Callable[[], object]]:
     found: dict[str, Callable[[], object]] = {"permissions": partial(_permissions, api, settings)}
     if settings.workload == "jobset":
         found["JobSet"] = partial(
@@ -51,7 +51,7 @@ def checks(api: Api, settings: Settings) -> dict[str, Callable[[], object]]:
     return found | {what: partial(_exists, api, f"{path}/{name}") for what, (name, path) in named.items() if name}
 
 
-def _permissions(api: Api, settings: Settings) -> None:
+def _permissions(api: Api, settings: KubernetesSettings) -> None:
     lacking = []
     for (group, resource), verbs in NEEDED[settings.workload].items():
         kind, _, part = resource.partition("/")
@@ -61,14 +61,14 @@ def _permissions(api: Api, settings: Settings) -> None:
                 "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
                 {"spec": {"resourceAttributes": asked}},
             )
-            if not api.call("POST", path, review, patience_s=_PATIENCE_S)["status"]["allowed"]:
+            if not api.call("POST", path, review, retry_timeout_s=_RETRY_TIMEOUT_S)["status"]["allowed"]:
                 lacking.append(f"{verb} {resource}")
     if lacking:
         raise ClusterError(f"In the namespace {api.namespace}, these credentials may not: {', '.join(lacking)}.")
 
 
 def _served(api: Api, otherwise: str, group: str) -> None:
-    if not api.unless(404)("GET", f"/apis/{group}", patience_s=_PATIENCE_S):
+    if not api.unless(404)("GET", f"/apis/{group}", retry_timeout_s=_RETRY_TIMEOUT_S):
         raise ClusterError(otherwise)
 
 
@@ -79,5 +79,7 @@ def _queue(api: Api, queue: str) -> None:
 
 def _exists(api: Api, path: str) -> str | None:
     return (
-        None if api.unless(403)("GET", path, patience_s=_PATIENCE_S) else "not checked: these credentials may not look"
+        None
+        if api.unless(403)("GET", path, retry_timeout_s=_RETRY_TIMEOUT_S)
+        else "not checked: these credentials may not look"
     )

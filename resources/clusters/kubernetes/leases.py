@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from resources.clusters.kubernetes.api import LEASES, PATIENCE_S, Api, Object
+from resources.clusters.kubernetes.api import LEASES, RETRY_TIMEOUT_S, Api, Object
 from resources.errors import ClusterError, LeaseLost
 
 _RENEWALS_IN_A_TERM = 6
@@ -28,7 +28,7 @@ class HeldLease:
 
     def confirm(self) -> None:
         while not self.is_certain():
-            self._renew(PATIENCE_S)
+            self._renew(RETRY_TIMEOUT_S)
 
     def stop_renewing(self) -> None:
         self._ended.set()
@@ -36,21 +36,21 @@ class HeldLease:
     def release(self) -> None:
         self.stop_renewing()
         with suppress(ClusterError):  # it will expire
-            delete_lease(self._api, self.name, self._holder, patience_s=10)
+            delete_lease(self._api, self.name, self._holder, retry_timeout_s=10)
 
     def _keep(self) -> None:
         while not self._lost and not self._ended.wait(self._term_s / _RENEWALS_IN_A_TERM):
             with suppress(ClusterError):
                 self._renew(0)
 
-    def _renew(self, patience_s: float) -> None:
+    def _renew(self, retry_timeout_s: float) -> None:
         began = time.monotonic()
-        lease = self._api.get(LEASES, self.name, patience_s=patience_s)
+        lease = self._api.get(LEASES, self.name, retry_timeout_s=retry_timeout_s)
         if lease is None or lease["spec"].get("holderIdentity") != self._holder:
             self._lost = True
             return
         lease["spec"]["renewTime"] = _now()
-        if self._api.unless(404, 409)("PUT", self._api.path(LEASES, self.name), lease, patience_s=patience_s):
+        if self._api.unless(404, 409)("PUT", self._api.path(LEASES, self.name), lease, retry_timeout_s=retry_timeout_s):
             self._renewed_at = began
 
 
@@ -81,11 +81,13 @@ class Leases:
         return HeldLease(self._api, lease) if lease and lease["spec"].get("holderIdentity") == holder else None
 
 
-def delete_lease(api: Api, name: str, holder: str, patience_s: float) -> None:
+def delete_lease(api: Api, name: str, holder: str, retry_timeout_s: float) -> None:
     """Only while it is still that holder's."""
-    while (lease := api.get(LEASES, name, patience_s=patience_s)) and lease["spec"].get("holderIdentity") == holder:
+    while (lease := api.get(LEASES, name, retry_timeout_s=retry_timeout_s)) and lease["spec"].get(
+        "holderIdentity"
+    ) == holder:
         unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
-        if api.unless(404, 409)("DELETE", api.path(LEASES, name), unchanged, patience_s=patience_s):
+        if api.unless(404, 409)("DELETE", api.path(LEASES, name), unchanged, retry_timeout_s=retry_timeout_s):
             return
 
 

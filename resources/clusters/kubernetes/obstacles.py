@@ -95,7 +95,7 @@ def _scheduling_obstacle(api: Api, name: str, pod: Object, message: str) -> Obst
         return Obstacle("the autoscaler is adding nodes")
     if any(re.search("backoff|max .*reached", refusal) for refusal in _events(api, name, "NotTriggerScaleUp")):
         return Obstacle(f"the autoscaler cannot add nodes yet: {message}")
-    nodes = api.unless(403)("GET", "/api/v1/nodes", patience_s=0, labelSelector=selector)
+    nodes = api.unless(403)("GET", "/api/v1/nodes", retry_timeout_s=0, labelSelector=selector)
     if _NO_NODE_MATCHES.search(message) or (nodes and not any(_could_hold(node, pod) for node in nodes["items"])):
         return Obstacle(f"No node can hold it, and none is being added: {message}", "unschedulable")
     return Obstacle(f"waiting for busy nodes: {message}")
@@ -117,7 +117,9 @@ def _could_hold(node: Object, pod: Object) -> bool:
 
 def _events(api: Api, name: str, reason: str) -> list[str]:
     """The messages about the workload, its Jobs and its pods, all of whose names start with its own."""
-    events = api.unless(403)("GET", api.path(EVENTS), patience_s=0, fieldSelector=f"reason={reason}") or {"items": []}
+    events = api.unless(403)("GET", api.path(EVENTS), retry_timeout_s=0, fieldSelector=f"reason={reason}") or {
+        "items": []
+    }
     return [
         event.get("message", "")
         for event in events["items"]
@@ -129,7 +131,7 @@ def _kueue_items(api: Api, plural: str, **query: Any) -> list[Object] | None:
     """None if we may not look. Empty if Kueue is not installed."""
     for version in _KUEUE_VERSIONS:
         path = api.path(f"apis/kueue.x-k8s.io/{version}/{plural}")
-        if api.unless(404)("GET", f"/apis/kueue.x-k8s.io/{version}", patience_s=0):
-            listing = api.unless(403, 404)("GET", path, patience_s=0, **query)
+        if api.unless(404)("GET", f"/apis/kueue.x-k8s.io/{version}", retry_timeout_s=0):
+            listing = api.unless(403, 404)("GET", path, retry_timeout_s=0, **query)
             return None if listing is None else list(listing["items"])
     return []

@@ -43,7 +43,7 @@ class PodWatch:
 
     def refresh(self) -> str:
         """List them all. Returns the version to watch from."""
-        listing = self._api.call("GET", self._api.path(PODS), patience_s=0, labelSelector=self._selector)
+        listing = self._api.call("GET", self._api.path(PODS), retry_timeout_s=0, labelSelector=self._selector)
         present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
         for uid, pod in (self._pods | present).items():
             self._update(pod, is_gone=uid not in present)

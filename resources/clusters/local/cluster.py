@@ -68,7 +68,7 @@ class LocalCluster:
                 return True
         return False
 
-    def rehearse(self, workload: Workload, env: Mapping[str, str], patience_s: float) -> None:
+    def rehearse(self, workload: Workload, env: Mapping[str, str], retry_timeout_s: float) -> None:
         if not shutil.which(SHELL[0], path=env.get("PATH")):
             raise ClusterError(f"Commands need {SHELL[0]}, which is not on the PATH.")
 

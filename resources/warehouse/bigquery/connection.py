@@ -41,19 +41,19 @@ class Missing(WarehouseError):
 
 
 class Connection:
-    def __init__(self, resource: BigQuery, name: str, patience_s: float) -> None:
-        self._resource, self._name, self._patience_s = resource, name, patience_s
+    def __init__(self, resource: BigQuery, name: str, retry_timeout_s: float) -> None:
+        self._resource, self._name, self._retry_timeout_s = resource, name, retry_timeout_s
         self._clients: dict[int, bigquery.Client] = {}  # by process, since a forked worker must not share connections
 
     def call(self, request: Callable[[bigquery.Client], T], needs: str) -> T:
         """`needs` names the permissions, for when it is refused."""
-        retry, stop = tenacity.retry_if_exception(_passes), tenacity.stop_after_delay(self._patience_s)
+        retry, stop = tenacity.retry_if_exception(_is_transient), tenacity.stop_after_delay(self._retry_timeout_s)
         try:
             return tenacity.Retrying(retry=retry, stop=stop, wait=_BACKOFF, reraise=True)(request, self._client())
         except _FAULTS as error:
             detail = str(getattr(error, "message", error)).partition("\n\n")[0][:600].rstrip(".")
             detail = re.sub(r"^(?:GET|POST|PUT|PATCH) \S+: ", "", detail)
-            if _passes(error):
+            if _is_transient(error):
                 raise WarehouseDown(f"The warehouse {self._name} is down or busy: {detail}.") from None
             fix = f" This needs {needs}." if isinstance(error, exceptions.Forbidden) else ""
             kind = Missing if isinstance(error, exceptions.NotFound) else WarehouseError
@@ -111,7 +111,7 @@ def _submit(client: bigquery.Client, statement: Statement, config: bigquery.Quer
                 return None
             time.sleep(_POLL_S)
     except exceptions.Forbidden as error:
-        if _passes(error):
+        if _is_transient(error):
             raise
         time.sleep(_UNSEEN_JOB_S)  # another account's job, which only bigquery.jobs.get would let us watch
         return None
@@ -125,7 +125,7 @@ def _config(statement: Statement) -> bigquery.QueryJobConfig:
     return config
 
 
-def _passes(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, exceptions.GoogleAPICallError):
         reasons = {each.get("reason") for each in error.errors if isinstance(each, dict)}
         is_busy = error.code in (408, 429) or isinstance(error, exceptions.ServerError)

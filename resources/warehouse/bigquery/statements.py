@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench_core.cell import digest
-from resources.warehouse import Nights, Row, Run
+from bench_core.hashing import short_hash
+from resources.warehouse import Nights, Row, RunKey
 from resources.warehouse.schema import Column, Table
 from resources.warehouse.values import stored
 
@@ -46,9 +46,9 @@ def select(
     )
 
 
-def merges(name: str, table: Table, rows_by_run: Mapping[Run, Sequence[Row]]) -> Iterator[Statement]:
+def merges(name: str, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> Iterator[Statement]:
     """One statement replaces each run's rows at once, unless they are too many for one request."""
-    runs: list[Run] = []
+    runs: list[RunKey] = []
     rows: list[Parameter] = []
     size, is_rest = 0, False
     for run, own in rows_by_run.items():
@@ -68,7 +68,7 @@ def merges(name: str, table: Table, rows_by_run: Mapping[Run, Sequence[Row]]) ->
         yield _merge(name, table, runs, rows, is_rest)
 
 
-def _merge(name: str, table: Table, runs: list[Run], rows: list[Parameter], is_rest: bool) -> Statement:
+def _merge(name: str, table: Table, runs: list[RunKey], rows: list[Parameter], is_rest: bool) -> Statement:
     nights = [run.night for run in runs if run.night]
     fields = [{"name": column.name, "type": {"type": TYPES[column.kind]}} for column in table.columns]
     parameters = [
@@ -85,7 +85,7 @@ def _merge(name: str, table: Table, runs: list[Run], rows: list[Parameter], is_r
         f"MERGE {name} AS t USING (SELECT {_names(table.columns, 'r.')} FROM UNNEST(@new_rows) AS r) AS s ON {on} "
         f"WHEN NOT MATCHED THEN INSERT ({_names(table.columns)}) VALUES ({_names(table.columns, 's.')})"
     )
-    return Statement(sql, parameters, f"{table.name}_{digest([name, sorted(run.run_id for run in runs)])}")
+    return Statement(sql, parameters, f"{table.name}_{short_hash([name, sorted(run.run_id for run in runs)])}")
 
 
 def _names(columns: Sequence[Column], alias: str = "") -> str:

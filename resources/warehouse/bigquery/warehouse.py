@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from bench_core.config import project_file
-from resources.warehouse import Nights, Row, Run
+from resources.warehouse import Nights, Row, RunKey
 from resources.warehouse.bigquery.connection import Connection, Missing
 from resources.warehouse.bigquery.dataset import migrate, require_current
 from resources.warehouse.bigquery.resource import BigQuery
@@ -17,7 +17,7 @@ from resources.warehouse.values import listed, loaded
 T = TypeVar("T")
 
 
-def connect(settings: project_file.BigQueryWarehouse, name: str) -> Connection:
+def connect(settings: project_file.BigQuerySettings, name: str) -> Connection:
     resource = BigQuery(
         project=settings.project,
         location=settings.location,
@@ -28,12 +28,12 @@ def connect(settings: project_file.BigQueryWarehouse, name: str) -> Connection:
 
 
 class BigQueryWarehouse:
-    def __init__(self, settings: project_file.BigQueryWarehouse, read_only: bool = False) -> None:
+    def __init__(self, settings: project_file.BigQuerySettings, read_only: bool = False) -> None:
         self._prepare = require_current if read_only else migrate
         self.name = f"{settings.project}.{settings.dataset}"
         self._connection, self._migrated = connect(settings, self.name), False
 
-    def replace(self, table: Table, rows_by_run: Mapping[Run, Sequence[Row]]) -> None:
+    def replace(self, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> None:
         for statement in merges(f"`{self.name}.{table.name}`", table, rows_by_run):
             self._on_tables(partial(self._connection.write, statement))
 

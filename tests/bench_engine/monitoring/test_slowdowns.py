@@ -12,6 +12,7 @@ from bench_core.incidents.series import BASELINE, series_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
 from bench_engine.records.ingest import ingest
+from bench_engine.records.ledger import Ledger
 from jobs.build import build_definitions
 from tests.projects import benchmark
 from tests.servers import Server
@@ -52,7 +53,7 @@ def store(sandbox, nights, story, noise=0.004):
             lines = [{"config": config, "versions": versions}]
             lines += [{"step": n, "step_time_s": seconds, "loss": 2.5} for n in range(5)]
             log = sandbox.write("log", "".join(json.dumps(line) + "\n" for line in lines))
-            services.ledger.store(ingest(services.ledger, cell, [log], day, "run")[0])
+            Ledger(services).store(ingest(Ledger(services), cell, [log], day, "run")[0])
         assert deliver(services, History(services).incidents) == []
 
 

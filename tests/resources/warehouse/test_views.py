@@ -8,7 +8,7 @@ import sqlite3
 
 import pytest
 
-from resources.warehouse import Run
+from resources.warehouse import RunKey
 from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
 from resources.warehouse.sqlite import SqliteWarehouse
 from tests.projects import CELL, FIXTURES, benchmark
@@ -78,7 +78,7 @@ def test_history_is_imported_once_and_rebuilt(either):
     assert [(row["night"], row["imported"]) for row in before[1]] == [("2025-03-07", True), ("2025-03-15", True)]
     assert "49.90%, as recorded" in either.invoke("explain", "*/imported/*").stdout
     for table in (RESULTS, IMPORTED):
-        either.services.warehouse.replace(table, {Run(f"run-{n}", None): [] for n in (1, 2, 3)})
+        either.services.warehouse.replace(table, {RunKey(f"run-{n}", None): [] for n in (1, 2, 3)})
     assert either.query(query) == []
     either.json("recompute")
     assert (sorted(either.query(query)), either.json("results")) == before

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from resources.errors import WarehouseError
-from resources.warehouse import Run, schema
+from resources.warehouse import RunKey, schema
 from resources.warehouse.schema import RESULTS, Column, Table
 from resources.warehouse.sqlite import SqliteWarehouse
 from tests.projects import NIGHT
@@ -19,7 +19,7 @@ def result(run_id, training="main", **values):
 
 
 def store(warehouse, *rows, table=RESULTS):
-    runs = {Run(row["run_id"], row["night"]) for row in rows}
+    runs = {RunKey(row["run_id"], row["night"]) for row in rows}
     warehouse.replace(table, {run: [row for row in rows if row["run_id"] == run.run_id] for run in sorted(runs)})
 
 
@@ -59,13 +59,13 @@ def test_storing_a_run_again_replaces_its_rows_and_no_others(warehouse):
     for mfu in (0.5, 0.5, 0.6, 0.5):  # back to an earlier content, which an earlier job has already stored
         store(warehouse, result("a", "x", mfu=mfu))
         assert warehouse.rows(RESULTS) == [result("a", "x", mfu=mfu), result("b")]
-    warehouse.replace(RESULTS, {Run("a", NIGHT): []})
+    warehouse.replace(RESULTS, {RunKey("a", NIGHT): []})
     assert warehouse.rows(RESULTS) == [result("b")]
 
 
 def test_a_run_of_unknown_night_is_replaced_in_any(warehouse):
     store(warehouse, result("a", night="2025-01-01"))
-    warehouse.replace(RESULTS, {Run("a", None): [result("a")]})
+    warehouse.replace(RESULTS, {RunKey("a", None): [result("a")]})
     assert warehouse.rows(RESULTS) == [result("a")]
 
 

@@ -2,15 +2,15 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from bench_core.config.project_file import Registry
+from bench_core.config.project_file import RegistrySettings
 from bench_core.image import Reference
 from resources.google import GoogleCredentialsError, GoogleToken
+from resources.registry import Lookup
 
 _MANIFESTS = ", ".join(
     f"application/vnd.{kind}+json"
@@ -25,24 +25,17 @@ _GOOGLE = re.compile(r"(?:.+\.)?gcr\.io|.+\.pkg\.dev")
 _LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1)(?::\d+)?")
 
 
-@dataclass(frozen=True)
-class Lookup:
-    digest: str | None = None
-    missing: bool = False  # the registry answered, and has no such image
-    problem: str | None = None
-
-
-def look_up(reference: Reference, settings: Registry | None, is_hasty: bool = False) -> Lookup:
-    """A hasty caller gets one short try, since it will soon ask again."""
+def look_up(reference: Reference, settings: RegistrySettings | None, retry: bool = True) -> Lookup:
+    """Find the digest of an image. Without `retry` it makes one short try, for a caller that will soon ask again."""
     if reference.digest:
         return Lookup(reference.digest)
-    settings = settings or Registry()
+    settings = settings or RegistrySettings()
     plain = bool(_LOOPBACK.fullmatch(reference.host)) if settings.plain_http is None else settings.plain_http
     host = "registry-1.docker.io" if reference.host == "docker.io" else reference.host
     url = f"{'http' if plain else 'https'}://{host}/v2/{reference.repository}/manifests/{reference.tag}"
-    timeout_s = (3, 5) if is_hasty else (5, 20)
-    retry = Retry(
-        0 if is_hasty else 3,
+    timeout_s = (5, 20) if retry else (3, 5)
+    policy = Retry(
+        3 if retry else 0,
         backoff_factor=0.3,
         status_forcelist=(429, 500, 502, 503, 504),
         respect_retry_after_header=False,
@@ -50,7 +43,7 @@ def look_up(reference: Reference, settings: Registry | None, is_hasty: bool = Fa
     try:
         with requests.Session() as session:
             for scheme in ("http://", "https://"):
-                session.mount(scheme, HTTPAdapter(max_retries=retry))
+                session.mount(scheme, HTTPAdapter(max_retries=policy))
             session.headers["Accept"] = _MANIFESTS
             reply = session.get(url, timeout=timeout_s)
             if reply.status_code == 401:
@@ -69,7 +62,11 @@ def look_up(reference: Reference, settings: Registry | None, is_hasty: bool = Fa
 
 
 def _log_in(
-    session: requests.Session, challenge: str, reference: Reference, settings: Registry, timeout_s: tuple[int, int]
+    session: requests.Session,
+    challenge: str,
+    reference: Reference,
+    settings: RegistrySettings,
+    timeout_s: tuple[int, int],
 ) -> None:
     account = (settings.username, settings.password or "") if settings.username else None
     if account is None and _GOOGLE.fullmatch(reference.host):

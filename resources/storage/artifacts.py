@@ -1,0 +1,64 @@
+"""Open a project's stores: its own, those of its clusters, and any bucket that its workloads write to."""
+
+import secrets
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bench_core.project import Project
+from resources.storage.attempts import Attempts
+from resources.storage.checkpoints import Checkpoints
+from resources.storage.store import FolderStore, Store
+
+if TYPE_CHECKING:
+    from resources.storage.bucket import BucketStore
+
+PROJECT_ID_KEY = "project-id"
+
+
+class Artifacts:
+    """The stores of one project. Each is opened when first needed."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._buckets: dict[str, BucketStore] = {}
+
+    @cached_property
+    def store(self) -> Store:
+        """The project's own store, which holds the records and logs."""
+        self._project.require("artifacts")
+        return self._store_at(self._project.storage(self._project.settings.artifacts))
+
+    @cached_property
+    def attempts(self) -> Attempts:
+        """The attempts in the project's own store."""
+        return Attempts(self.store, self._project.hide_secrets)
+
+    @cached_property
+    def project_id(self) -> str:
+        """The label of what we put on a cluster. It lives with the records, which say what is still wanted there."""
+        stored = self.store.read(PROJECT_ID_KEY)
+        return (stored or self.store.write_once(PROJECT_ID_KEY, secrets.token_hex(5).encode())).decode()
+
+    def store_of(self, cluster: str) -> Store:
+        """Open the store that a cluster's workloads write to."""
+        return self._store_at(self._project.storage_of(cluster))
+
+    def checkpoints(self, cluster: str) -> Checkpoints:
+        """Open the checkpoints that a cluster has converted."""
+        return Checkpoints(self.store_of(cluster))
+
+    def bucket(self, root: str) -> "BucketStore":
+        """Open any `gs://` prefix."""
+        from resources.storage.bucket import BucketStore  # Google's client is slow to import
+
+        if root not in self._buckets:
+            self._buckets[root] = BucketStore(root, self.copies_of(root))
+        return self._buckets[root]
+
+    def copies_of(self, root: str) -> Path:
+        """Give the folder where this machine keeps its copies of the files under a `gs://` prefix."""
+        return self._project.state / "copies" / root.removeprefix("gs://")
+
+    def _store_at(self, root: str) -> Store:
+        return self.bucket(root) if root.startswith("gs://") else FolderStore(Path(root))

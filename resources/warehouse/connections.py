@@ -1,0 +1,36 @@
+"""Connect to a project's warehouse, and to other datasets in the same way."""
+
+from functools import cached_property
+
+from bench_core.config.project_file import BigQuerySettings
+from bench_core.project import Project
+from resources.warehouse import Warehouse
+from resources.warehouse.sqlite import SqliteWarehouse
+
+
+class Warehouses:
+    """Opens the warehouses that one project reaches."""
+
+    def __init__(self, project: Project, retry_timeout_s: float | None = None) -> None:
+        """`retry_timeout_s` replaces the `patience` of `bench.yaml`, for a caller that cannot wait as long."""
+        self._project, self._retry_timeout_s = project, retry_timeout_s
+
+    @cached_property
+    def own(self) -> Warehouse:
+        """The warehouse that `bench.yaml` names."""
+        self._project.require("warehouse")
+        settings = self._project.settings.warehouse
+        if settings.kind == "sqlite":
+            return SqliteWarehouse(self._project.state / "warehouse.sqlite")
+        from resources.warehouse.bigquery.warehouse import BigQueryWarehouse  # Google's client is slow to import
+
+        dataset = self._project.settings.dataset_to_write(settings.dataset)
+        return BigQueryWarehouse(self.bigquery_settings(settings.project, dataset))
+
+    def bigquery_settings(self, google_project: str, dataset: str) -> BigQuerySettings:
+        """Give the settings for any dataset. It is reached as the project's own is, if that is in BigQuery."""
+        own, place = self._project.settings.warehouse, {"project": google_project, "dataset": dataset}
+        if own.kind != "bigquery":
+            return BigQuerySettings.model_validate({"kind": "bigquery"} | place)
+        self._project.require("warehouse")
+        return own.model_copy(update=place | {"patience": self._retry_timeout_s or own.patience})
