@@ -1,1 +1,1 @@
-"""Partitions, assets and asset checks. They only join the core to the resources."""
+"""Partitions, assets, checks, the IO manager and DataFrames. They only join the engine to Dagster."""

@@ -1,20 +1,23 @@
-"""The asset graph. These six assets share one partition for each cell, so one launch runs a cell's whole chain."""
+"""The asset graph. These assets share one partition for each cell, so one launch runs a cell's whole chain."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 import dagster as dg
 
-from bench_assets import checks, metadata
-from bench_assets.cell_run import Launch, launch_of
+from bench_assets import checks, metadata, tags
+from bench_assets.cell_run import CellRun, cell_run
+from bench_assets.dagster_internals import data_version_tags, partitioned_checks
+from bench_assets.io_manager import IO_MANAGER
+from bench_assets.partitions import partitions_of
+from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
+from bench_core.config.suite_file import StageName
 from bench_core.mfu.explain import compile_summary
-from bench_core.project import Project
 from bench_engine.launch.preflight import preflight
 from resources.errors import Unreachable
-from resources.services import Services
 from resources.storage.checkpoints import Checkpoint
 
 _CATCH_UP_S = 60
@@ -22,111 +25,147 @@ _CATCH_UP_S = 60
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 
 
-def recipe(launch: Launch) -> Events:
+def recipe(run: CellRun) -> Events:
     """All that the suite and its Helm recipes say about the cell. An edit to either makes the cell stale."""
-    if not launch.is_ingest:
+    if not run.asked.ingested_run_id:
         with suppress(Unreachable):  # the stages wait for a cluster far longer
-            preflight(launch.ledger, [launch.cell])
-        launch.ledger.catch_up(launch.say, _CATCH_UP_S)
-    yield _made(launch.resolved.recipe_hash, metadata.of_recipe(launch.resolved))
+            preflight(run.ledger, [run.cell])
+        run.ledger.catch_up(run.say, _CATCH_UP_S)
+    yield _made(run.resolved.recipe_hash, metadata.of_recipe(run.resolved))
 
 
-def converted_checkpoint(launch: Launch) -> Events:
+def converted_checkpoint(run: CellRun) -> Events:
     """The checkpoint that the training starts from. Cells with one model, image and `convert` stage share it."""
-    if "convert" not in launch.cell.stages:
+    if "convert" not in run.cell.stages:
         yield _absent("The cell has no convert stage.")
-    elif isinstance(made := launch.already_made("convert") or launch.stages.convert(), Checkpoint):
-        launch.say(f"reusing the checkpoint of {made.run_id}")
+    elif isinstance(made := run.already_made("convert") or run.stages.convert(), Checkpoint):
+        run.say(f"reusing the checkpoint of {made.run_id}")
         reused = {"reused": True, "run_id": made.run_id, "converted_for": made.cell}
         yield _made(made.run_id, reused | {"checkpoint_uri": dg.MetadataValue.path(made.uri)})
     else:
-        yield _made(made.run_id, _succeeded(launch, made) | {"reused": False})
+        yield _made(made.run_id, _require_success(run, made) | {"reused": False})
 
 
-def compile_report(launch: Launch) -> Events:
+def compile_report(run: CellRun) -> Events:
     """An ahead-of-time compilation. If it fails, the training does not start."""
-    if "compile" not in launch.cell.stages:
+    if "compile" not in run.cell.stages:
         yield _absent("The cell has no compile stage.")
         return
-    attempt = launch.already_made("compile") or launch.stages.compile()
-    shown = _succeeded(launch, attempt)
-    figures = launch.services.attempts.log(attempt).compile_figures
+    attempt = run.already_made("compile") or run.stages.compile()
+    shown = _require_success(run, attempt)
+    figures = run.services.attempts.log(attempt).compile_figures
     yield _made(attempt.run_id, {"memory": compile_summary(figures)} | shown)
 
 
-def training_log(launch: Launch) -> Events:
+def training_log(run: CellRun) -> Events:
     """The raw output of the training, kept unchanged in the artifact store."""
-    if "train" not in launch.cell.stages:
+    if "train" not in run.cell.stages:
         yield from checks.nothing_to_check("training_log", "The cell only compiles.")
         yield _absent("The cell only compiles.")
         return
-    attempt = launch.already_made("train") or launch.stages.train(launch._attempt("bench/convert_attempt"))
+    attempt = run.already_made("train") or run.stages.train(run.own_attempt("convert"))
     if attempt.status != "missed":
-        yield from checks.check_log(launch.services.attempts.log(attempt), attempt.declared, launch.services.project)
-    yield _made(attempt.run_id, _succeeded(launch, attempt))
+        yield from checks.check_log(run.services.attempts.log(attempt), attempt.declared, run.services.project)
+    yield _made(attempt.run_id, _require_success(run, attempt))
 
 
-def step_metrics(launch: Launch) -> Events:
+def step_metrics(run: CellRun) -> Events:
     """The time and loss of each step, and which steps are steady. Stored in the warehouse's `steps` table."""
-    if "train" not in launch.cell.stages:
+    if "train" not in run.cell.stages:
         yield _absent("The cell only compiles.")
         return
-    derived = launch.store_rows()
+    derived = run.store_rows()
     yield _made(derived.attempt.run_id, metadata.of_steps(derived))
 
 
-def mfu_row(launch: Launch) -> Events:
+def mfu_row(run: CellRun) -> Events:
     """One row for each training, from the median steady step. Stored in the warehouse's `results` table."""
-    derived = launch.store_rows()
+    derived = run.store_rows()
     yield from checks.check_rows(derived.measurements)
-    yield checks.check_speed(launch.services, derived.attempt)
+    yield checks.check_speed(run.services, derived.attempt)
     if not derived.results:
         reasons = " ".join(warning for row in derived.measurements if row.impossible for warning in row.warnings)
         raise dg.Failure(f"No row was stored. {reasons}", metadata.of_rows(derived), allow_retries=False)
     yield _made(derived.attempt.run_id, metadata.of_rows(derived))
 
 
+@dataclass(frozen=True)
+class _Node:
+    """An asset's place in the graph. Its name and description are those of its body."""
+
+    body: Callable[[CellRun], Events]
+    parents: tuple[str, ...] = ()
+    stage: StageName | None = None  # the one that it launches
+    stores_rows: bool = False
+
+
 # Dagster calls an asset stale only when a direct parent has changed, so those that use the recipe name it.
-_GRAPH: dict[Callable[[Launch], Events], tuple[str, ...]] = {
-    recipe: (),
-    converted_checkpoint: ("recipe",),
-    compile_report: ("recipe",),
-    training_log: ("recipe", "converted_checkpoint", "compile_report"),
-    step_metrics: ("training_log",),
-    mfu_row: ("recipe", "step_metrics"),
-}
+_GRAPH = (
+    _Node(recipe),
+    _Node(converted_checkpoint, ("recipe",), stage="convert"),
+    _Node(compile_report, ("recipe",), stage="compile"),
+    _Node(training_log, ("recipe", "converted_checkpoint", "compile_report"), stage="train"),
+    _Node(step_metrics, ("training_log",), stores_rows=True),
+    _Node(mfu_row, ("recipe", "step_metrics"), stores_rows=True),
+)
 
 
-def build_assets(project: Project) -> list[dg.AssetsDefinition]:
-    cells = dg.StaticPartitionsDefinition(list(project.cells))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", dg.PreviewWarning)  # partitioned checks; the lock file pins their behaviour
-        return [_asset(body, parents, cells) for body, parents in _GRAPH.items()]
+def cell_assets(scope: Scope) -> list[dg.AssetsDefinition]:
+    """Define the assets that have a partition for each cell."""
+    cells = partitions_of(scope.project)
+    with partitioned_checks():
+        return [_asset(scope, node, cells) for node in _GRAPH]
 
 
-def recipe_materialization(cell: Cell) -> dg.AssetMaterialization:
-    """What `recipe` records, for use outside a run."""
-    tags = {"dagster/data_version": cell.recipe_hash, "dagster/data_version_is_user_provided": "true"}
-    return dg.AssetMaterialization("recipe", partition=cell.key, metadata=metadata.of_recipe(cell), tags=tags)
+def recipe_materialization(scope: Scope, cell: Cell) -> dg.AssetMaterialization:
+    """Make what `recipe` records, for use outside a run."""
+    return dg.AssetMaterialization(
+        scope.asset_key("recipe"),
+        partition=cell.key,
+        metadata=metadata.of_recipe(cell),
+        tags=data_version_tags(cell.recipe_hash),
+    )
 
 
-def _asset(
-    body: Callable[[Launch], Events], parents: tuple[str, ...], cells: dg.StaticPartitionsDefinition
-) -> dg.AssetsDefinition:
+def _asset(scope: Scope, node: _Node, cells: dg.StaticPartitionsDefinition) -> dg.AssetsDefinition:
+    key = scope.asset_key(node.body.__name__)
+
     @dg.asset(
-        name=body.__name__,
-        description=body.__doc__,
-        deps=parents,
+        key=key,
+        description=node.body.__doc__,
+        deps=[scope.asset_key(parent) for parent in node.parents],
         partitions_def=cells,
-        check_specs=checks.specs(body.__name__, cells),
-        group_name="benchmarks",
+        check_specs=checks.specs(key, cells),
+        group_name=scope.name("benchmarks"),
+        kinds=_kinds(scope, node),
+        op_tags=scope.step_tags | ({tags.STAGE: node.stage} if node.stage else {}),
+        required_resource_keys=scope.resource_keys,
+        io_manager_key=scope.name(IO_MANAGER),
+        config_schema={},  # with no schema, Dagster would take any config and ignore it
         output_required=False,
     )
-    def asset(context: dg.AssetExecutionContext, services: dg.ResourceParam[Services]):  # type: ignore[no-untyped-def]  # noqa: ANN202
-        with launch_of(context, services) as launch:
-            yield from body(launch)
+    def asset(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]  # noqa: ANN202
+        with cell_run(scope, context, node.stage) as run:
+            # Dagster lets only a step with no checks give nothing. It then passes over the steps after it.
+            if not node.stores_rows and node.stage != "train" and (made := run.made_by_another()):
+                run.say(f"{made.night} already has its row, from {made.run_id}, so nothing runs.")
+            else:
+                yield from node.body(run)
 
     return asset
+
+
+def _kinds(scope: Scope, node: _Node) -> set[str]:
+    """The UI shows these as the systems that an asset uses."""
+    project = scope.project
+    if node.stores_rows:
+        return {project.settings.warehouse.kind, "pandas"}
+    if not node.stage:
+        return {"yaml"}
+    benchmarks = (benchmark for suite in project.suites.values() for benchmark in suite.benchmarks)
+    used = {stage.cluster for benchmark in benchmarks if (stage := benchmark.stage(node.stage))}
+    clusters = project.settings.clusters
+    return {cluster.kind for name, cluster in clusters.items() if name in used or None in used or not used}
 
 
 def _made(version: str, shown: metadata.Metadata) -> dg.MaterializeResult[None]:
@@ -137,14 +176,14 @@ def _absent(reason: str) -> dg.MaterializeResult[None]:
     return _made("none", {"skipped": reason})
 
 
-def _succeeded(launch: Launch, attempt: Attempt) -> metadata.Metadata:
-    """The attempt's metadata. Fails the asset, with the same metadata, unless the attempt succeeded."""
-    launch.remember(attempt)
-    shown = metadata.of_attempt(attempt, launch.services.attempts)
-    if attempt.status != "succeeded":
-        outcome = f"failed ({attempt.failure})" if attempt.failure else f"was {attempt.status}"
-        message = f"{attempt.stage} {outcome}. {attempt.message}" + (
-            f"\nLog: {shown['log_uri'].value}" if attempt.logs else ""
-        )
-        raise dg.Failure(message, shown, allow_retries=False)
-    return shown
+def _require_success(run: CellRun, attempt: Attempt) -> metadata.Metadata:
+    """Hand the attempt over, and give its metadata. Unless it succeeded, fail the asset with that metadata."""
+    run.hand_over(attempt)
+    shown = metadata.of_attempt(attempt, run.services.attempts)
+    if attempt.status == "succeeded":
+        return shown
+    outcome = f"failed ({attempt.failure})" if attempt.failure else f"was {attempt.status}"
+    message = f"{attempt.stage} {outcome}. {attempt.message}"
+    if attempt.logs:
+        message += f"\nLog: {shown['log_uri'].value}"
+    raise dg.Failure(message, shown, allow_retries=False)

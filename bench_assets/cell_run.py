@@ -1,171 +1,213 @@
-"""One Dagster run of one cell, as the stages see it. What its steps tell each other travels in the run's tags."""
+"""One step of a Dagster run of one cell: it makes the launch request, and is the observer of the stages."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, lru_cache
 
 import dagster as dg
 
-from bench_assets.run_process import MAX_RETRIES_TAG, mark_worker
-from bench_core.attempts.attempt import Attempt, parse_night
+from bench_assets import tags
+from bench_assets.asked import Asked
+from bench_assets.dagster_internals import has_own_pod, has_retries_left, is_submitted
+from bench_assets.handover import Handover
+from bench_assets.scope import Scope
+from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_engine.launch.request import LaunchRequest
+from bench_engine.launch.reuse import attempt_with_row, latest_success, left_by_an_outage
 from bench_engine.launch.stages import Stages
-from bench_engine.launch.unreported import clear_unreported, find_unreported, mark_unreported
+from bench_engine.launch.unreported import clear_unreported, mark_unreported
 from bench_engine.maintenance.hosting import require_hosted
 from bench_engine.records.derive import Derived
 from bench_engine.records.ledger import Ledger
-from resources.errors import ServiceError, WarehouseError
+from resources.errors import LeaseLost, ServiceError, WarehouseError
 from resources.services import Services
 
-NIGHT_TAG, SUITE_TAG = "bench/night", "bench/suite"
-TRIGGER_TAG = "bench/trigger"  # what a sensor launched it for
-MISSING_TAG = "bench/only_if_missing"
-INGESTED_TAG = "bench/ingested"  # the stored attempt that this run brings into the lineage, launching nothing
-DIGEST_TAG = "bench/image_digest"  # so that a tag which moves between two stages changes neither
-_RETRY_NUMBER_TAG = "dagster/retry_number"
+STEP_RETRY_WAITS_S = (2, 8, 32)  # short, since nothing watches the workload meanwhile
 
 
-class Launch:
-    def __init__(self, context: dg.AssetExecutionContext, services: Services) -> None:
-        self._context, self._instance, self.services = context, context.instance, services
-        self.ledger = Ledger(services)
+def digest_decides(project, cell, name):  # type: ignore  # noqa
+    return cell.image_template != "local"
+
+
+@lru_cache(maxsize=1)
+def _ledger_of(services: Services) -> Ledger:
+    """The steps in one process share a ledger, so that they wait out an outage and store the rows only once."""
+    return Ledger(services)
+
+
+class CellRun:
+    """What an asset's body is given: its cell, the clients, and what the steps before it have done."""
+
+    def __init__(self, scope: Scope, context: dg.AssetExecutionContext, stage: StageName | None) -> None:
+        """`stage` is the one that this step may launch."""
+        self._context, self._instance, self._stage = context, context.instance, stage
         self.dagster_run_id: str | None = context.run.run_id
-        if context.partition_key not in services.project.cells:
+        self.services, self._config = scope.begin(context)
+        self.ledger = _ledger_of(self.services)
+        project = self.services.project
+        if context.partition_key not in project.cells:
             raise BadInput(f"{context.partition_key} is no longer in any suite. Reload the definitions.")
-        mark_worker(self._instance, context.run.run_id)
-        self.cell = services.project.cells[context.partition_key]
-        if type(self._instance.run_launcher).__module__.startswith("dagster_k8s") and context.run.remote_job_origin:
-            require_hosted(services.project, self.cell)
+        self.cell = project.cells[context.partition_key]
+        if has_own_pod(self._instance, context.run):
+            require_hosted(project, self.cell)
+        self.asked = Asked.read(self._config, self._stored_run().tags)
+        self._handover = Handover.read(self._instance, context.run)
+        if self._config.image_digest and not any(
+            digest_decides(project, self.resolved, name) for name in self.cell.stages
+        ):
+            raise BadInput(
+                f"{self.cell.key} runs an image that no digest decides: it is `local`, or never pulled. Remove image_digest."
+            )
 
     @property
     def resolved(self) -> Cell:
         """The cell with its Helm recipes. A log can be ingested where they cannot be read."""
-        return (
-            self.services.recipes.resolve_if_possible(self.cell)
-            if self.is_ingest
-            else self.services.recipes.resolve(self.cell)
-        )
+        if self.asked.ingested_run_id:
+            return self.services.recipes.resolve_if_possible(self.cell)
+        return self.services.recipes.resolve(self.cell)
 
-    @property
-    def night(self) -> str:
-        """Fixed when first asked for, so that a run which crosses midnight, and its retries, keep one night."""
-        if not (night := self._run.tags.get(NIGHT_TAG)):
-            self._tag(NIGHT_TAG, night := self.cell.night_at())
-        return parse_night(night).isoformat()
+    @cached_property
+    def request(self) -> LaunchRequest:
+        """What the stages are asked to do."""
+        return LaunchRequest(
+            cell=self.resolved,
+            night=self._night,
+            image_digest=self.asked.image_digest or self._lineage.image_digests.get(self._night),
+            trigger=self.asked.trigger,
+            only_if_missing=self.asked.only_if_missing,
+        )
 
     @property
     def stages(self) -> Stages:
+        """The stages, for that request."""
         return Stages(self.ledger, self.request, self)
 
-    @property
-    def request(self) -> LaunchRequest:
-        tags = self._run.tags
-        return LaunchRequest(
-            cell=self.resolved,
-            night=self.night,
-            image_digest=tags.get(DIGEST_TAG),
-            trigger=tags.get(TRIGGER_TAG),
-            only_if_missing=MISSING_TAG in tags,
-        )
-
-    @property
-    def is_ingest(self) -> bool:
-        return INGESTED_TAG in self._run.tags
+    def made_by_another(self) -> Attempt | None:
+        """If the run is only for a missing night, give the attempt of another launch that gave the night its row."""
+        if not self.asked.only_if_missing or self.cell.measured_stage in self._handover.run_ids:
+            return None
+        return attempt_with_row(self.ledger, self.cell, self._night, self.say)
 
     def already_made(self, stage: StageName) -> Attempt | None:
-        """An ingested attempt, or one that succeeded just before the crash or the outage that failed its launch."""
-        tags = self._run.tags
-        if self.is_ingest:
-            if stage != self.cell.measured_stage or not (attempt := self._attempt(INGESTED_TAG)):
-                raise BadInput(f"A run with the tag {INGESTED_TAG} launches nothing. Remove the tag to run the cell.")
-            return attempt
-        attempt = self._attempt(attempt_tag(stage)) if _RETRY_NUMBER_TAG in tags else None
-        if attempt is None and (unreported := find_unreported(self.services, self.request)):
-            run_id = {unreported.stage: unreported.run_id, "compile": unreported.compile_run_id or unreported.run_id}
-            attempt = self.services.attempts.get(self.cell.key, run_id[stage]) if stage in run_id else None
-            if attempt:
-                self.say(f"{attempt.run_id} has already run, and only its rows were not stored.")
-        return attempt if attempt and attempt.status == "succeeded" and attempt.night == self.night else None
+        """Give the attempt that a stage need not run: it was ingested, or it ended before a crash or an outage."""
+        if run_id := self.asked.ingested_run_id:
+            ingested = self.services.attempts.get(self.cell.key, run_id)
+            if stage != self.cell.measured_stage or not ingested:
+                raise BadInput(f"A run with the tag {tags.INGESTED} launches nothing. Remove the tag to run the cell.")
+            return ingested
+        if own := self._attempt(self._handover, stage):
+            return own if own.is_conclusive and own.night == self._night else None
+        if stage == "train" and (made := self.made_by_another()):
+            return made
+        if found := left_by_an_outage(self.services, self.request, stage):
+            self.say(f"{found.run_id} has already run, and only its rows were not stored.")
+        return found
+
+    def own_attempt(self, stage: StageName) -> Attempt | None:
+        """Give the attempt that an earlier step made, in this run or in one that it re-executes."""
+        return self._attempt(self._lineage, stage)
+
+    def hand_over(self, attempt: Attempt) -> None:
+        """Make this the attempt that later steps and retries find."""
+        self._handover.give_attempt(self._context, attempt)
 
     def store_rows(self) -> Derived:
-        """If the warehouse fails, the next launch with the same inputs takes up this attempt, and runs nothing."""
-        attempt = self._measured()
+        """Store the rows of this launch's attempt, else of the cell's latest success for what was asked.
+
+        If the warehouse fails, the next launch with the same inputs takes up this attempt, and runs nothing.
+        """
+        own = self.own_attempt(self.cell.measured_stage)
+        if own and not own.gives_rows:
+            raise BadInput(f"{own.run_id} did not succeed, so it has no rows. Materialise the assets before this one.")
+        attempt = own or latest_success(self.services, self.cell, self.asked.night, self.asked.image_digest)
         try:
             derived = self.ledger.store(attempt)
         except WarehouseError:
-            if self._run.tags.get(attempt_tag(attempt.stage)) == attempt.run_id:
+            if own:
                 mark_unreported(self.services, attempt)
             raise
         clear_unreported(self.services, attempt)
         return derived
 
-    def _measured(self) -> Attempt:
-        """The attempt whose log gives the rows: this run's own, else the cell's latest success."""
-        own = self._attempt(INGESTED_TAG) or self._attempt(attempt_tag(self.cell.measured_stage))
-        candidates = [own] if own else self.services.attempts.newest_first(self.cell.key)
-        if attempt := next((attempt for attempt in candidates if attempt.gives_rows), None):
-            return attempt
-        raise BadInput(f"{self.cell.key} has no attempt that succeeded. Materialise the assets before this one.")
-
-    def remember(self, attempt: Attempt) -> None:
-        self._tag(attempt_tag(attempt.stage), attempt.run_id)
-
-    def pinned(self, image_digest: str) -> None:
-        self._tag(DIGEST_TAG, image_digest)
+    # The rest of the public methods are those of `Observer`.
 
     def say(self, message: str) -> None:
         self._context.log.info(message)
 
     def output(self, data: bytes) -> None:
-        """Dagster captures standard output, and shows it live on the run's page."""
+        # Dagster captures standard output, and shows it live on the run's page.
         sys.stdout.write(self.services.project.hide_secrets(data.decode(errors="replace")))
         sys.stdout.flush()
 
+    def pinned(self, image_digest: str) -> None:
+        self._handover.give_image_digest(self._context, self._night, image_digest)
+
     def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
-        self.remember(attempt)
-        dead = self._instance.get_run_by_id(previous_owner) if previous_owner else None
+        self.hand_over(attempt)
+        if not previous_owner or previous_owner == self.dagster_run_id:
+            return
         # Dagster's monitor sees to the runs that it launched, and nothing sees to those of `bench run`.
-        if dead and not dead.is_finished and not dead.remote_job_origin:
+        dead = self._instance.get_run_by_id(previous_owner)
+        if dead and not dead.is_finished and not is_submitted(dead):
             self._instance.report_run_failed(dead, f"Its process died. Run {self.dagster_run_id} adopted its workload.")
 
     def will_be_retried(self, error: BaseException) -> bool:
-        run = self._run
-        if run.status == dg.DagsterRunStatus.CANCELING or not run.remote_job_origin:
+        run = self._stored_run()
+        if run.status == dg.DagsterRunStatus.CANCELING:
             return False
-        allowed = int(run.tags.get(MAX_RETRIES_TAG, self._instance.run_retries_max_retries))
-        return self._instance.run_retries_enabled and int(run.tags.get(_RETRY_NUMBER_TAG, 0)) < allowed
+        if not isinstance(error, Exception):  # an interrupt fails the whole run, which the daemon retries
+            return has_retries_left(self._instance, run)
+        # The daemon retries no run whose step failed, so the step is retried, if it has an attempt to go back to.
+        return (
+            is_submitted(run)
+            and self._stage in self._handover.run_ids
+            and self._context.retry_number < len(STEP_RETRY_WAITS_S)
+            and not isinstance(error, BadInput | LeaseLost | dg.Failure)
+        )
 
-    @property
-    def _run(self) -> dg.DagsterRun:
-        """Read again each time, since the context's copy has only the tags that the run started with."""
+    @cached_property
+    def _night(self) -> str:
+        """The run is tagged with it, so that one which crosses midnight, and its retries, keep one night."""
+        night = self.asked.night or self.cell.night_at()
+        if tags.NIGHT not in self._stored_run().tags:
+            self._instance.add_run_tags(self._context.run.run_id, {tags.NIGHT: night})
+        return night
+
+    @cached_property
+    def _lineage(self) -> Handover:
+        return Handover.read(self._instance, self._context.run, re_executed=True)
+
+    def _stored_run(self) -> dg.DagsterRun:
+        """The context's copy has the status and the tags that the run started with."""
         return self._instance.get_run_by_id(self._context.run.run_id) or self._context.run
 
-    def _tag(self, name: str, value: str) -> None:
-        self._instance.add_run_tags(self._context.run.run_id, {name: value})
-
-    def _attempt(self, tag: str) -> Attempt | None:
-        run_id = self._run.tags.get(tag)
+    def _attempt(self, handover: Handover, stage: StageName) -> Attempt | None:
+        run_id = handover.run_ids.get(stage)
         return self.services.attempts.get(self.cell.key, run_id) if run_id else None
 
 
 @contextmanager
-def launch_of(context: dg.AssetExecutionContext, services: Services) -> Iterator[Launch]:
-    """A fault that the user can mend fails the step with its message alone."""
+def cell_run(scope: Scope, context: dg.AssetExecutionContext, stage: StageName | None) -> Iterator[CellRun]:
+    """Begin a step, and turn what it raises into a retry, or into a failure with only the message for the user."""
+    run = None
     try:
-        yield Launch(context, services)
-    except (BadInput, ServiceError) as error:
-        raise dg.Failure(
-            services.project.hide_secrets(str(error)), allow_retries=isinstance(error, ServiceError)
-        ) from None
+        yield (run := CellRun(scope, context, stage))
+    except Exception as error:
+        shown = error
+        if isinstance(error, BadInput | ServiceError):
+            shown = dg.Failure(scope.project.hide_secrets(str(error)), allow_retries=False)
+        if run and run.will_be_retried(error):
+            raise dg.RetryRequested(len(STEP_RETRY_WAITS_S), STEP_RETRY_WAITS_S[context.retry_number]) from shown
+        if shown is error:
+            raise
+        raise shown from None
 
 
-def attempt_tag(stage: StageName) -> str:
-    return f"bench/{stage}_attempt"
-
-
-def reason_of(step_failure: dg.DagsterEvent) -> str:
+def failure_reason(step_failure: dg.DagsterEvent) -> str:
+    """Give the message of a failed step."""
     failure = step_failure.step_failure_data
     return (failure.user_failure_data and failure.user_failure_data.description) or failure.error_display_string

@@ -30,30 +30,35 @@ DESCRIPTIONS = {
 }
 
 
-def specs(asset: str, cells: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+def specs(asset: dg.AssetKey, cells: dg.StaticPartitionsDefinition) -> list[dg.AssetCheckSpec]:
+    """Declare an asset's checks."""
     return [
         dg.AssetCheckSpec(name, asset=asset, description=description, partitions_def=cells)
-        for name, description in DESCRIPTIONS.get(asset, {}).items()
+        for name, description in DESCRIPTIONS.get(asset.path[-1], {}).items()
     ]
 
 
 def check_log(log: Log, declared: Declared, project: Project) -> Iterator[dg.AssetCheckResult]:
+    """Give the results of `training_log`'s checks."""
     yield _result("finite_loss", project.hide_secrets(non_finite_loss(log) or ""))
     yield _result("steps_reached", project.hide_secrets(missing_steps(log, declared) or ""))
 
 
 def nothing_to_check(asset: str, reason: str) -> Iterator[dg.AssetCheckResult]:
+    """Pass each of an asset's checks, with the reason why it does not apply."""
     for name in DESCRIPTIONS[asset]:
         yield dg.AssetCheckResult(check_name=name, passed=True, description=reason)
 
 
 def check_rows(rows: Sequence[Measurement]) -> Iterator[dg.AssetCheckResult]:
+    """Give the results of those checks of `mfu_row` that need no history."""
     yield _result("mfu_below_one", " ".join(f"{row.training}: MFU {row.mfu:.3f}." for row in rows if row.impossible))
     mismatches = dict.fromkeys(mismatch for row in rows for mismatch in row.mismatches)
     yield _result("declared_matches_log", " ".join(mismatches), dg.AssetCheckSeverity.WARN)
 
 
 def check_speed(services: Services, attempt: Attempt) -> dg.AssetCheckResult:
+    """Warn if the attempt is part of a slowdown of its cell that nobody has accepted."""
     since = str(date.fromisoformat(attempt.night) - _HISTORY)
     try:
         series = History(services, forgiving=True, cell=attempt.cell, nights=(since, attempt.night)).series

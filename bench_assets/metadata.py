@@ -3,7 +3,7 @@
 import base64
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -25,6 +25,7 @@ Metadata = dict[str, Any]
 
 
 def of_recipe(cell: Cell) -> Metadata:
+    """Give the metadata of `recipe`."""
     helm, chart = cell.stages[cell.measured_stage].helm, cell.charts.get(cell.measured_stage)
     return _known(
         repository=helm and helm.repo,
@@ -41,6 +42,7 @@ def of_recipe(cell: Cell) -> Metadata:
 
 
 def of_attempt(attempt: Attempt, attempts: Attempts) -> Metadata:
+    """Give the metadata of a stage's asset."""
     return _known(
         run_id=attempt.run_id,
         night=attempt.night,
@@ -58,11 +60,13 @@ def of_attempt(attempt: Attempt, attempts: Attempts) -> Metadata:
 
 
 def of_steps(derived: Derived) -> Metadata:
+    """Give the metadata of `step_metrics`. The IO manager finds the rows by its `run_id` and `night`."""
     steps = derived.steps
     shown = steps if len(steps) <= _TABLE_ROWS else steps[: _TABLE_ROWS // 2] + steps[-_TABLE_ROWS // 2 :]
     chart = base64.b64encode(step_chart(steps)).decode()
     return _known(
         run_id=derived.attempt.run_id,
+        night=derived.attempt.night,
         steps=len(steps),
         chart=dg.MetadataValue.md(f"![Step times](data:image/svg+xml;base64,{chart})"),
         table=_table(shown, _STEP_COLUMNS),
@@ -70,9 +74,13 @@ def of_steps(derived: Derived) -> Metadata:
 
 
 def of_rows(derived: Derived) -> Metadata:
-    """The first training's figures have the plain names, which Dagster plots."""
-    rows, several = derived.measurements, len(derived.measurements) > 1
-    working = ["\n".join([*[row.training] * several, *map(_wrapped, arithmetic(vars(row)))]) for row in rows]
+    """Give the metadata of `mfu_row`. The first training's figures have the plain names, which Dagster plots."""
+    rows = derived.measurements
+    several = len(rows) > 1
+    working = []
+    for row in rows:
+        lines = "\n".join(map(_wrapped, arithmetic(vars(row))))
+        working.append(f"{row.training}\n{lines}" if several else lines)
     columns = {"training": "string"} | dict.fromkeys(_FIGURES, "float")
     return _known(
         **{name: getattr(rows[0], name) for name in _FIGURES},
@@ -99,6 +107,6 @@ def _code(text: str, language: str = "") -> dg.MetadataValue[Any]:
     return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
 
 
-def _table(rows: Sequence[dict[str, Any]], columns: dict[str, str]) -> dg.MetadataValue[Any]:
+def _table(rows: Sequence[Mapping[str, Any]], columns: dict[str, str]) -> dg.MetadataValue[Any]:
     records = [dg.TableRecord({name: row[name] for name in columns}) for row in rows]
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(*column) for column in columns.items()]))

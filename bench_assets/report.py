@@ -2,26 +2,40 @@
 
 import dagster as dg
 
+from bench_assets.io_manager import IO_MANAGER
 from bench_assets.metadata import Metadata
-from bench_assets.run_process import mark_worker
+from bench_assets.scope import Scope
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.report import report_html
-from resources.services import Services
 from resources.storage.store import REPORT_KEY
 
 
-@dg.asset(deps=["mfu_row"], group_name="benchmarks")
-def report(context: dg.AssetExecutionContext, services: dg.ResourceParam[Services]) -> dg.MaterializeResult[None]:
-    """One HTML page that works offline: what needs attention, and every cell's MFU and history."""
-    mark_worker(context.instance, context.run.run_id)
-    history, store = History(services, forgiving=True), services.artifacts.store
-    store.write(REPORT_KEY, [html := report_html(history).encode()])
-    for problem in history.problems:
-        context.log.warning(problem)
-    open_incidents = sum(each.status == "open" for each in history.incidents)
-    shown: Metadata = {
-        "path": dg.MetadataValue.path(store.uri(REPORT_KEY)),
-        "open_incidents": open_incidents,
-        "megabytes": round(len(html) / 1e6, 1),
-    }
-    return dg.MaterializeResult(metadata=shown)
+def report_asset(scope: Scope) -> dg.AssetsDefinition:
+    """Define the asset `report`."""
+
+    @dg.asset(
+        key=scope.asset_key("report"),
+        deps=[scope.asset_key("mfu_row")],
+        group_name=scope.name("benchmarks"),
+        kinds={"plotly"},
+        op_tags=scope.step_tags,
+        required_resource_keys=scope.resource_keys,
+        io_manager_key=scope.name(IO_MANAGER),
+        config_schema={},
+    )
+    def report(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+        """One HTML page that works offline: what needs attention, and every cell's MFU and history."""
+        services = scope.begin_without_a_cell(context)
+        history = History(services, forgiving=True)
+        html = report_html(history).encode()
+        services.artifacts.store.write(REPORT_KEY, [html])
+        for problem in history.problems:
+            context.log.warning(problem)
+        shown: Metadata = {
+            "path": dg.MetadataValue.path(services.artifacts.store.uri(REPORT_KEY)),
+            "open_incidents": sum(each.status == "open" for each in history.incidents),
+            "megabytes": round(len(html) / 1e6, 1),
+        }
+        return dg.MaterializeResult(metadata=shown)
+
+    return report

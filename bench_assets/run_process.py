@@ -1,38 +1,65 @@
-"""Tag a run with the process that works on it, so that its death can be seen from the same machine."""
+"""Tag a run with the processes that work on it, so that their death can be seen from the same machine."""
 
+import os
 import socket
-import time
 from pathlib import Path
+from typing import Literal
 
 import dagster as dg
 import psutil
 
-MAX_RETRIES_TAG = "dagster/max_retries"
-NO_RETRIES = {MAX_RETRIES_TAG: "0"}
+from bench_assets import tags
 
-_TAG = ".dagster/bench_worker"  # hidden in the UI
-_FIRST_STEP_S = 300
+Liveness = Literal["alive", "dead", "elsewhere", "unknown"]
 
 
-def mark_worker(instance: dg.DagsterInstance, run_id: str) -> None:
-    process = psutil.Process()
-    instance.add_run_tags(run_id, {_TAG: f"{run_id} {_machine()} {process.pid} {_started(process)}"})
+def mark_processes(instance: dg.DagsterInstance, run_id: str, step: str) -> None:
+    """Tag the run with its own process, and with this step's if the executor gave the step another.
+
+    If the step runs in a pod of its own, the run's process cannot be seen from here, and nothing is tagged.
+    """
+    run = instance.get_run_by_id(run_id)
+    started = instance.all_logs(run_id, dg.DagsterEventType.RUN_START)
+    if not run or not started:
+        return
+    run_pid, own = started[-1].get_dagster_event().pid, psutil.Process()
+    candidates = [own] if own.pid == run_pid else own.parents()
+    if not (process := next((each for each in candidates if each.pid == run_pid), None)):
+        return
+    marks = {tags.RUN_PROCESS: _mark(run_id, process)}
+    if process.pid != os.getpid():
+        marks[tags.STEP_PROCESS + step] = _mark(run_id, own)
+    if not marks.items() <= run.tags.items():
+        instance.add_run_tags(run_id, marks)
 
 
-def has_dead_worker(record: dg.RunRecord, runs_only_here: bool) -> bool:
-    """For a run of ours that has started. A retry inherits the tag, so the tag also names its run."""
-    run = record.dagster_run
-    run_id, host, pid, started = run.tags.get(_TAG, "- - - -").split()
-    if run_id != run.run_id:  # its first step would have tagged it
-        return time.time() - (record.start_time or time.time()) > _FIRST_STEP_S
-    if host != _machine():  # as after its container was made anew
-        return runs_only_here and run.remote_job_origin is not None
+def liveness(run: dg.DagsterRun) -> Liveness:
+    """Say what has become of a run's processes. It is alive while any is, since a step may outlive the rest."""
+    marks = [
+        value.split()
+        for name, value in run.tags.items()
+        if name == tags.RUN_PROCESS or name.startswith(tags.STEP_PROCESS)
+    ]
+    own = [mark[1:] for mark in marks if mark[0] == run.run_id]  # a retry inherits those of the run before it
+    if not own:
+        return "unknown"
+    if any(machine != _machine() for machine, _, _ in own):
+        return "elsewhere"
+    return "alive" if any(_is_alive(int(pid), started) for _, pid, started in own) else "dead"
+
+
+def _mark(run_id: str, process: psutil.Process) -> str:
+    return f"{run_id} {_machine()} {process.pid} {_started(process)}"
+
+
+def _is_alive(pid: int, started: str) -> bool:
     try:
-        return (process := psutil.Process(int(pid))).status() == psutil.STATUS_ZOMBIE or _started(process) != started
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE and _started(process) == started
     except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
-        return True
-    except psutil.AccessDenied:
         return False
+    except psutil.AccessDenied:
+        return True
 
 
 def _machine() -> str:

@@ -14,6 +14,8 @@ from bench_cli.run_pool import Task
 
 
 class _Console(Console):
+    """A console that outlives its reader."""
+
     def on_broken_pipe(self) -> None:
         """The cells go on when nobody reads. Exiting here would leave them with nobody to cancel them."""
         self.quiet = True
@@ -21,7 +23,7 @@ class _Console(Console):
 
 @contextmanager
 def progress_display(tasks: Sequence[Task], live: bool) -> Iterator[Callable[[Task | None], None]]:
-    """On a terminal, one moving line for each running cell. Elsewhere, a line for each piece of news."""
+    """Give the function that shows progress: on a terminal a moving line for each cell, else a line for each news."""
     console, spinner = _Console(stderr=True, soft_wrap=True), Spinner("dots")
     live = live and console.is_interactive
     several_nights = len({task.night for task in tasks}) > 1
@@ -29,7 +31,7 @@ def progress_display(tasks: Sequence[Task], live: bool) -> Iterator[Callable[[Ta
     ended: list[Task] = []
 
     def name(task: Task) -> str:
-        return plain(task.cell.key + f" {task.night}" * several_nights)
+        return plain(f"{task.cell.key} {task.night}" if several_nights else task.cell.key)
 
     def show(task: Task | None) -> None:
         if task and task.ended_at:

@@ -52,15 +52,16 @@ def run(
 
     from bench_cli.progress import progress_display
     from bench_cli.run_pool import Task, run_tasks
+    from bench_engine.launch.request import LaunchRequest
 
-    tasks = [Task(*launch, missing) for launch in launches]
+    tasks = [Task(LaunchRequest(cell=cell, night=each, only_if_missing=missing)) for cell, each in launches]
     with progress_display(tasks, live=not verbose) as show:
         interrupted = run_tasks(services, tasks, show, verbose)
     _report_rows(services, tasks, as_json)
     today = datetime.now(UTC).date()
-    excused = {task for task in tasks if quarantine.holding(task.cell.key, task.cell.suite_name, today)}
-    _report_failures(tasks, excused, interrupted)
-    failed = any(task.failure and task not in excused for task in tasks)
+    quarantined = {task for task in tasks if quarantine.holding(task.cell.key, task.cell.suite_name, today)}
+    _report_failures(tasks, quarantined, interrupted)
+    failed = any(task.failure and task not in quarantined for task in tasks)
     click.get_current_context().exit(_INTERRUPTED if interrupted else int(failed))
 
 
@@ -103,7 +104,7 @@ def _cost_of(runs: int, chip_hours: float) -> str:
 
 
 def _report_rows(services: "Services", tasks: Sequence["Task"], as_json: bool) -> None:
-    ours, made = {task.attempt for task in tasks}, [task.night for task in tasks if not task.failure]
+    ours, made = {task.run_id for task in tasks}, [task.night for task in tasks if not task.failure]
     rows = services.warehouse.rows(RESULTS, nights=(min(made), max(made))) if made else []
     rows = [row for row in rows if row["run_id"] in ours]
     if as_json:
@@ -115,11 +116,13 @@ def _report_rows(services: "Services", tasks: Sequence["Task"], as_json: bool) -
             click.echo(f"warning: {plain(warning)}", err=True)
 
 
-def _report_failures(tasks: Sequence["Task"], excused: set["Task"], interrupted: bool) -> None:
+def _report_failures(tasks: Sequence["Task"], quarantined: set["Task"], interrupted: bool) -> None:
     failed = [task for task in tasks if task.failure and not task.cancelled]
     for task in failed:
-        heading = f"\n{task.cell.key}, night {task.night}" + ", in quarantine" * (task in excused)
-        click.secho(plain(heading), err=True, fg="yellow" if task in excused else "red", bold=True)
+        heading = f"\n{task.cell.key}, night {task.night}"
+        if task in quarantined:
+            heading += ", in quarantine"
+        click.secho(plain(heading), err=True, fg="yellow" if task in quarantined else "red", bold=True)
         click.echo(plain(f"  {task.failure}".replace("\n", "\n  ")), err=True)
     if failed:
         click.echo(f"\n{len(failed)} of {len(tasks)} failed.", err=True)

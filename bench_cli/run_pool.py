@@ -17,8 +17,9 @@ from multiprocessing.process import BaseProcess
 
 import dagster as dg
 
-from bench_assets.cell_run import MISSING_TAG, attempt_tag
+from bench_assets.handover import Handover
 from bench_core.cell import Cell
+from bench_engine.launch.request import LaunchRequest
 from jobs.instance import open_instance
 from jobs.materialize import materialize_cell
 from resources.services import Services
@@ -30,20 +31,33 @@ _POLL_S = 0.1
 
 @dataclass(eq=False)
 class Task:
-    cell: Cell
-    night: str
-    only_if_missing: bool = False
-    run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    """One launch of `bench run`, and how far it has come."""
+
+    request: LaunchRequest
+    dagster_run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     started_at: float | None = None
     ended_at: float | None = None
     news: str = "starting"
-    attempt: str | None = None  # the run id that its rows have
+    run_id: str | None = None  # of the attempt that its rows come from
     failure: str | None = None
     cancelled: bool = False
 
+    @property
+    def cell(self) -> Cell:
+        """The cell that it runs."""
+        return self.request.cell
+
+    @property
+    def night(self) -> str:
+        """The night that it runs for."""
+        return self.request.night
+
 
 def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | None], None], verbose: bool) -> bool:
-    """`show` is called with each task that has news, and with None as time passes. Returns whether interrupted."""
+    """Run the tasks to their ends, and say whether that was interrupted.
+
+    `show` is called with each task that has news, and with None as time passes.
+    """
     project = services.project
     open_instance(project).dispose()
     cluster_of = {task: project.cluster_name(task.cell, task.cell.measured_stage) for task in tasks}
@@ -57,13 +71,9 @@ def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | 
     while working or (any(queues.values()) and not interrupted.is_set()):
         busy = Counter(cluster_of[task] for task, _ in working.values())
         for name, queue in queues.items():
-            room = busy[name] < project.settings.clusters[name].max_concurrent and len(working) < MAX_WORKERS
-            task = (
-                next((each for each in queue if not (before := follows.get(each)) or before.ended_at), None)
-                if room
-                else None
-            )
-            if task and not interrupted.is_set():
+            has_room = busy[name] < project.settings.clusters[name].max_concurrent and len(working) < MAX_WORKERS
+            startable = (each for each in queue if each not in follows or follows[each].ended_at)
+            if has_room and not interrupted.is_set() and (task := next(startable, None)):
                 queue.remove(task)
                 pipe, process = _start(services, task, verbose)
                 working[pipe] = (task, process)
@@ -83,8 +93,8 @@ def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | 
         show(None)
     with open_instance(project) as instance:
         for task in tasks:
-            run = instance.get_run_by_id(task.run_id)
-            task.attempt = run.tags.get(attempt_tag(task.cell.measured_stage)) if run else None
+            run = instance.get_run_by_id(task.dagster_run_id)
+            task.run_id = Handover.read(instance, run).run_ids.get(task.cell.measured_stage) if run else None
     return interrupted.is_set()
 
 
@@ -131,9 +141,8 @@ def _work(services: Services, task: Task, pipe: Connection, parent: int, verbose
     os.dup2(silence, 2)
     try:
         instance = open_instance(services.project)
-        threading.Thread(target=_obey, args=(instance, task.run_id, pipe, parent), daemon=True).start()
-        tags = {MISSING_TAG: "true"} if task.only_if_missing else {}
-        failure = materialize_cell(services, instance, task.cell.key, task.night, task.run_id, say=say, tags=tags)
+        threading.Thread(target=_obey, args=(instance, task.dagster_run_id, pipe, parent), daemon=True).start()
+        failure = materialize_cell(services, instance, task.request, task.dagster_run_id, say=say)
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
         failure = "The run was interrupted."
     except Exception:

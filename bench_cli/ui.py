@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -16,41 +17,27 @@ from bench_core.config.locate import PROJECT_VARIABLE
 from bench_core.errors import BadInput
 
 if TYPE_CHECKING:
+    from bench_core.project import Project
     from resources.services import Services
 
 _HOST = "127.0.0.1"
 _POLL_S = 0.5
+_FILE_CHECK = "project_files"
+_LOCATIONS = {"bench": "jobs.definitions", _FILE_CHECK: "jobs.file_check"}
 
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, metavar="N")
 def ui(port: int) -> None:
     """Start Dagster's UI and daemon on this machine."""
-    project = (services := load_services()).project
+    services = load_services()
     _require_free(port)
-    from bench_core.project import modification_times
-    from jobs import last_valid
-    from jobs.instance import dagster_home
-
-    home = dagster_home(project)
-    files = modification_times(project.root)
+    project = services.project
+    files = _watched_files(project.root)
     _prepare(services)
-    location = {"python_module": {"module_name": "jobs.definitions", "attribute": "defs", "location_name": "bench"}}
-    workspace = home / "bench-workspace.yaml"
-    workspace.write_text(json.dumps({"load_from": [location]}))
     for number in (signal.SIGINT, signal.SIGTERM):  # if it inherited an ignored SIGINT, Dagster would ignore both
         signal.signal(number, signal.default_int_handler)
-    places = {
-        "DAGSTER_HOME": home,
-        PROJECT_VARIABLE: project.root,
-        last_valid.VARIABLE: last_valid.keep_copies(project),
-    }
-    options = ["-w", str(workspace), "-h", _HOST, "-p", str(port), "--log-level", "warning"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "dagster", "dev", *options],
-        cwd=home,  # a jobs.py among the project's files would hide our package
-        env=os.environ | {name: str(path) for name, path in places.items()} | {"PYTHONWARNINGS": _warnings()},
-    )
+    server = _start_dagster(project, port)
     try:
         while server.poll() is None and not _ask(port, "{version}"):
             time.sleep(_POLL_S)
@@ -58,15 +45,60 @@ def ui(port: int) -> None:
             click.echo(f"Dagster is at http://{_HOST}:{port}/asset-groups. Ctrl-C ends it.")
         while server.poll() is None:
             time.sleep(_POLL_S)
-            if (now := modification_times(project.root)) != files:
-                files = now
+            now = _watched_files(project.root)
+            if now.cells != files.cells:
                 _reload(port)
+            elif now != files:
+                _reload_file_check(port)
+            files = now
     except KeyboardInterrupt:
         return
     finally:
         server.terminate()
         server.wait()
     click.get_current_context().exit(1 if server.returncode else 0)
+
+
+class _Files(NamedTuple):
+    """When each of the project's files was last saved."""
+
+    cells: dict[Path, int]  # of those that make the cells
+    every: dict[Path, int]
+
+
+def _watched_files(root: Path) -> _Files:
+    from bench_core.project import modification_times
+
+    return _Files(modification_times(root), modification_times(root, "quarantine", "accepted"))
+
+
+def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":
+    from jobs import last_valid
+    from jobs.instance import dagster_home
+
+    home = dagster_home(project)
+    locations = [
+        {"python_module": {"module_name": module, "attribute": "defs", "location_name": name}}
+        for name, module in _LOCATIONS.items()
+    ]
+    workspace = home / "bench-workspace.yaml"
+    workspace.write_text(json.dumps({"load_from": locations}))
+    variables = {
+        "DAGSTER_HOME": str(home),
+        PROJECT_VARIABLE: str(project.root),
+        last_valid.VARIABLE: str(last_valid.keep_copies(project)),
+        "PYTHONWARNINGS": _warnings(),
+    }
+    # Dagster imports from its working directory first, where a jobs.py of the user's would hide our package.
+    hides_ours = any(
+        Path(home, name + end).exists() for name in ("jobs", "resources") for end in (".py", "/__init__.py")
+    )
+    options = ["-w", str(workspace), "-h", _HOST, "-p", str(port), "--log-level", "warning"]
+    return subprocess.Popen(
+        [sys.executable, "-m", "dagster", "dev", *options],
+        cwd=project.state if hides_ours else home,
+        env=os.environ | variables,
+    )
 
 
 def _warnings() -> str:
@@ -94,6 +126,7 @@ def _reload(port: int) -> None:
         click.echo(
             f"error: {plain(str(error))}\nUntil that is mended, runs use the last files that were valid.", err=True
         )
+        _reload_file_check(port)
         return
     keep_copies(services.project)
     _ask(port, "mutation {reloadWorkspace {__typename}}")
@@ -101,13 +134,18 @@ def _reload(port: int) -> None:
     click.echo(f"Reloaded {len(services.project.cells)} cells.")
 
 
+def _reload_file_check(port: int) -> None:
+    _ask(port, f'mutation {{reloadRepositoryLocation(repositoryLocationName: "{_FILE_CHECK}") {{__typename}}}}')
+
+
 def _prepare(services: "Services") -> None:
+    from bench_assets.scope import Scope
     from jobs.coordinator import BenchRunCoordinator
+    from jobs.dead_runs import fail_dead_runs
     from jobs.instance import SETTINGS, open_instance
-    from jobs.janitor import fail_dead_runs
 
     with open_instance(services.project) as instance:
-        fail_dead_runs(instance, services.project)
+        fail_dead_runs(instance, Scope(services.project))
         if not isinstance(instance.run_coordinator, BenchRunCoordinator) or not instance.run_retries_enabled:
             click.echo(f"note: your dagster.yaml lacks the run coordinator or the retries of {SETTINGS}.", err=True)
     _record_edits(services)

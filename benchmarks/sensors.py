@@ -13,9 +13,10 @@ from typing import Any
 
 import dagster as dg
 
+from bench_assets.scope import Scope
 from benchmarks.table import Line, print_table
-from jobs.benchmark import suite_sensors
-from jobs.build import BENCHMARK_JOB, build_definitions
+from jobs.benchmark import BENCHMARK_JOB, suite_sensors
+from jobs.build import build_definitions
 from resources.services import Services
 
 CELLS, IMAGES = 1_000, 4
@@ -43,7 +44,7 @@ def tick(folder: Path) -> Iterator[Line]:
     suite = {"schedule": "0 1 * * *", "benchmarks": [sweep | {"train": {"command": "true"}}]}
     (folder / "suites/s.yaml").write_text(json.dumps(suite))
     services, now = Services.load(folder), datetime(2026, 3, 1, tzinfo=UTC)
-    defs, (sensor,) = build_definitions(services), suite_sensors(services.project, BENCHMARK_JOB, lambda: now)
+    defs, (sensor,) = build_definitions(services), suite_sensors(Scope(services.project), lambda: now)
     instance = dg.DagsterInstance.local_temp(str(folder), {"telemetry": {"enabled": False}})
     cursor, spent = None, []
     for _ in range(3):  # idle, due, and with every run in the queue

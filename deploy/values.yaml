@@ -34,12 +34,9 @@ runLauncher:
   type: K8sRunLauncher
   config:
     k8sRunLauncher:
-      resources:
-        requests: {cpu: 250m, memory: 1Gi, ephemeral-storage: 2Gi} # a log grows on this disk until it is uploaded
+      # Each run's pod gets its requests from `run_pod` in bench.yaml, and asks the autoscaler not to evict it.
       runK8sConfig:
         jobSpecConfig: {ttlSecondsAfterFinished: 86400}
-        podTemplateSpecMetadata:
-          annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "false"}
 
 computeLogManager:
   type: GCSComputeLogManager

@@ -1,1 +1,1 @@
-"""Jobs, the Dagster instance, and `jobs.definitions:defs`, which `workspace.yaml` loads."""
+"""The definitions, each sensor beside the job that it launches, and the Dagster instance."""

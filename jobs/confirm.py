@@ -1,85 +1,113 @@
-"""Run a suspect again on the same digest, so that a slowdown is confirmed or cleared tonight."""
+"""The job `plan_confirmations`, and the sensor that runs it and then launches the reruns that it chose.
 
-from collections import Counter
-from collections.abc import Iterator
+The choice can take minutes, and Dagster gives a tick one. So the job makes it, and leaves it in its output's metadata.
+"""
+
+import time
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import dagster as dg
 
-from bench_assets.cell_run import TRIGGER_TAG
-from bench_core.incidents.blame import Cause
-from bench_core.incidents.series import MOST_RERUNS
-from bench_core.project import Project
-from bench_engine.launch.cost import costs
+from bench_assets import tags
+from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, UnresolvedAssetJob, is_under_way
+from bench_assets.scope import Scope
 from bench_engine.launch.request import LaunchRequest
-from bench_engine.monitoring.history import History
+from bench_engine.monitoring.confirmation import RECENT, Rerun, choose_reruns
+from bench_engine.monitoring.state import monitored_state
 from bench_engine.records.ledger import Ledger
-from jobs.benchmark import RETRY_TIMEOUT_S, default_status, run_request
+from jobs.benchmark import BENCHMARK_JOB, run_request
+from jobs.one_step import one_step_job
 from resources.services import Services
 
-_TICK_S, _HISTORY, _RECENT = 30, timedelta(days=90), timedelta(days=2)
-_KIND_TAG, _SUSPECT_TAG, _RESERVED_TAG = "bench/confirmation", "bench/suspect", "bench/reserved_chip_hours"
+_TICK_S = 30
+_AGAIN_S = 120  # after a plan that failed
+_FRESH_S = 600  # a plan that has waited longer, as for a paused sensor, is made again
 
 
-def confirm_sensor(project: Project, job_name: str) -> dg.SensorDefinition:
+def plan_job(scope: Scope) -> dg.JobDefinition:
+    """Define the job `plan_confirmations`."""
+
+    def plan(context: dg.OpExecutionContext, services: Services) -> None:
+        """Choose the suspect slowdowns to run again. The sensor `confirm` launches them."""
+        earlier = [each for each in _confirmations(scope, context.instance) if not each.dagster_run.parent_run_id]
+        a_day_ago = datetime.now(UTC) - timedelta(days=1)
+        today = [each for each in earlier if each.create_timestamp.replace(tzinfo=UTC) > a_day_ago]
+        left = services.project.settings.confirm_chip_hours - sum(_rerun_of(each).chip_hours for each in today)
+        reruns, left_out = choose_reruns(services, [_rerun_of(each) for each in earlier], left)
+        chosen = {"reruns": [asdict(each) for each in reruns], "left_out": left_out}
+        context.add_output_metadata({"plan": dg.MetadataValue.json(chosen)})
+
+    return one_step_job(scope, "plan_confirmations", "choose_confirmations", plan)
+
+
+def confirm_sensor(scope: Scope, plan: dg.JobDefinition, benchmark: UnresolvedAssetJob) -> dg.SensorDefinition:
+    """Define the sensor `confirm`. Its cursor is the last run of `plan` whose choice it has launched."""
+
     @dg.sensor(
-        name="confirm", job_name=job_name, minimum_interval_seconds=_TICK_S, default_status=default_status(project)
+        name=scope.name("confirm"),
+        jobs=[plan, benchmark],
+        minimum_interval_seconds=_TICK_S,
+        default_status=scope.sensor_status,
     )
     def confirm(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Runs one cell of each suspect slowdown again, within `confirm_chip_hours` a day."""
-        services, now = Services.of(project, RETRY_TIMEOUT_S), datetime.now(UTC)
-        if (state := f"{Ledger(services).version()} {now.date()}") == context.cursor:
-            return dg.SensorResult(skip_reason="No new rows.")
-        earlier = context.instance.get_run_records(
-            dg.RunsFilter(tags={_KIND_TAG: "true"}, created_after=now - 2 * _RECENT)
-        )
-        if any(not each.dagster_run.is_finished for each in earlier):
+        instance = context.instance
+        if any(is_under_way(each.dagster_run) for each in _confirmations(scope, instance)):
             return dg.SensorResult(skip_reason="A confirmation is under way.")
-        today = (
-            each.dagster_run for each in earlier if each.create_timestamp.replace(tzinfo=UTC) > now - timedelta(days=1)
-        )
-        left = project.settings.confirm_chip_hours - sum(
-            float(run.tags[_RESERVED_TAG]) for run in today if not run.parent_run_id
-        )
-        done = {each.dagster_run.tags[TRIGGER_TAG] for each in earlier}
-        tried = Counter(each.dagster_run.tags[_SUSPECT_TAG] for each in earlier if not each.dagster_run.parent_run_id)
-        history, requests, skipped = (
-            History(services, True, nights=(str((now - _HISTORY).date()), "9999-12-31")),
-            [],
-            [],
-        )
-        for incident, cause in sorted(history.slowdowns, key=lambda pair: -(pair[0].change_pct or 0)):
-            found = _reruns(history, cause, done) if incident.status == "suspect" else ()
-            if options := [option for option in found if tried[_suspect(cause, option[1])] < MOST_RERUNS]:
-                cost, due = min(options, key=lambda option: option[0])
-                if cost > left:
-                    skipped.append(
-                        f"{due.cell.key} could take {cost:.4g} chip-hours, and {left:.4g} are left for today."
-                    )
-                    continue
-                left, request = left - cost, run_request(due)
-                tags = {_KIND_TAG: "true", _SUSPECT_TAG: _suspect(cause, due), _RESERVED_TAG: str(cost)}
-                requests.append(request.with_replaced_attrs(tags={**request.tags, **tags}))
-        return dg.SensorResult(requests, None if requests else " ".join(skipped) or "Nothing is suspect.", state)
+        state = monitored_state(Ledger(Services.of(scope.project)))
+        for record in instance.get_run_records(dg.RunsFilter(job_name=plan.name), limit=1):
+            last, age_s = record.dagster_run, time.time() - (record.end_time or 0)
+            if is_under_way(last):
+                return dg.SensorResult(skip_reason=f"The job {plan.name} is looking for suspects.")
+            is_launched = last.run_id == context.cursor
+            if last.is_success and not is_launched and tags.STATE in last.tags and age_s < _FRESH_S:
+                return _launch(scope, instance, last)
+            if is_launched and last.tags[tags.STATE] == state:
+                return dg.SensorResult(skip_reason="No new rows.")
+            if last.is_failure and age_s < _AGAIN_S:
+                return dg.SensorResult(skip_reason=f"The job {plan.name} has failed, and will run again.")
+        return dg.SensorResult([dg.RunRequest(job_name=plan.name, tags=NO_RETRIES | {tags.STATE: state})])
 
     return confirm
 
 
-def _suspect(cause: Cause, due: LaunchRequest) -> str:
-    """A name that stays the same while its cells are cleared one by one, as its id would not."""
-    return f"{due.night} {cause.culprit or due.cell.image}"
-
-
-def _reruns(history: History, cause: Cause, done: set[str]) -> Iterator[tuple[float, LaunchRequest]]:
-    """Those that would repeat a recent slow run of ours exactly, each with its worst cost."""
-    services = history.services
-    for episode in (each for each in cause.episodes if each.wants_a_rerun):
-        cell, last = services.recipes.resolve_if_possible(history.cells[episode.series.cell]), episode.runs[-1]
-        is_pinned = last["image_digest"] or services.project.cluster_settings(cell, "train").kind == "local"
-        is_recent = last["night"] >= str(history.today - _RECENT)
-        if last["cluster"] and is_pinned and is_recent and last["recipe_hash"] == cell.recipe_hash:
-            due = LaunchRequest(
-                cell=cell, night=last["night"], trigger=f"confirm {last['run_id']}", image_digest=last["image_digest"]
+def _launch(scope: Scope, instance: dg.DagsterInstance, plan_run: dg.DagsterRun) -> dg.SensorResult:
+    output = instance.all_logs(plan_run.run_id, dg.DagsterEventType.STEP_OUTPUT)[-1].get_dagster_event()
+    plan: Any = output.step_output_data.metadata["plan"].value
+    requests = []
+    for rerun in (Rerun(**each) for each in plan["reruns"]):
+        if cell := scope.project.cells.get(rerun.cell):
+            request = LaunchRequest(
+                cell=cell, night=rerun.night, image_digest=rerun.image_digest, trigger=rerun.trigger
             )
-            if due.trigger not in done and not history.quarantine.holding(cell.key, cell.suite_name, history.today):
-                yield costs(services.project, [(cell, due.night)], [])[0].worst_chip_hours, due
+            own = {
+                tags.CONFIRMATION: "true",
+                tags.SUSPECT: rerun.suspect,
+                tags.RESERVED_CHIP_HOURS: str(rerun.chip_hours),
+            }
+            requests.append(run_request(scope, request, own))
+    reason = None if requests else " ".join(plan["left_out"]) or "Nothing is suspect."
+    return dg.SensorResult(requests, reason, plan_run.run_id)
+
+
+def _confirmations(scope: Scope, instance: dg.DagsterInstance) -> list[dg.RunRecord]:
+    among = dg.RunsFilter(
+        job_name=scope.name(BENCHMARK_JOB),
+        tags={tags.CONFIRMATION: "true"},
+        created_after=datetime.now(UTC) - 2 * RECENT,
+    )
+    return list(instance.get_run_records(among))
+
+
+def _rerun_of(record: dg.RunRecord) -> Rerun:
+    run_tags = record.dagster_run.tags
+    return Rerun(
+        cell=run_tags[PARTITION_TAG],
+        night=run_tags[tags.NIGHT],
+        image_digest=run_tags.get(tags.IMAGE_DIGEST),
+        trigger=run_tags[tags.TRIGGER],
+        suspect=run_tags[tags.SUSPECT],
+        chip_hours=float(run_tags[tags.RESERVED_CHIP_HOURS]),
+    )

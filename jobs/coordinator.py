@@ -5,38 +5,42 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster._core.run_coordinator.queued_run_coordinator import RunQueueConfig
 
+from bench_assets import tags
+from bench_assets.dagster_internals import BACKFILL_TAG, PARTITION_TAG, PRIORITY_TAG, RunQueueConfig, step_tags
+from bench_assets.scope import Scope
+from bench_core.cell import Cell
 from bench_core.config.locate import find_project
 from bench_core.errors import BadInput
 from bench_core.project import Project, modification_times
 
-CLUSTER_TAG, SEQUENCE_TAG = "bench/cluster", "bench/sequence"
-_LAUNCHING_STEPS = {"converted_checkpoint", "compile_report", "training_log"}
-
 
 class BenchRunCoordinator(dg.QueuedRunCoordinator):
+    """Dagster's queue, with a limit for each cluster and each sequential suite. Other teams' runs pass untouched."""
+
     _loaded: tuple[dict[Path, int], Project] | None = None
 
     def submit_run(self, context: dg.SubmitRunContext) -> dg.DagsterRun:
-        run, project = context.dagster_run, self._project()
-        launches = not run.asset_selection or any(key.path[-1] in _LAUNCHING_STEPS for key in run.asset_selection)
-        if project and launches and (cell := project.cells.get(run.tags.get("dagster/partition", ""))):
-            tags = {CLUSTER_TAG: project.cluster_name(cell, cell.measured_stage)}
-            if cell.suite.sequential:
-                tags[SEQUENCE_TAG] = cell.suite_name
-                if "dagster/backfill" in run.tags:  # which submits in an order of its own
-                    own = [key for key, each in project.cells.items() if each.suite is cell.suite]
-                    tags["dagster/priority"] = str(-own.index(cell.key))
-            self._instance.add_run_tags(run.run_id, tags)
+        """Tag a run of ours for the limits and for its pod, as no job does for a launch from the asset graph."""
+        run, steps = context.dagster_run, step_tags(self._instance, context.dagster_run)
+        if any(tags.PROJECT in step for step in steps) and (project := self._project()):
+            added = {}
+            if all(tags.PROJECT in step for step in steps):
+                added = {name: value for name, value in Scope(project).pod_tags.items() if name not in run.tags}
+            cell = project.cells.get(run.tags.get(PARTITION_TAG, ""))
+            if cell and any(tags.STAGE in step for step in steps):
+                added |= _queue_tags(project, cell, run)
+            if added:
+                self._instance.add_run_tags(run.run_id, added)
         return super().submit_run(context)
 
     def get_run_queue_config(self) -> RunQueueConfig:
-        """One run more than a cluster has slots, so that the next has started and is waiting when a workload ends."""
-        config, project = super().get_run_queue_config(), self._project()
-        limits: list[Any] = [{"key": SEQUENCE_TAG, "value": {"applyLimitPerUniqueValue": True}, "limit": 1}]
-        for name, cluster in project.settings.clusters.items() if project else ():
-            limits.append({"key": CLUSTER_TAG, "value": name, "limit": cluster.max_concurrent + 1})
+        """Allow one run more than a cluster has slots, so that the next is ready when a workload ends."""
+        config = super().get_run_queue_config()
+        limits: list[Any] = [{"key": tags.SEQUENCE, "value": {"applyLimitPerUniqueValue": True}, "limit": 1}]
+        if project := self._project():
+            for name, cluster in project.settings.clusters.items():
+                limits.append({"key": tags.CLUSTER, "value": name, "limit": cluster.max_concurrent + 1})
         return config._replace(tag_concurrency_limits=[*config.tag_concurrency_limits, *limits])
 
     def _project(self) -> Project | None:
@@ -45,3 +49,13 @@ class BenchRunCoordinator(dg.QueuedRunCoordinator):
             if (root := find_project()) and (not self._loaded or self._loaded[0] != modification_times(root)):
                 self._loaded = modification_times(root), Project.load(root)
         return self._loaded[1] if self._loaded else None
+
+
+def _queue_tags(project: Project, cell: Cell, run: dg.DagsterRun) -> dict[str, str]:
+    added = {tags.CLUSTER: project.cluster_name(cell, cell.measured_stage)}
+    if cell.suite.sequential:
+        added[tags.SEQUENCE] = cell.suite_name
+        if BACKFILL_TAG in run.tags:  # which submits in an order of its own
+            declared = [key for key, each in project.cells.items() if each.suite is cell.suite]
+            added[PRIORITY_TAG] = str(-declared.index(cell.key))
+    return added

@@ -1,88 +1,62 @@
-"""Tell owners of their incidents, and write the report again, whenever new rows have been stored."""
+"""The job `incidents`, which tells owners, and the sensor that runs it whenever new rows have been stored."""
 
 import json
 import time
-from datetime import UTC, datetime
 
 import dagster as dg
 
-from bench_assets.run_process import NO_RETRIES, mark_worker
-from bench_core.hashing import short_hash
-from bench_core.project import Project, modification_times
+from bench_assets.dagster_internals import NO_RETRIES, is_under_way
+from bench_assets.scope import Scope
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
+from bench_engine.monitoring.state import monitored_state
 from bench_engine.records.ledger import Ledger
-from jobs.benchmark import default_status
+from jobs.one_step import one_step_job
 from resources.services import Services
 
-REPORT_JOB = "write_report"
+_JOB = "incidents"
+_TICK_S, _AGAIN_S, _CATCH_UP_S = 15, 120, 300
 
-_TICK_S, _AGAIN_S, _CATCH_UP_S, _REPORT_S = 15, 120, 300, 900
+
+def incidents_job(scope: Scope) -> dg.JobDefinition:
+    """Define the job `incidents`."""
+    return one_step_job(scope, _JOB, "tell_owners", _tell_owners)
 
 
-@dg.op(name="tell_owners")
-def _tell_owners(context: dg.OpExecutionContext, services: dg.ResourceParam[Services]) -> None:
-    mark_worker(context.instance, context.run.run_id)
+def _tell_owners(context: dg.OpExecutionContext, services: Services) -> None:
+    """Tell owners of the incidents that have opened or closed. Sends only in prod."""
     Ledger(services).catch_up(context.log.warning, _CATCH_UP_S)
     history = History(services, forgiving=True)  # a slip in quarantine.yaml must not silence every other cell
-    for incident in (each for each in history.incidents if each.status in ("open", "suspect")):
-        context.log.info(f"{incident.id} is {incident.status}: {incident.summary}")
+    for incident in history.incidents:
+        if incident.status in ("open", "suspect"):
+            context.log.info(f"{incident.id} is {incident.status}: {incident.summary}")
     for advice in history.advice:
         context.log.info(f"Quarantine: {advice.action} {advice.cells}. {advice.reason}")
     if problems := history.problems + deliver(services, history.incidents):
-        raise dg.Failure("\n".join(problems), allow_retries=False)
+        raise dg.Failure("\n".join(problems))
 
 
-@dg.job(
-    name="incidents",
-    executor_def=dg.in_process_executor,
-    description="Tell owners of the incidents that have opened or closed. Sends only in prod.",
-)
-def incidents_job() -> None:
-    _tell_owners()
+def incidents_sensor(scope: Scope) -> dg.SensorDefinition:
+    """Define the sensor `watch`."""
 
-
-def incidents_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(
-        name="watch",
-        job_name=incidents_job.name,
+        name=scope.name("watch"),
+        job_name=scope.name(_JOB),
         minimum_interval_seconds=_TICK_S,
-        default_status=default_status(project),
+        default_status=scope.sensor_status,
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Runs the job `incidents` when rows or the project's files have changed, and again while it fails."""
-        services, before = Services.of(project), json.loads(context.cursor or "{}")
-        state = _state(services)
-        last = next(iter(context.instance.get_runs(dg.RunsFilter(job_name=incidents_job.name), limit=1)), None)
-        if last and not last.is_finished and last.status != dg.DagsterRunStatus.NOT_STARTED:
+        last = next(iter(context.instance.get_runs(dg.RunsFilter(job_name=scope.name(_JOB)), limit=1)), None)
+        if last and is_under_way(last):
             return dg.SensorResult(skip_reason="The job is still running.")
-        may_repeat = time.time() - before.get("at", 0) > _AGAIN_S
-        if state == before.get("state") and not (
-            may_repeat and (not last or not last.is_success or Ledger(services).pending())
-        ):
+        ledger = Ledger(Services.of(scope.project))
+        state, before = monitored_state(ledger), json.loads(context.cursor or "{}")
+        is_due = state != before.get("state")
+        if not is_due and time.time() - before["at"] > _AGAIN_S:
+            is_due = not last or not last.is_success or bool(ledger.pending())
+        if not is_due:
             return dg.SensorResult(skip_reason="Nothing has changed.")
         return dg.SensorResult([dg.RunRequest(tags=NO_RETRIES)], cursor=json.dumps({"state": state, "at": time.time()}))
 
     return watch
-
-
-def report_sensor(project: Project) -> dg.SensorDefinition:
-    @dg.sensor(
-        name="refresh_report",
-        job_name=REPORT_JOB,
-        minimum_interval_seconds=_REPORT_S,
-        default_status=default_status(project),
-    )
-    def refresh_report(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Materialises `report` when rows or the project's files have changed."""
-        if (state := _state(Services.of(project))) == context.cursor:
-            return dg.SensorResult(skip_reason="Nothing has changed.")
-        return dg.SensorResult([dg.RunRequest(tags=NO_RETRIES)], cursor=state)
-
-    return refresh_report
-
-
-def _state(services: Services) -> str:
-    """With the date, on which a quarantine may expire."""
-    files = sorted(modification_times(services.project.root, "quarantine", "accepted").values())
-    return short_hash([Ledger(services).version(), files, str(datetime.now(UTC).date())])

@@ -1,72 +1,129 @@
-"""Self-repair: fail the runs whose worker is gone, so that they are retried, and remove what is safe to remove."""
+"""Self-repair: the sensor `janitor`, and its jobs `tidy_up` and `supervise_orphan`."""
 
 import time
+from datetime import UTC, datetime
 
 import dagster as dg
+from pydantic import Field
 
-from bench_assets.run_process import NO_RETRIES, has_dead_worker, mark_worker
+from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, has_ended_for_good
+from bench_assets.handover import Handover
+from bench_assets.scope import Scope
+from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
-from bench_core.project import Project
-from bench_engine.maintenance.garbage import leftovers
-from jobs.benchmark import default_status
-from jobs.incidents import REPORT_JOB, incidents_job
+from bench_engine.maintenance.garbage import leftovers, see_through
+from jobs.dead_runs import fail_dead_runs
+from jobs.one_step import one_step_job
 from jobs.staleness import record_edited_recipes
 from resources.errors import ServiceError
 from resources.services import Services
 
-_OWN_JOBS = ("tidy_up", incidents_job.name, REPORT_JOB)
 _TICK_S, _TIDY_EVERY_S = 15, 3600
+_SETTLING_S = 5  # Dagster says whether it will retry a run just after it has failed it
+_SEARCH_S = 20  # of a tick
+_ORPHAN_STEP = "see_orphan_through"
 
 
-def fail_dead_runs(instance: dg.DagsterInstance, project: Project) -> None:
-    """Dagster's default launcher notices a dead worker only while the code server that started it lives."""
-    started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING])
-    runs_only_here = isinstance(instance.run_launcher, dg.DefaultRunLauncher)
-    for record in instance.get_run_records(started):
-        run = record.dagster_run
-        is_ours = run.tags.get("dagster/partition") in project.cells or run.job_name in _OWN_JOBS
-        is_dead = is_ours and has_dead_worker(record, runs_only_here)
-        if is_dead and (now := instance.get_run_by_id(run.run_id)) and not now.is_finished:
-            if now.status == dg.DagsterRunStatus.CANCELING:
-                instance.report_run_canceled(now, "Its worker process died.")
-            else:
-                instance.report_run_failed(now, "Its worker process died.")
+class OrphanConfig(dg.Config):
+    """The attempt whose launch has ended."""
+
+    cell: str = Field(description="Its cell's key.")
+    run_id: str = Field(description="Its id, as `bench runs` shows it.")
 
 
-@dg.op(name="remove_leftovers")
-def _remove_leftovers(context: dg.OpExecutionContext, services: dg.ResourceParam[Services]) -> None:
-    mark_worker(context.instance, context.run.run_id)
-    problems = []
-    for cluster in (name for name in services.project.settings.clusters if services.project.is_set_up(name)):
-        try:
-            for garbage in list(leftovers(services, cluster)):
-                context.log.info(f"{cluster}: {garbage.kind} {garbage.name}: {garbage.reason}")
-                garbage.remove()
-        except (BadInput, ServiceError) as error:
-            problems.append(str(error))
-    record_edited_recipes(context.instance, services)
-    if problems:
-        raise dg.Failure("\n".join(problems), allow_retries=False)
+def tidy_job(scope: Scope) -> dg.JobDefinition:
+    """Define the job `tidy_up`."""
+
+    def tidy(context: dg.OpExecutionContext, services: Services) -> None:
+        """The safe part of `bench gc`. It never removes a checkpoint."""
+        problems = []
+        for cluster in filter(services.project.is_set_up, services.project.settings.clusters):
+            try:
+                for garbage in list(leftovers(services, cluster)):
+                    context.log.info(f"{cluster}: {garbage.kind} {garbage.name}: {garbage.reason}")
+                    garbage.remove()
+            except (BadInput, ServiceError) as error:
+                problems.append(str(error))
+        record_edited_recipes(context.instance, services, scope.prefix)
+        if problems:
+            raise dg.Failure("\n".join(problems))
+
+    return one_step_job(scope, "tidy_up", "remove_leftovers", tidy)
 
 
-@dg.job(
-    name="tidy_up",
-    executor_def=dg.in_process_executor,
-    description="The safe part of `bench gc`. It never removes a checkpoint.",
-)
-def tidy_job() -> None:
-    _remove_leftovers()
+def orphan_job(scope: Scope) -> dg.JobDefinition:
+    """Define the job `supervise_orphan`."""
+    return one_step_job(scope, "supervise_orphan", _ORPHAN_STEP, _supervise, OrphanConfig)
 
 
-def janitor_sensor(project: Project) -> dg.SensorDefinition:
+def _supervise(context: dg.OpExecutionContext, services: Services) -> None:
+    """Watch a workload whose run has ended with no retry to come, and store its outcome."""
+    config = OrphanConfig(**context.op_config)
+    if not (attempt := services.attempts.get(config.cell, config.run_id)):
+        raise BadInput(f"{config.cell} has no attempt {config.run_id}. `bench runs` lists them.")
+    if attempt.status == "running":
+        see_through(services, attempt, context.log.info)
+
+
+def janitor_sensor(scope: Scope, tidy: dg.JobDefinition, orphan: dg.JobDefinition) -> dg.SensorDefinition:
+    """Define the sensor `janitor`. Its cursor is the hour that it has tidied, and the time that it has searched to."""
+
     @dg.sensor(
-        name="janitor", job_name=tidy_job.name, minimum_interval_seconds=_TICK_S, default_status=default_status(project)
+        name=scope.name("janitor"),
+        jobs=[tidy, orphan],
+        minimum_interval_seconds=_TICK_S,
+        default_status=scope.sensor_status,
     )
     def janitor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Fails runs whose worker has died, and runs the job `tidy_up` each hour."""
-        fail_dead_runs(context.instance, project)
-        if (hour := str(int(time.time() // _TIDY_EVERY_S))) == context.cursor:
-            return dg.SensorResult(skip_reason="It has tidied up this hour.")
-        return dg.SensorResult([dg.RunRequest(hour, tags=NO_RETRIES)], cursor=hour)
+        """Fails runs whose processes have died, has their workloads watched, and runs `tidy_up` each hour."""
+        fail_dead_runs(context.instance, scope)
+        now = time.time()
+        hour = str(int(now // _TIDY_EVERY_S))
+        tidied, _, searched = (context.cursor or "").partition(" ")
+        orphans, searched_to = _find_orphans(scope, context, float(searched or now - _TIDY_EVERY_S), now - _SETTLING_S)
+        requests = [_orphan_request(scope, orphan, attempt) for attempt in orphans]
+        if hour != tidied:
+            requests.append(dg.RunRequest(hour, job_name=tidy.name, tags=NO_RETRIES))
+        return dg.SensorResult(requests, None if requests else "It has tidied up this hour.", f"{hour} {searched_to}")
 
     return janitor
+
+
+def _find_orphans(
+    scope: Scope, context: dg.SensorEvaluationContext, since: float, until: float
+) -> tuple[list[Attempt], float]:
+    """The open attempts of the runs that ended between two times, and the time up to which all have been looked at."""
+    among = dg.RunsFilter(
+        statuses=[dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED],
+        updated_after=datetime.fromtimestamp(since - 1, UTC),  # some stores keep whole seconds
+        updated_before=datetime.fromtimestamp(until, UTC),
+    )
+    services, deadline = Services.of(scope.project), time.monotonic() + _SEARCH_S
+    orphans: list[Attempt] = []
+    for record in context.instance.get_run_records(among, order_by="update_timestamp", ascending=True):
+        run, reached = record.dagster_run, record.update_timestamp.replace(tzinfo=UTC).timestamp()
+        if time.monotonic() > deadline and reached > since:
+            return orphans, reached
+        cell = run.tags.get(PARTITION_TAG)
+        if cell not in scope.project.cells or not has_ended_for_good(run):
+            continue
+        try:
+            run_ids = Handover.read(context.instance, run).run_ids.values()
+            attempts = [services.attempts.get(cell, run_id) for run_id in run_ids]
+        except BadInput as error:
+            context.log.warning(str(error))
+            continue
+        except ServiceError as error:
+            context.log.warning(str(error))
+            return orphans, reached
+        orphans += [attempt for attempt in attempts if attempt and attempt.status == "running"]
+    return orphans, max(since, until)
+
+
+def _orphan_request(scope: Scope, job: dg.JobDefinition, attempt: Attempt) -> dg.RunRequest:
+    config = OrphanConfig(cell=attempt.cell, run_id=attempt.run_id)
+    return dg.RunRequest(
+        f"{attempt.run_id} {attempt.dagster_run_id}",
+        dg.RunConfig(ops={scope.name(_ORPHAN_STEP): config}),
+        job_name=job.name,
+    )

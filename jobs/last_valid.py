@@ -15,6 +15,7 @@ VARIABLE = "BENCH_LAST_VALID"
 
 
 def keep_copies(project: Project) -> Path:
+    """Copy the files of a project that has just been loaded, and give the copies' folder."""
     folder = project.state / "last-valid"
     shutil.rmtree(folder, ignore_errors=True)
     for path in modification_times(project.root):
@@ -24,6 +25,7 @@ def keep_copies(project: Project) -> Path:
 
 
 def load_project(root: Path) -> Project:
+    """Load a project, from the copies if its files are invalid and `bench ui` has kept some."""
     try:
         return Project.load(root)
     except BadInput as error:

@@ -5,24 +5,25 @@ from contextlib import suppress
 import dagster as dg
 
 from bench_assets.assets import recipe_materialization
+from bench_assets.dagster_internals import latest_data_versions
+from bench_assets.scope import Scope
 from bench_core.errors import BadInput
 from resources.services import Services
 
-_RECIPE = dg.AssetKey("recipe")
 _BATCH = 500
 
 
-def record_edited_recipes(instance: dg.DagsterInstance, services: Services) -> list[str]:
-    """Returns the cells whose recipe is not the one that Dagster last saw. A cell that never ran is left alone."""
-    cells = services.project.cells
-    seen, edited = sorted(instance.get_materialized_partitions(_RECIPE) & cells.keys()), []
+def record_edited_recipes(instance: dg.DagsterInstance, services: Services, prefix: str | None = None) -> list[str]:
+    """Record each recipe that differs from what Dagster last saw, and give their cells. Those never run are left."""
+    scope, cells = Scope(services.project, prefix), services.project.cells
+    asset = scope.asset_key("recipe")
+    seen = sorted(instance.get_materialized_partitions(asset) & cells.keys())
+    edited = []
     for start in range(0, len(seen), _BATCH):
-        versions = instance.event_log_storage.get_latest_tags_by_partition(
-            _RECIPE, dg.DagsterEventType.ASSET_MATERIALIZATION, ["dagster/data_version"], seen[start : start + _BATCH]
-        )
-        for key, tags in versions.items():
+        for key, version in latest_data_versions(instance, asset, seen[start : start + _BATCH]).items():
             with suppress(BadInput):  # a Helm recipe that cannot be read now; its next launch says why
-                if (cell := services.recipes.resolve(cells[key])).recipe_hash != tags["dagster/data_version"]:
-                    instance.report_runless_asset_event(recipe_materialization(cell))
+                cell = services.recipes.resolve(cells[key])
+                if cell.recipe_hash != version:
+                    instance.report_runless_asset_event(recipe_materialization(scope, cell))
                     edited.append(key)
     return edited

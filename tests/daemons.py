@@ -21,19 +21,20 @@ def ask(url, query, **variables):
 
 
 class Daemon:
-    def __init__(self, sandbox, since=None):
+    def __init__(self, sandbox, since=None, definitions=None):
         """With `since`, the sensor of the suite `s` has been running from then, so no test waits for a cron time."""
         assert sandbox.instance
+        self._target = ["-f", str(definitions)] if definitions else ["-m", "jobs.definitions"]
         self._home = dagster_home(sandbox.services.project)
         self._environment = os.environ | {"DAGSTER_HOME": str(self._home), "BENCH_PROJECT": str(sandbox.root)}
         cursor = ["cursor", "suite_s", "--set", SensorCursor(since.isoformat()).dump()] if since else None
         for arguments in (cursor, ["start", "suite_s"]) if cursor else ():  # setting a cursor leaves it stopped
-            command = [sys.executable, "-m", "dagster", "sensor", *arguments, "-m", "jobs.definitions"]
+            command = [sys.executable, "-m", "dagster", "sensor", *arguments, *self._target]
             subprocess.run(command, cwd=self._home, env=self._environment, check=True)
         self.start()
 
     def start(self):
-        command = [Path(sys.executable).with_name("dagster-daemon"), "run", "-m", "jobs.definitions"]
+        command = [Path(sys.executable).with_name("dagster-daemon"), "run", *self._target]
         with (self._home / "daemon.log").open("a") as log:
             self._process = subprocess.Popen(command, cwd=self._home, env=self._environment, stdout=log, stderr=log)
 

@@ -14,6 +14,7 @@ import yaml
 from click.testing import CliRunner
 
 from bench_cli.main import main
+from bench_engine.launch.request import LaunchRequest
 from resources.services import Services
 
 REPOSITORY = Path(__file__).parent.parent
@@ -123,7 +124,9 @@ class Sandbox:
         from jobs.materialize import materialize_cell
 
         self.dagster_run_id = str(uuid.uuid4())
-        return materialize_cell(self.services, self.instance, key, night, self.dagster_run_id, **options)
+        services = self.services
+        request = LaunchRequest(cell=services.project.cells[key], night=night)
+        return materialize_cell(services, self.instance, request, self.dagster_run_id, **options)
 
     def invoke(self, *arguments, **options):
         return invoke("--project", self.root, *arguments, **options)

@@ -57,6 +57,8 @@ def wait_for_runs(url, count):
 def test_a_cell_and_a_backfill_from_the_ui_end_in_mfu_rows(sandbox, page):
     (sandbox.root / "bench.yaml").unlink()
     invoke("init", sandbox.root)
+    for name in ("jobs.py", "resources.py"):
+        sandbox.write(name, "raise SystemExit('a file of the user was imported')")
     url = f"http://127.0.0.1:{(port := free_port())}"
     sandbox.start("ui", "--port", port, stdout=None, stderr=None)
     wait_for_assets(url)
@@ -118,6 +120,55 @@ def test_a_crashed_run_is_retried_and_adopts_and_terminating_that_ends_the_workl
     page.get_by_role("dialog").get_by_role("button", name=re.compile("Terminate")).click()
     wait_for(lambda: [run["status"] for run in sandbox.json("runs")] == ["cancelled"])
     assert not is_running(pid)
+
+
+def test_the_resources_the_launchpads_night_and_a_typo_in_a_suite_all_show(sandbox, page, monkeypatch):
+    sandbox.suite(benchmark())
+    for name in ("jobs.py", "resources.py"):
+        sandbox.write(name, "raise SystemExit('a file of the user was imported')")
+    monkeypatch.setenv("DAGSTER_HOME", str(sandbox.root))
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    sandbox.start("ui", "--port", port, stdout=None, stderr=None)
+    wait_for_assets(url)
+
+    page.goto(f"{url}/locations/bench/resources")
+    for name in ("bench_artifacts", "bench_clusters", "bench_launch", "bench_registry", "bench_warehouse"):
+        expect(page.get_by_role("link", name=name)).to_be_visible()
+    screenshot(page, "resources")
+    page.get_by_role("link", name="bench_clusters").click()
+    expect(page.get_by_text("here (local, 1 at a time)")).to_be_visible()
+    screenshot(page, "clusters")
+
+    page.goto(f"{url}/locations/bench/jobs/benchmark/playground")
+    editor = page.locator(".CodeMirror-code")
+    expect(editor).to_contain_text("night")
+    screenshot(page, "launchpad")
+    page.get_by_role("button", name=re.compile("Partition|Select")).first.click()
+    page.get_by_role("menuitem", name=CELL).click()
+    screenshot(page, "launchpad-cell")
+    editor.click()
+    page.keyboard.press("Control+a")
+    page.keyboard.insert_text("resources: {bench_launch: {config: {night: 2026-03-01}}}")
+    page.get_by_role("button", name="Launch Run").click()
+    wait_for_runs(url, 1)
+    assert [row["night"] for row in sandbox.json("results")] == ["2026-03-01"]
+
+    suite = sandbox.root / "suites/s.yaml"
+    valid = suite.read_text()
+    suite.write_text(valid.replace("train:", "trian:"))
+    wait_for(lambda: location_states(url) == {"bench": "RepositoryLocation", "project_files": "PythonError"})
+    page.goto(f"{url}/deployment/locations")
+    page.get_by_text("View error").click()
+    expect(page.get_by_text("trian: unknown key. Did you mean 'train'?").first).to_be_visible()
+    screenshot(page, "typo")
+    suite.write_text(valid)
+    wait_for(lambda: set(location_states(url).values()) == {"RepositoryLocation"})
+
+
+def location_states(url):
+    query = "{workspaceOrError {... on Workspace {locationEntries {name locationOrLoadError {__typename}}}}}"
+    entries = ask(url, query)["workspaceOrError"]["locationEntries"]
+    return {each["name"]: (each["locationOrLoadError"] or {}).get("__typename") for each in entries}
 
 
 def test_plain_dagster_dev_loads_the_checkout():

@@ -9,7 +9,7 @@ import dagster as dg
 import pytest
 
 from tests.daemons import Daemon, ask
-from tests.projects import CELL, Sandbox, benchmark, free_port, steps, wait_for
+from tests.projects import CELL, Sandbox, benchmark, free_port, is_running, steps, wait_for
 from tests.servers import Server
 
 pytestmark = [pytest.mark.daemon, pytest.mark.timeout(600)]
@@ -95,3 +95,43 @@ def test_the_ui_a_backfill_and_a_sensor_share_one_clusters_limit(sandbox):
     times = [float(line) for line in sandbox.lines("times")]
     assert [end - start >= 4 for start, end in zip(times[::2], times[1::2], strict=True)] == [True] * 4
     assert all(one["ended_at"] <= other["created_at"] for one, other in pairwise(runs))
+
+
+FAULTY_DEFINITIONS = """
+import os
+from pathlib import Path
+
+from bench_core.attempts.progress import Progress
+from jobs.definitions import defs
+
+root, healthy = Path(os.environ["BENCH_PROJECT"]), Progress.describe
+
+
+def describe(self):
+    faults = root / "faults"
+    if (root / "pids").exists() and (left := int(faults.read_text())):
+        faults.write_text(str(left - 1))
+        raise RuntimeError("an ordinary exception")
+    return healthy(self)
+
+
+Progress.describe = describe
+"""
+
+
+@pytest.mark.parametrize(("faults", "outcome"), [(1, ("succeeded", None)), (99, ("failed", "lost"))])
+def test_after_an_ordinary_exception_the_workload_is_adopted_or_else_ended(sandbox, faults, outcome):
+    due = datetime.now(UTC) - timedelta(minutes=1)
+    command = f"echo $$ >> pids; until [ $(cat faults) = 0 ]; do sleep 0.2; done; {steps(5)}"
+    sandbox.suite(benchmark(command), schedule=f"{due.minute} * * * *")
+    sandbox.write("faults", str(faults))
+    daemon = Daemon(sandbox, due - timedelta(minutes=1), sandbox.write("code/faulty.py", FAULTY_DEFINITIONS))
+    try:
+        wait_for(lambda: [run for run in runs_of(sandbox) if run.is_finished] or time.sleep(0.5), 240)
+        (pid,) = sandbox.lines("pids")
+        assert not is_running(pid)
+    finally:
+        sandbox.write("faults", "0")
+        daemon.kill()
+    assert [(row["status"], row["failure"]) for row in sandbox.json("runs")] == [outcome]
+    assert [run.is_success for run in runs_of(sandbox)] == [faults == 1]

@@ -119,6 +119,11 @@ class Attempt:
         return self.status == "succeeded" and self.stage == ("train" if "train" in self.recipe else "compile")
 
     @property
+    def is_conclusive(self) -> bool:
+        """Whether it has ended with the workload's own outcome, which a retry reports and does not repeat."""
+        return self.status in ("succeeded", "failed") and self.failure != "lost" and not self.retryable
+
+    @property
     def declared(self) -> Declared:
         names = (
             "model",

@@ -39,7 +39,7 @@ def leftovers(services: Services, cluster: str) -> Iterator[Garbage]:
     for attempt in running:
         if attempt.cluster == cluster and connection.has_ended(attempt.run_name):
             reason = "it has ended; if its launch died, its log and rows are stored first"
-            yield Garbage("attempt", attempt.run_name, reason, partial(_collect, services, attempt))
+            yield Garbage("attempt", attempt.run_name, reason, partial(see_through, services, attempt))
     for name in sorted(workloads - {attempt.run_name for attempt in running}):
         yield Garbage("workload", name, "no open attempt owns it", partial(connection.remove, name))
     for name, remove in leases.items():
@@ -77,11 +77,11 @@ def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: s
         checkpoints.delete(address, run_id)
 
 
-def _collect(services: Services, attempt: Attempt) -> None:
-    """If its owner lives, that keeps the lease and closes the attempt itself."""
+def see_through(services: Services, attempt: Attempt, say: Callable[[str], None] = lambda message: None) -> None:
+    """Supervise and close an attempt whose launch has died. If that lives, it keeps the lease and does so itself."""
     term_s = services.project.settings.clusters[attempt.cluster or ""].lease_timeout
     launcher, deadline = (
-        Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id)),
+        Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id, say)),
         time.monotonic() + 1.2 * term_s + 2,
     )
     while not launcher.rescue() and time.monotonic() < deadline:

@@ -16,7 +16,8 @@ def test_a_new_project_runs_its_smoke_suite(sandbox):
     (sandbox.root / "bench.yaml").unlink()
     assert invoke("init", sandbox.root).exit_code == 0
     assert invoke("init", sandbox.root).exit_code == 2
-    sandbox.write("jobs.py", "raise SystemExit('a file of the user was imported')")
+    for name in ("jobs.py", "resources.py"):
+        sandbox.write(name, "raise SystemExit('a file of the user was imported')")
     done = sandbox.run("run", "smoke", "--json")
     rows = strict_json(done.stdout)
     assert (done.returncode, len(rows), len({row["checkpoint_uri"] for row in rows})) == (0, 4, 2), done.stderr
@@ -31,6 +32,8 @@ def test_other_cells_and_nights_run_after_a_failure(sandbox):
     done = sandbox.run("run", "s", "--night", "2026-02-28..2026-03-01", "--verbose")
     assert (done.returncode, "2 of 4 failed" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
     assert "35.5%" in done.stdout
+    assert "Dependencies for step" not in done.stderr
+    assert "training_log: starting" in done.stderr
     assert [row["night"] for row in sandbox.json("results")] == ["2026-02-28", "2026-03-01"]
 
 

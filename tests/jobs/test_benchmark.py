@@ -6,10 +6,11 @@ from datetime import UTC, date, datetime, timedelta
 import dagster as dg
 import pytest
 
+from bench_assets.scope import Scope
 from bench_core.config.suite_file import Suite
 from bench_engine.scheduling.cursor import cron_times
-from jobs.benchmark import suite_sensors
-from jobs.build import BENCHMARK_JOB, build_definitions
+from jobs.benchmark import BENCHMARK_JOB, suite_sensors
+from jobs.build import build_definitions
 from tests.projects import benchmark
 from tests.servers import Registry
 
@@ -20,7 +21,7 @@ class Daemon:
     def __init__(self, sandbox, now):
         self.instance, self.now, self.cursor = dg.DagsterInstance.ephemeral(), datetime.fromisoformat(now), None
         self.defs = build_definitions(services := sandbox.services)
-        (self.sensor,) = suite_sensors(services.project, BENCHMARK_JOB, lambda: self.now)
+        (self.sensor,) = suite_sensors(Scope(services.project), lambda: self.now)
         self.tick()
 
     def tick(self, status="SUCCESS", dies=False, **later):

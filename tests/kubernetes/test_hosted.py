@@ -121,6 +121,8 @@ def test_a_run_whose_pod_is_deleted_adopts_its_workload_and_a_terminated_one_end
         ((first,), (unwanted,)) = runs(1), runs(2)
         (pod,) = namespace.api.items(PODS, labelSelector=f"dagster/run-id={first.run_id}")
         assert pod["spec"]["serviceAccountName"] == ACCOUNT
+        assert pod["spec"]["containers"][0]["resources"]["requests"]["memory"] == "1Gi"
+        assert pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
         namespace.api.call("DELETE", namespace.api.path(PODS, pod["metadata"]["name"]))
         assert sandbox.instance.run_launcher.terminate(unwanted.run_id)
         wait_for(lambda: attempts(2)[0]["status"] == "cancelled", 120)

@@ -3,9 +3,8 @@
 import json
 import random
 import re
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 
-import dagster as dg
 import pytest
 
 from bench_core.incidents.series import BASELINE, series_of
@@ -19,7 +18,6 @@ from tests.servers import Server
 
 STABLE, NIGHTLY = (f"llama2-7b/h100-8/{image}" for image in ("stable", "nightly"))
 IMAGES = {"stable": "example/stable", "nightly": "example/nightly:{date}"}
-AT_PACE = 'for i in 0 1 2 3 4; do echo "{\\"step\\": $i, \\"step_time_s\\": $(cat pace), \\"loss\\": 1}"; done'
 
 
 @pytest.fixture
@@ -55,11 +53,6 @@ def store(sandbox, nights, story, noise=0.004):
             log = sandbox.write("log", "".join(json.dumps(line) + "\n" for line in lines))
             Ledger(services).store(ingest(Ledger(services), cell, [log], day, "run")[0])
         assert deliver(services, History(services).incidents) == []
-
-
-def tick(sandbox):
-    defs = build_definitions(sandbox.services)
-    return defs.resolve_sensor_def("confirm").evaluate_tick(dg.build_sensor_context(sandbox.instance, definitions=defs))
 
 
 def upgraded(cell, night):
@@ -214,47 +207,6 @@ def test_compare_gives_the_difference_and_its_uncertainty(sandbox, slack):
     assert "within the noise" in sandbox.invoke("compare", one, other).stdout
     assert [sandbox.invoke("compare", one, name).exit_code for name in ("nothing", "s")] == [2, 2]
     assert [row["run_id"] for row in sandbox.json("explain", one)] == [one]
-
-
-@pytest.mark.parametrize(("again", "statuses"), [(2.1, ["open"]), (2.0, [])], ids=["confirmed", "cleared"])
-def test_a_suspect_warns_and_is_run_again_on_its_digest_within_the_budget(sandbox, again, statuses):
-    sandbox.configure(images=IMAGES, confirm_chip_hours=7)
-    sandbox.suite(benchmark(AT_PACE, images="nightly"))
-    today, pinned = datetime.now(UTC).date(), {"bench/image_digest": f"sha256:{'a' * 64}"}
-    first = (today - date(2026, 3, 1)).days - 15
-    store(sandbox, range(first, first + 15), lambda cell, night: 1)
-    sandbox.write("pace", "2.1")
-    assert sandbox.materialize(NIGHTLY, str(today), tags=pinned) is None
-    checks = sandbox.instance.all_logs(sandbox.dagster_run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-    (failed,) = (e.dagster_event.event_specific_data for e in checks if not e.dagster_event.event_specific_data.passed)
-    assert (failed.check_name, failed.severity.name) == ("not_slower", "WARN")
-
-    assert "could take 8 chip-hours, and 7 are left" in tick(sandbox).skip_message
-    sandbox.configure(images=IMAGES, confirm_chip_hours=16)
-    sandbox.write("pace", str(again))
-    reruns = 0
-    while requests := tick(sandbox).run_requests:
-        assert (requests[0].tags.items() >= pinned.items(), (reruns := reruns + 1) <= 2) == (True, True)
-        assert sandbox.materialize(NIGHTLY, requests[0].tags["bench/night"], tags=requests[0].tags) is None
-    assert ([each["status"] for each in sandbox.json("incidents")], reruns) == (statuses, 2 if statuses else 1)
-
-
-def test_a_bad_night_of_many_cells_costs_two_reruns_and_none_in_quarantine(sandbox):
-    sandbox.configure(images=IMAGES)
-    sandbox.suite(benchmark(AT_PACE, images="nightly", sweep={"A": [1, 2, 3, 4]}))
-    today, keys = datetime.now(UTC).date(), list(sandbox.services.project.cells)
-    first = (today - date(2026, 3, 1)).days - 8
-    store(sandbox, range(first, first + 8), lambda cell, night: 1)
-    sandbox.write("pace", "2.2")
-    for key in keys:
-        sandbox.materialize(key, str(today), tags={"bench/image_digest": f"sha256:{'a' * 64}"})
-    sandbox.write("quarantine.yaml", json.dumps({"quarantine": [{"cells": keys[0], "owner": "o", "reason": "r"}]}))
-    sandbox.write("pace", "2.0")
-    again = []
-    while requests := tick(sandbox).run_requests:
-        again.append(requests[0].partition_key)
-        sandbox.materialize(again[-1], str(today), tags=requests[0].tags)
-    assert (len(again), keys[0] in again) == (2, False)
 
 
 def test_the_report_is_an_asset_too(sandbox):

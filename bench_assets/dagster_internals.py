@@ -1,0 +1,83 @@
+"""All that we use of Dagster's private modules, system tags and storage. Read this before upgrading Dagster."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition as UnresolvedAssetJob
+from dagster._core.run_coordinator.queued_run_coordinator import RunQueueConfig
+from dagster._core.storage import tags
+
+__all__ = ["RunQueueConfig", "UnresolvedAssetJob"]
+
+PARTITION_TAG = tags.PARTITION_NAME_TAG
+BACKFILL_TAG = tags.BACKFILL_ID_TAG
+PRIORITY_TAG = tags.PRIORITY_TAG
+K8S_CONFIG_TAG = "dagster-k8s/config"  # spelt out, since dagster-k8s takes a second to import
+NO_RETRIES = {tags.MAX_RETRIES_TAG: "0"}
+
+_DATA_VERSION_TAG = "dagster/data_version"
+
+
+def data_version_tags(version: str) -> dict[str, str]:
+    """Give the tags that set a materialisation's data version outside a run."""
+    return {_DATA_VERSION_TAG: version, f"{_DATA_VERSION_TAG}_is_user_provided": "true"}
+
+
+def latest_data_versions(instance: dg.DagsterInstance, asset: dg.AssetKey, partitions: Sequence[str]) -> dict[str, str]:
+    """Give the data version of each of these partitions that has been materialised."""
+    found = instance.event_log_storage.get_latest_tags_by_partition(
+        asset, dg.DagsterEventType.ASSET_MATERIALIZATION, [_DATA_VERSION_TAG], partitions
+    )
+    return {partition: its_tags[_DATA_VERSION_TAG] for partition, its_tags in found.items()}
+
+
+def step_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[Mapping[str, str]]:
+    """Give the tags of each step that a run is to execute."""
+    if not run.execution_plan_snapshot_id:
+        return []
+    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
+    return [step.tags or {} for step in plan.steps if step.key in plan.step_keys_to_execute]
+
+
+def is_submitted(run: dg.DagsterRun) -> bool:
+    """Say whether the daemon or the UI launched a run. One that was executed in-process is never retried."""
+    return run.remote_job_origin is not None
+
+
+def has_own_pod(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether dagster-k8s launched a run."""
+    return is_submitted(run) and type(instance.run_launcher).__module__.startswith("dagster_k8s")
+
+
+def is_automatic_retry(run: dg.DagsterRun) -> bool:
+    """Say whether the daemon made a run to retry another. A person's re-execution is none."""
+    return tags.RETRY_NUMBER_TAG in run.tags
+
+
+def has_retries_left(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether the daemon would retry a run if its process died. It counts every run of the group against that."""
+    allowed = str(run.tags.get(tags.MAX_RETRIES_TAG, instance.run_retries_max_retries))
+    if not (is_submitted(run) and instance.run_retries_enabled and allowed.isdecimal() and int(allowed)):
+        return False
+    group = instance.get_run_group(run.run_id)
+    return group is not None and len(list(group[1])) <= int(allowed)
+
+
+def is_under_way(run: dg.DagsterRun) -> bool:
+    """Say whether a run is queued or running. One that a sensor made and never submitted is neither."""
+    return not run.is_finished and run.status != dg.DagsterRunStatus.NOT_STARTED
+
+
+def has_ended_for_good(run: dg.DagsterRun) -> bool:
+    """Say whether a run has ended, with no retry made or to come."""
+    return run.is_finished and run.tags.get(tags.WILL_RETRY_TAG) != "true"
+
+
+@contextmanager
+def partitioned_checks() -> Iterator[None]:
+    """Silence the warning that partitioned checks are a preview. The bound on Dagster's version pins them."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.PreviewWarning)
+        yield

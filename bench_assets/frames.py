@@ -1,0 +1,109 @@
+"""The warehouse's tables as pandas DataFrames, for notebooks and for a team's own assets."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bench_core.config.locate import require_project
+from bench_core.errors import BadInput
+from bench_engine.records.ledger import Ledger
+from bench_engine.records.queries import parse_nights, selected_rows
+from resources.services import Services
+from resources.warehouse import Nights
+from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table
+
+Selector = str | Sequence[str]
+Folder = str | Path | None
+NightRange = str | date | tuple[str | date, str | date] | None
+
+_DTYPES: dict[str, Any] = {
+    "text": object,
+    "json": object,
+    "integer": "Int64",
+    "float": "float64",
+    "boolean": "boolean",
+    "date": "datetime64[us]",
+    "timestamp": "datetime64[us, UTC]",
+}
+# Text that a number would not show again, such as the version 24.10 or the id 007, stays text.
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.(?:0|\d*[1-9]))?(?:[eE][-+]?\d{1,2})?", re.ASCII)
+
+
+def results(selector: Selector = "*", *, project: Folder = None, nights: NightRange = None) -> pd.DataFrame:
+    """Give the MFU rows, oldest first, with a column for the variant and for each sweep variable.
+
+    `selector` is a suite, a key or a glob over keys, or a list of them. `project` is a folder: by default that of
+    `BENCH_PROJECT`, else the nearest one. `nights` is a date, `"FIRST..LAST"`, or a pair of the first and the last.
+    """
+    return _read(RESULTS, selector, project, nights)
+
+
+def runs(selector: Selector = "*", *, project: Folder = None, nights: NightRange = None) -> pd.DataFrame:
+    """Give the attempts, oldest first. The arguments are those of `results`."""
+    return _read(ATTEMPTS, selector, project, nights)
+
+
+def steps(selector: Selector = "*", *, project: Folder = None, nights: NightRange = None) -> pd.DataFrame:
+    """Give each step of the trainings that succeeded. The arguments are those of `results`."""
+    return _read(STEPS, selector, project, nights)
+
+
+def frame_of(services: Services, table: Table, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Make a table's rows a DataFrame, whose columns and types are the same however few rows it has."""
+    frame = pd.DataFrame(
+        {each.name: pd.Series([row[each.name] for row in rows], dtype=_DTYPES[each.kind]) for each in table.columns}
+    )
+    if table is RESULTS:
+        _add_points(services, frame)
+    return frame
+
+
+def _read(table: Table, selector: Selector, project: Folder, nights: NightRange) -> pd.DataFrame:
+    services = Services.load(require_project(Path(project) if project else None))
+    selectors = [selector] if isinstance(selector, str) else list(selector)
+    if not selectors:
+        raise BadInput("The list of selectors is empty. Give '*' for every cell.")
+    rows = selected_rows(services, table, [] if "*" in selectors else selectors, _night_range(nights))
+    if pending := Ledger(services).pending():
+        message = f"The rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them."
+        warnings.warn(message, stacklevel=3)
+    return frame_of(services, table, rows)
+
+
+def _night_range(nights: NightRange) -> Nights | None:
+    if nights is None:
+        return None
+    ends = [nights] if isinstance(nights, str | date) else nights
+    if not isinstance(ends, tuple | list) or len(ends) not in (1, 2):
+        raise BadInput(
+            f"nights={nights!r} is no range. Give a date, 'FIRST..LAST', or a pair of the first and the last."
+        )
+    return parse_nights("..".join(f"{end:%Y-%m-%d}" if isinstance(end, date) else str(end) for end in ends))
+
+
+def _add_points(services: Services, frame: pd.DataFrame) -> None:
+    """A variable whose name a result already has, such as `steps`, gets `sweep_` before it."""
+    latest_runs = dict(zip(frame["cell"], frame["run_id"], strict=True))
+    points = {cell: _point(services, cell, run_id) for cell, run_id in latest_runs.items()}
+    frame["variant"] = pd.Series([points[cell][0] for cell in frame["cell"]], dtype=object)
+    taken = set(frame.columns)
+    for variable in sorted({variable for _, sweep in points.values() for variable in sweep}):
+        values = pd.Series([points[cell][1].get(variable) for cell in frame["cell"]], dtype=object)
+        if all(_NUMBER.fullmatch(value) for value in values.dropna()):
+            values = pd.to_numeric(values)
+        frame[f"sweep_{variable}" if variable in taken else variable] = values
+
+
+def _point(services: Services, key: str, run_id: str) -> tuple[str | None, Mapping[str, str]]:
+    """The variant and the sweep's variables. For a cell that has left its suite, its record still has them."""
+    if cell := services.project.cells.get(key):
+        return cell.benchmark.variant, cell.sweep
+    below_image = key.split("/")[3:]
+    variant = below_image[0] if below_image and "=" not in below_image[0] else None
+    attempt = services.attempts.get(key, run_id) if "=" in key else None
+    return variant, attempt.recipe["sweep"] if attempt else {}

@@ -1,0 +1,78 @@
+"""Choose the suspects to run again on the same digest, so that a slowdown is confirmed or cleared tonight."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from bench_core.incidents.blame import Cause
+from bench_core.incidents.series import MOST_RERUNS
+from bench_engine.launch.cost import costs
+from bench_engine.monitoring.history import History
+from resources.services import Services
+
+RECENT = timedelta(days=2)  # an older slow run is not repeated
+
+_HISTORY = timedelta(days=90)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rerun:
+    """One run that repeats a slow one."""
+
+    cell: str
+    night: str
+    image_digest: str | None
+    trigger: str
+    suspect: str  # a name that stays the same while the suspect's cells are cleared one by one, as its id would not
+    chip_hours: float  # at worst
+
+
+def choose_reruns(services: Services, earlier: Sequence[Rerun], chip_hours: float) -> tuple[list[Rerun], list[str]]:
+    """Give the cheapest rerun of each suspect, largest slowdown first, and why any did not fit into `chip_hours`.
+
+    This analyses the history of every cell, and may fetch and render Helm recipes.
+    """
+    since = (datetime.now(UTC) - _HISTORY).date().isoformat()
+    history = History(services, forgiving=True, nights=(since, "9999-12-31"))
+    triggers = {each.trigger for each in earlier}
+    suspects = [each.suspect for each in earlier]
+    chosen, left_out = [], []
+    for incident, cause in sorted(history.slowdowns, key=lambda pair: -(pair[0].change_pct or 0)):
+        if incident.status != "suspect":
+            continue
+        options = [
+            each
+            for each in _exact_reruns(history, cause)
+            if each.trigger not in triggers and suspects.count(each.suspect) < MOST_RERUNS
+        ]
+        if not (rerun := min(options, key=lambda each: each.chip_hours, default=None)):
+            continue
+        if rerun.chip_hours > chip_hours:
+            left_out.append(
+                f"{rerun.cell} could take {rerun.chip_hours:.4g} chip-hours, and {chip_hours:.4g} are left for today."
+            )
+        else:
+            chosen.append(rerun)
+            chip_hours -= rerun.chip_hours
+    return chosen, left_out
+
+
+def _exact_reruns(history: History, cause: Cause) -> Iterator[Rerun]:
+    """Those that would repeat a recent slow run of ours with the same recipe and image."""
+    services = history.services
+    for episode in cause.episodes:
+        if not episode.wants_a_rerun:
+            continue
+        cell, last = services.recipes.resolve_if_possible(history.cells[episode.series.cell]), episode.runs[-1]
+        is_pinned = last["image_digest"] or services.project.cluster_settings(cell, "train").kind == "local"
+        is_repeatable = last["cluster"] and is_pinned and last["recipe_hash"] == cell.recipe_hash
+        is_recent = last["night"] >= str(history.today - RECENT)
+        if is_repeatable and is_recent and not history.quarantine.holding(cell.key, cell.suite_name, history.today):
+            yield Rerun(
+                cell=cell.key,
+                night=last["night"],
+                image_digest=last["image_digest"],
+                trigger=f"confirm {last['run_id']}",
+                suspect=f"{last['night']} {cause.culprit or cell.image}",
+                chip_hours=costs(services.project, [(cell, last["night"])], [])[0].worst_chip_hours,
+            )

@@ -1,0 +1,43 @@
+"""Read stored rows by selector and night, as the commands and the DataFrames do."""
+
+from collections.abc import Sequence
+
+from bench_core.attempts.attempt import parse_night
+from bench_core.errors import BadInput
+from bench_core.project import selects
+from resources.services import Services
+from resources.warehouse import Nights, Row
+from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
+
+
+def selected_rows(services: Services, table: Table, selectors: Sequence[str], nights: Nights | None) -> list[Row]:
+    """Give the rows of the cells that any selector names, oldest first. No selector means all.
+
+    A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells.
+    """
+    if not selectors:
+        return services.warehouse.rows(table, nights=nights)
+    project = services.project
+    if all(selector in project.cells for selector in selectors):
+        return services.warehouse.rows(table, nights=nights, cell=selectors)
+    with_suites = RESULTS if table is RESULTS else ATTEMPTS  # an imported run has a result and no attempt
+    stored = services.warehouse.rows(with_suites, nights=nights, columns=("cell", "suite"))
+    known = {(row["cell"], row["suite"]) for row in stored}
+    known |= {(key, cell.suite_name) for key, cell in project.cells.items()}
+    chosen: set[str] = set()
+    for selector in selectors:
+        exact = {key for key, _ in known if key == selector}
+        found = exact or {key for key, suite in known if selects(selector, key, suite)}
+        if not found:
+            raise project.no_match(selector)
+        chosen |= found
+    return services.warehouse.rows(table, nights=nights, cell=sorted(chosen))
+
+
+def parse_nights(text: str) -> Nights:
+    """Read `DATE` or `DATE..DATE` as a first and a last night."""
+    start, is_range, end = text.partition("..")
+    first, last = parse_night(start), parse_night(end if is_range else start)
+    if last < first:
+        raise BadInput(f"The nights {text} must give the earlier night first.")
+    return first.isoformat(), last.isoformat()
