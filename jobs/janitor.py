@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import Field
 
-from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, has_ended_for_good
+from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, has_ended_for_good, is_submitted
 from bench_assets.handover import Handover
 from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
@@ -105,7 +105,8 @@ def _find_orphans(
         if time.monotonic() > deadline and reached > since:
             return orphans, reached
         cell = run.tags.get(PARTITION_TAG)
-        if cell not in scope.project.cells or not has_ended_for_good(run):
+        will_be_retried = is_submitted(run) and not has_ended_for_good(run)
+        if cell not in scope.project.cells or will_be_retried:
             continue
         try:
             run_ids = Handover.read(context.instance, run).run_ids.values()

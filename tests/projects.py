@@ -22,6 +22,15 @@ FIXTURES = REPOSITORY / "tests" / "fixtures"
 BENCH = str(Path(sys.executable).with_name("bench"))
 CELL = "llama2-7b/h100-8/host"
 NIGHT = "2026-03-01"
+GRAPH = {
+    "recipe": set(),
+    "converted_checkpoint": {"recipe"},
+    "compile_report": {"recipe"},
+    "training_log": {"recipe", "converted_checkpoint", "compile_report"},
+    "step_metrics": {"training_log"},
+    "mfu_row": {"recipe", "step_metrics"},
+    "report": {"mfu_row"},
+}
 
 
 def steps(count, time_s=2.0, loss="2.5", start=0):

@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.daemons import ask
-from tests.projects import CELL, REPOSITORY, benchmark, free_port, invoke, is_running, wait_for
+from tests.projects import CELL, GRAPH, REPOSITORY, benchmark, free_port, invoke, is_running, wait_for
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
 
@@ -141,11 +141,12 @@ def test_the_resources_the_launchpads_night_and_a_typo_in_a_suite_all_show(sandb
 
     page.goto(f"{url}/locations/bench/jobs/benchmark/playground")
     editor = page.locator(".CodeMirror-code")
-    expect(editor).to_contain_text("night")
-    screenshot(page, "launchpad")
-    page.get_by_role("button", name=re.compile("Partition|Select")).first.click()
+    expect(editor).to_contain_text("night: ''")
+    page.get_by_placeholder("Partition").click()
     page.get_by_role("menuitem", name=CELL).click()
-    screenshot(page, "launchpad-cell")
+    expect(page.get_by_text(f"dagster/partition: {CELL}")).to_be_visible()
+    expect(editor).to_contain_text("night: ''")
+    screenshot(page, "launchpad")
     editor.click()
     page.keyboard.press("Control+a")
     page.keyboard.insert_text("resources: {bench_launch: {config: {night: 2026-03-01}}}")
@@ -182,4 +183,4 @@ def test_plain_dagster_dev_loads_the_checkout():
     assert [FIRST in asset["partitionKeys"] for asset in assets] == [
         asset["assetKey"]["path"] != ["report"] for asset in assets
     ]
-    assert len(assets) == 7
+    assert len(assets) == len(GRAPH)

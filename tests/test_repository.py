@@ -93,6 +93,14 @@ def test_the_examples_in_the_docs_are_valid(sandbox):
     assert len(sandbox.json("quarantine")["entries"]) == 1
 
 
+def test_the_files_that_the_docs_name_exist():
+    packages = "bench_core|resources|bench_engine|bench_assets|jobs|bench_cli|tests"
+    text = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("development", "one-attempt"))
+    named = re.findall(rf"`((?:{packages})/[a-z_/.]*)`", text)
+    assert len(named) > 20
+    assert [path for path in named if not (REPOSITORY / path).exists()] == []
+
+
 def test_every_command_in_the_docs_is_one_that_bench_takes():
     pages = ["README.md", *(f"docs/{page.name}" for page in (REPOSITORY / "docs").glob("*.md"))]
     lines = [line for page in pages for block in examples(page, "sh") for line in re.split("\n|&&", block)]

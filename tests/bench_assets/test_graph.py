@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from jobs.build import build_definitions
-from tests.projects import CELL, NIGHT, benchmark, is_running, steps
+from tests.projects import CELL, GRAPH, NIGHT, benchmark, is_running, steps
 
 CONVERT = 'echo once >> conversions; echo weights > "$BENCH_CHECKPOINT/w"'
 TRAIN = f"echo once >> trainings; {steps(5)}"
@@ -39,15 +39,7 @@ def test_the_shape_of_the_graph(sandbox):
     graph = {
         spec.key.path[0]: {dep.asset_key.path[0] for dep in spec.deps} for spec in definitions.resolve_all_asset_specs()
     }
-    assert graph == {
-        "recipe": set(),
-        "converted_checkpoint": {"recipe"},
-        "compile_report": {"recipe"},
-        "training_log": {"recipe", "converted_checkpoint", "compile_report"},
-        "step_metrics": {"training_log"},
-        "mfu_row": {"recipe", "step_metrics"},
-        "report": {"mfu_row"},
-    }
+    assert graph == GRAPH
 
 
 def test_a_cell_goes_from_recipe_to_row(sandbox):

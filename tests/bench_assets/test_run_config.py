@@ -1,12 +1,14 @@
 """What a run can be asked, and what it refuses."""
 
+import re
+
 import dagster as dg
 import pytest
 
 from bench_engine.records.ingest import ingest
 from bench_engine.records.ledger import Ledger
 from jobs.build import project_definitions
-from tests.projects import CELL, NIGHT, benchmark, steps
+from tests.projects import CELL, NIGHT, REPOSITORY, benchmark, steps
 
 DIGEST = f"sha256:{'a' * 64}"
 DATED = "llama2-7b/h100-8/dated"
@@ -100,6 +102,14 @@ def test_only_if_missing_runs_no_stage_for_a_night_that_has_its_row_however_old(
     assert launch(sandbox, night=NIGHT, only_if_missing=True).success
     assert launch(sandbox, night=NIGHT, only_if_missing=True, assets=["training_log"]).success
     assert len(sandbox.lines("trainings")) == len(sandbox.lines("conversions")) == 1
+
+
+def test_the_documented_config_is_taken(sandbox):
+    sandbox.suite(benchmark())
+    (example,) = re.findall("```yaml\n(.*?)```", (REPOSITORY / "docs/running.md").read_text(), re.DOTALL)
+    job = project_definitions(sandbox.root).resolve_job_def("benchmark")
+    job.execute_in_process(dg.config_from_yaml_strings([example]), sandbox.instance, CELL)
+    assert [row["night"] for row in sandbox.json("results")] == [NIGHT]
 
 
 def test_the_rows_alone_are_those_of_the_night_that_was_asked_for(sandbox):

@@ -5,7 +5,7 @@ import pytest
 
 from bench_core.errors import BadInput
 from bench_engine.maintenance import hosting
-from tests.projects import CELL, REPOSITORY, benchmark
+from tests.projects import CELL, GRAPH, REPOSITORY, benchmark
 
 ROOT = "1 0 0:1 / / rw - overlay overlay rw\n"
 
@@ -42,7 +42,7 @@ def test_the_documented_function_adds_the_graph_to_another_deployment(sandbox):
     (example,) = re.findall("```python\n(.*?)```", (REPOSITORY / "docs/deployment.md").read_text(), re.DOTALL)
     theirs = dg.Definitions(assets=[dg.AssetSpec("theirs")], executor=dg.multiprocess_executor)
     exec(example.replace("/path/to/project", str(sandbox.root)), names := {"your_defs": theirs})
-    assert len(names["defs"].resolve_all_asset_specs()) == 8
+    assert len(names["defs"].resolve_all_asset_specs()) == len(GRAPH) + 1
     assert (
         names["defs"]
         .resolve_job_def("benchmark")

@@ -57,7 +57,7 @@ def step_process(sandbox):
 
 def test_a_healthy_run_reaches_the_teams_asset_and_the_janitor_leaves_it_alone(sandbox, team):
     sandbox.write("go", "")
-    team.launch("+tokens_per_chip or +mfu_row or +step_metrics or +training_log")
+    team.launch("*tokens_per_chip")
     seen = set()
     wait_for(lambda: seen.add(team.janitor()) or team.process.poll() is not None, 280)
     assert "STARTED" in seen
