@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +13,7 @@ from resources.errors import ServiceError
 if TYPE_CHECKING:
     from bench_engine.launch.plan import Planned
     from bench_engine.maintenance.garbage import Garbage
+    from resources.services import Services
 
 
 @click.command()
@@ -24,19 +25,16 @@ def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
     from bench_core.attempts.attempt import parse_night
     from bench_engine.launch.plan import plan_stage
 
-    services, night = load_services(), night and parse_night(night).isoformat()
+    services = load_services()
+    if night:
+        night = parse_night(night).isoformat()
     cells = services.project.select(selectors)
     stages = [plan_stage(services, cell, name, night or cell.night_at()) for cell in cells for name in cell.stages]
     if as_json:
-        print_json([manifest for stage in stages for manifest in stage.manifests])
+        print_json([submission for stage in stages for submission in stage.submissions])
     else:
-        click.echo("".join(map(_as_yaml, stages)), nl=False)
-    hours = [stage.workload.hardware.chip_hours(stage.workload.stage.timeout) for stage in stages]
-    tries = [1 + services.project.settings.clusters[stage.cluster].retries for stage in stages]
-    once, retried = sum(filter(None, hours)), sum((each or 0) * n for each, n in zip(hours, tries, strict=True))
-    message = f"Worst case: {once:.10g} chip-hours, with every stage running to its timeout."
-    message += f" If the cluster also forced every retry: {retried:.10g}." * (retried > once)
-    click.echo(message + " Stages on unknown hardware are left out." * (None in hours), err=True)
+        click.echo("".join(_plan_text(services, stage) for stage in stages), nl=False)
+    click.echo(_worst_case(services, stages), err=True)
 
 
 @click.command()
@@ -96,14 +94,20 @@ def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
     click.get_current_context().exit(1 if failed else 0)
 
 
-def _as_yaml(stage: "Planned") -> str:
-    import yaml
-
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
+def _plan_text(services: "Services", stage: "Planned") -> str:
     attempt = stage.workload.attempt
     heading = " ".join(plain(f"# {attempt.cell}: {attempt.stage} on {stage.cluster}").splitlines())
-    documents = (yaml.dump(manifest, Dumper=Dumper, sort_keys=False, width=120) for manifest in stage.manifests)
-    return "".join(f"---\n{heading}\n{text}" for text in documents) or f"{heading}, as a local process\n"
+    return services.clusters.kind(stage.cluster).plan_text(heading, stage.submissions)
+
+
+def _worst_case(services: "Services", stages: list["Planned"]) -> str:
+    hours = [stage.workload.hardware.chip_hours(stage.workload.stage.timeout) for stage in stages]
+    tries = [1 + services.clusters.kind(stage.cluster).retries for stage in stages]
+    once = sum(filter(None, hours))
+    retried = sum((each or 0) * count for each, count in zip(hours, tries, strict=True))
+    message = f"Worst case: {once:.10g} chip-hours, with every stage running to its timeout."
+    if retried > once:
+        message += f" If the cluster also forced every retry: {retried:.10g}."
+    if None in hours:
+        message += " Stages on unknown hardware are left out."
+    return message

@@ -18,8 +18,7 @@ from bench_core.config.project_file import (
     DATASET,
     GOOGLE_PROJECT,
     LOCAL_IMAGE,
-    KubernetesSettings,
-    LocalSettings,
+    ClusterSettings,
     Settings,
 )
 from bench_core.config.suite_file import STAGES, Benchmark, StageName, Suite
@@ -93,27 +92,17 @@ class Project:
     def cluster_name(self, cell: Cell, stage: StageName) -> str:
         return cell.stages[stage].cluster or next(iter(self.settings.clusters))
 
-    def cluster_settings(self, cell: Cell, stage: StageName) -> LocalSettings | KubernetesSettings:
+    def cluster_settings(self, cell: Cell, stage: StageName) -> ClusterSettings:
         return self.settings.clusters[self.cluster_name(cell, stage)]
 
     def storage_of(self, cluster: str) -> str:
         """The folder or `gs://` prefix where that cluster's workloads write."""
-        own = self.settings.clusters[cluster].artifacts
+        own = self.settings.clusters[cluster].own_artifacts
         self.require(*(("clusters", cluster, "artifacts") if own else ("artifacts",)), real=False)
         return self.storage(own or self.settings.artifacts)
 
     def storage(self, root: str) -> str:
         return root.rstrip("/") if root.startswith("gs://") else str(self.path(root))
-
-    def shares_storage(self, cluster: str) -> bool:
-        """Whether both we and that cluster's workloads reach it."""
-        return self.settings.clusters[cluster].artifacts_mounted or self.storage_of(cluster).startswith("gs://")
-
-    def measures_cpu(self, cell: Cell) -> bool:
-        """Whether the cell trains on this machine's CPU, whose peak we measure."""
-        return (
-            cell.hardware == "cpu" and "train" in cell.stages and self.cluster_settings(cell, "train").kind == "local"
-        )
 
     def image_ref(self, cell: Cell, night: str) -> str:
         self.require("images", cell.image, real=False)
@@ -229,7 +218,8 @@ def _check_storage_names(settings: Settings, document: Document, unset: dict[Key
     """A dataset's name is pasted into SQL, and another scheme would be taken for a folder."""
     storage = r"gs://[a-z0-9][\w.-]+(?:/.*)?|(?!gs:|\w+://).*", "a folder, or gs://bucket/prefix"
     names: dict[Key, tuple[str | None, str, str]] = {("artifacts",): (settings.artifacts, *storage)}
-    names |= {("clusters", name, "artifacts"): (each.artifacts, *storage) for name, each in settings.clusters.items()}
+    for name, cluster in settings.clusters.items():
+        names["clusters", name, "artifacts"] = (cluster.own_artifacts, *storage)
     if (warehouse := settings.warehouse).kind == "bigquery":
         names["warehouse", "project"] = (warehouse.project, GOOGLE_PROJECT, "a project's id, such as my-project")
         names["warehouse", "dataset"] = (warehouse.dataset, DATASET, "the dataset's name alone: letters, digits and _")

@@ -13,16 +13,29 @@ GOOGLE_PROJECT, DATASET = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*", r"\w{1,1000}"
 Slots = Annotated[int, Field(gt=0, le=1000, description="How many workloads may run at once.")]
 
 
-class LocalSettings(Section):
-    kind: Literal["local"]
+class CommonClusterSettings(Section):
+    """What the settings of every kind of cluster have. Its behaviour is in its folder of `resources/clusters/`."""
+
+    kind: str
     max_concurrent: Slots = 1
 
-    # Not keys: what holds of this machine, where a Kubernetes cluster has a choice.
-    artifacts: ClassVar[None] = None
-    artifacts_mounted: ClassVar[bool] = True
+    @property
+    def own_artifacts(self) -> str | None:
+        """The key `artifacts`, for a kind whose workloads may write somewhere other than the project's store."""
+        return None
+
+    @property
+    def cloud_project(self) -> str | None:
+        """The cloud project that the cluster belongs to, if that is known."""
+        return None
+
+
+class LocalSettings(CommonClusterSettings):
+    """This machine as a cluster."""
+
+    kind: Literal["local"]
+
     gke: ClassVar[None] = None
-    retries: ClassVar[int] = 0
-    lease_timeout: ClassVar[float] = 0
 
 
 class Gke(Section):
@@ -31,7 +44,7 @@ class Gke(Section):
     name: Text
 
 
-class KubernetesSettings(Section):
+class KubernetesSettings(CommonClusterSettings):
     kind: Literal["kubernetes"]
     kubeconfig: Text | None = None
     context: Text | None = None
@@ -40,7 +53,6 @@ class KubernetesSettings(Section):
     namespace: Text = "default"
     workload: Literal["jobset", "job"] = "jobset"
     queue: Text | None = Field(None, description="A Kueue LocalQueue.")
-    max_concurrent: Slots = 1
     artifacts: Text | None = Field(None, description="Where this cluster's workloads write.")
     artifacts_mounted: bool = Field(False, description="Its pods see the artifacts folder at the same path.")
     priority_class: Text | None = None
@@ -55,6 +67,14 @@ class KubernetesSettings(Section):
     gang_timeout: Duration = Field(900, description="How long started pods may wait for the rest to start.")
     retries: int = Field(2, ge=0, le=20, description="Further attempts after the cluster ends a pod.")
     lease_timeout: Duration = Field(30, description="How long a launch may be silent before another adopts its work.")
+
+    @property
+    def own_artifacts(self) -> str | None:
+        return self.artifacts
+
+    @property
+    def cloud_project(self) -> str | None:
+        return self.gke.project if self.gke else None
 
     @model_validator(mode="after")
     def _names_its_credentials(self) -> Self:
@@ -104,6 +124,7 @@ class GitHubNotifier(_Notifier):
 
 
 NotifierSettings = Annotated[SlackNotifier | GitHubNotifier, Field(discriminator="kind")]
+# Naming a kind's settings here registers the kind.
 ClusterSettings = Annotated[LocalSettings | KubernetesSettings, Field(discriminator="kind")]
 
 

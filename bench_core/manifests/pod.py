@@ -7,9 +7,8 @@ from functools import reduce
 from typing import Any
 
 from bench_core.attempts.workload import SHELL, Workload
-from bench_core.cell import Cell
 from bench_core.config.project_file import KubernetesSettings
-from bench_core.config.suite_file import Stage, StageName
+from bench_core.config.suite_file import Stage
 from bench_core.hashing import short_hash
 from bench_core.manifests.overlay import merged
 from bench_core.manifests.placement import Placement
@@ -70,12 +69,6 @@ def given_layers(
         cluster.pod,
         stage.pod,
     ]
-
-
-def never_pulls(cluster: KubernetesSettings, cell: Cell, name: StageName) -> bool:
-    containers = merged(cluster.pod, cell.stages[name].pod).get("containers", [])
-    policy = next((each.get("imagePullPolicy") for each in containers if each.get("name") == MAIN), None)
-    return policy == "Never" if policy else name in cell.charts and cell.charts[name].never_pulls
 
 
 def _literal(text: str) -> str:

@@ -65,7 +65,7 @@ class Launcher:
 
     def launch(self) -> Attempt:
         """Call during a turn. Tries again after a fault of the cluster, and never after one of the workload."""
-        self._retries = self._services.project.settings.clusters[self._where].retries
+        self._retries = self._services.clusters.kind(self._where).retries
         while (attempt := self._launch_once()).retried:
             self._observer.say(f"{attempt.message} Trying again; retries left: {self._retries}.")
             self._retries -= 1
@@ -135,7 +135,7 @@ class Launcher:
 
     def _open(self, attempt: Attempt) -> None:
         project, store = self._services.project, self._services.artifacts.store_of(self._where)
-        if attempt.stage == "train" and project.measures_cpu(project.cells[attempt.cell]):
+        if attempt.stage == "train" and self._services.clusters.measures_cpu(project.cells[attempt.cell]):
             attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
         if attempt.checkpoint_address:
             attempt.checkpoint_uri = self._services.artifacts.checkpoints(self._where).uri(

@@ -15,7 +15,7 @@ from bench_engine.launch.plan import expandable_values, plan_stage
 from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError, Unreachable
 from resources.services import Services
-from resources.storage.store import FolderStore, Store
+from resources.storage.store import FolderStore, probe
 
 _RETRY_TIMEOUT_S = 20
 
@@ -29,7 +29,7 @@ def preflight(ledger: Ledger, cells: Iterable[Cell]) -> None:
     check_artifacts(services)
     ledger.check()
     for cluster in {services.project.cluster_name(cell, name) for cell, name in stages if name == "convert"}:
-        check_cluster_storage(services, cluster)  # we write the marker there, hours from now
+        probe(services.artifacts.store_of(cluster))  # we write the marker there, hours from now
     _all_of(partial(check, services, cell, name) for cell, name in stages for check in (check_metrics_bucket, rehearse))
 
 
@@ -48,15 +48,11 @@ def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callab
 
 def check_artifacts(services: Services) -> str:
     if not isinstance(store := services.artifacts.store, FolderStore):
-        return _probe(store)
+        return probe(store)
     nearest = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise services.project.document.error(("artifacts",), f"{nearest} is not a folder that can be written.")
     return store.uri("")
-
-
-def check_cluster_storage(services: Services, cluster: str) -> str:
-    return _probe(services.artifacts.store_of(cluster))
 
 
 def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> None:
@@ -92,15 +88,6 @@ def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | No
         return bucket_of(pattern)
     except BadInput as error:
         raise BadInput(f"{cell.place(name, 'metrics')}: {error}") from None
-
-
-def _probe(store: Store) -> str:
-    key = f"probe-{secrets.token_hex(8)}"
-    store.write(key, [b"ok"])
-    store.has_data(key)
-    store.read(key)
-    store.delete(key)
-    return store.uri("")
 
 
 def _all_of(checks: Iterable[Callable[[], object]]) -> None:

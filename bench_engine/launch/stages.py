@@ -9,7 +9,6 @@ from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
 from bench_core.image import Reference
-from bench_core.manifests.pod import never_pulls
 from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.supervision import Observer
@@ -65,31 +64,27 @@ class Stages:
         return next((a for a in recent if a.gives_rows and (a.stage, a.night) == (draft.stage, draft.night)), None)
 
     def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:
-        """Also a verdict, if the registry has no such image."""
-        project, missing = self.services.project, None
+        """Describe the attempt that a stage would make. It comes with a verdict if the registry has no such image."""
+        kind = self.services.clusters.kind_for(self.cell, stage)
         draft = Attempt.of(self.cell, stage, self.night)
-        draft.cluster, draft.image_ref = (
-            project.cluster_name(self.cell, stage),
-            project.image_ref(self.cell, self.night),
-        )
-        settings = project.cluster_settings(self.cell, stage)
-        if settings.kind == "local":
+        draft.cluster = kind.name
+        draft.image_ref = self.services.project.image_ref(self.cell, self.night)
+        missing = None
+        if not kind.runs_images:
             draft.image_digest = self.image_digest  # if a sensor has seen it
-        elif Reference.parse(draft.image_ref).digest or not never_pulls(settings, self.cell, stage):
-            missing = self._pin(draft)
+        elif Reference.parse(draft.image_ref).digest or kind.takes_digest(self.cell, stage):
+            missing = self._pin(draft, kind.unpinned_warning)
         draft.trigger = self.request.trigger
         draft.fingerprint = short_hash([draft.cell, stage, self.night, draft.recipe_hash, draft.image_ref])
         return draft, missing
 
-    def _pin(self, draft: Attempt) -> Verdict | None:
+    def _pin(self, draft: Attempt, unpinned_warning: str) -> Verdict | None:
         if not self.image_digest:
             found = self.services.registry.look_up(draft.image_ref or "")
             if found.missing:
                 return Verdict("image_pull", found.problem)
             if not found.digest:
-                draft.warnings.append(
-                    f"{found.problem} The tag ran unpinned, and the digest is the one that its pod reported."
-                )
+                draft.warnings.append(f"{found.problem} {unpinned_warning}")
                 self.observer.say(draft.warnings[-1])
                 return None
             self.image_digest = found.digest
@@ -113,18 +108,16 @@ class Stages:
         return self.services.artifacts.checkpoints(conversion.cluster or "").use(self._address(conversion))
 
     def _is_identified(self, conversion: Attempt) -> bool:
-        """On Kubernetes a tag alone does not say what made a checkpoint."""
-        return (
-            bool(conversion.image_digest)
-            or self.services.project.cluster_settings(self.cell, "convert").kind == "local"
-        )
+        """Say whether we know which software makes the checkpoint. Where images are run, a tag alone does not tell."""
+        return bool(conversion.image_digest) or self.services.clusters.repeats_without_digest(self.cell, "convert")
 
     def _address(self, conversion: Attempt) -> str:
         cell, stage = self.cell, self.cell.benchmark.convert
         assert stage
         variables = {name: expand(value) for name, value in stage.env.items()}
-        is_local = self.services.project.cluster_settings(cell, "convert").kind == "local"
-        image = (not is_local and conversion.image_digest) or [cell.image, conversion.image_ref]
+        image: object = [cell.image, conversion.image_ref]
+        if conversion.image_digest and self.services.clusters.kind_for(cell, "convert").runs_images:
+            image = conversion.image_digest
         inputs = [image, cell.recipe["convert"], variables, stage.reuse or self.night]
         if stage.helm:
             inputs += [

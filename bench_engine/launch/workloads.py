@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.workload import Workload
-from bench_core.manifests.pod import SCRATCH_OUTPUT
 from resources.services import Services
 from resources.storage.attempts import Attempts
 
@@ -21,8 +20,8 @@ def workload_for(services: Services, attempt: Attempt, cluster: str) -> Workload
 
 def output_uri(services: Services, attempt: Attempt, cluster: str) -> str:
     """Give the attempt's `BENCH_OUTPUT`, as its workload sees it."""
-    if not services.project.shares_storage(cluster):
-        return SCRATCH_OUTPUT
+    if scratch := services.clusters.kind(cluster).scratch_output:
+        return scratch
     return _as_seen_from(services, cluster, Attempts.key(attempt, "output"))
 
 
@@ -36,16 +35,14 @@ def variables_for(services: Services, workload: Workload, cluster: str) -> dict[
 
 def copied_checkpoint(services: Services, attempt: Attempt, cluster: str) -> str | None:
     """Give the checkpoint's key, if the workload is given a copy of it."""
-    root, uri = f"{services.project.storage_of(cluster)}/", attempt.checkpoint_uri or ""
-    return uri.removeprefix(root) if _works_on_copies(services, cluster) and uri.startswith(root) else None
-
-
-def _works_on_copies(services: Services, cluster: str) -> bool:
-    """A local command writes plain files, which we then put in the bucket."""
-    is_local = services.project.settings.clusters[cluster].kind == "local"
-    return is_local and services.project.storage_of(cluster).startswith("gs://")
+    kind = services.clusters.kind(cluster)
+    root = f"{kind.storage}/"
+    if kind.works_on_copies and attempt.checkpoint_uri and attempt.checkpoint_uri.startswith(root):
+        return attempt.checkpoint_uri.removeprefix(root)
+    return None
 
 
 def _as_seen_from(services: Services, cluster: str, key: str) -> str:
-    root = services.project.storage_of(cluster)
-    return f"{services.artifacts.copies_of(root) if _works_on_copies(services, cluster) else root}/{key}"
+    kind = services.clusters.kind(cluster)
+    root = services.artifacts.copies_of(kind.storage) if kind.works_on_copies else kind.storage
+    return f"{root}/{key}"

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench_core.cell import Cell
-from bench_core.config.project_file import KubernetesSettings
+from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
-from bench_core.manifests.pod import never_pulls
 from bench_engine.launch.preflight import (
     check_artifacts,
-    check_cluster_storage,
     check_metrics_bucket,
     local_checks,
     rehearse,
@@ -52,12 +50,7 @@ def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) 
                 partial(rehearse, services, cell, name),
             ]
             yield (accepted := _finding(cell.key, f"{name} is accepted", *checks))
-            settings = project.cluster_settings(cell, name)
-            if (
-                accepted.ok
-                and settings.kind == "kubernetes"
-                and not never_pulls(settings, services.recipes.resolve(cell), name)
-            ):
+            if accepted.ok and _is_pulled(services, cell, name):
                 images[project.image_ref(cell, cell.night_at())] = cell.image
     for reference, image in images.items():
         yield _finding(f"image {image}", reference, partial(_digest, services, reference))
@@ -73,18 +66,24 @@ def _warehouse(services: Services) -> str:
 
 
 def _cluster(services: Services, name: str) -> Iterator[Finding]:
-    subject, settings = f"cluster {name}", services.project.settings.clusters[name]
-    yield (configured := _finding(subject, "settings", partial(services.project.require, "clusters", name)))
-    if not configured.ok or not isinstance(settings, KubernetesSettings):
+    subject = f"cluster {name}"
+    configured = _finding(subject, "settings", partial(services.project.require, "clusters", name))
+    yield configured
+    if not configured.ok:
         return
-    from resources.clusters.kubernetes import health
+    passed = set()
+    for check in services.clusters.kind(name).health_checks(services.cluster(name), services.artifacts):
+        if check.after is None or check.after in passed:
+            finding = _finding(subject, check.name, check.run)
+            if finding.ok:
+                passed.add(check.name)
+            yield finding
 
-    api = health.api_of(services.cluster(name))
-    yield (reached := _finding(subject, "access", partial(health.version, api)))
-    if reached.ok:
-        yield from (_finding(subject, check, run) for check, run in health.checks(api, settings).items())
-    if services.project.shares_storage(name):
-        yield _finding(subject, "storage", partial(check_cluster_storage, services, name))
+
+def _is_pulled(services: Services, cell: Cell, stage: StageName) -> bool:
+    """Say whether the stage's cluster gets its image from a registry."""
+    kind = services.clusters.kind_for(cell, stage)
+    return kind.runs_images and kind.takes_digest(services.recipes.resolve(cell), stage)
 
 
 def _digest(services: Services, text: str) -> str:

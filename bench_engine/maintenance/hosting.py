@@ -5,6 +5,7 @@ from pathlib import Path
 from bench_core.cell import Cell
 from bench_core.errors import BadInput
 from bench_core.project import Project
+from resources.clusters.kind import cluster_kind
 
 VARIABLE = "BENCH_HOSTED"
 
@@ -25,8 +26,9 @@ def require_lasting_storage(project: Project) -> None:
 def require_hosted(project: Project, cell: Cell) -> None:
     """Call in a run's own pod."""
     require_lasting_storage(project)
-    for stage in (name for name in cell.stages if project.cluster_settings(cell, name).kind == "local"):
-        raise BadInput(f"{cell.place(stage)}: hosted, a local cluster is one pod, with no limits and no adoption.")
+    for stage in cell.stages:
+        if problem := cluster_kind(project, project.cluster_name(cell, stage)).hosting_problem:
+            raise BadInput(f"{cell.place(stage)}: hosted, {problem}")
 
 
 def _ends_with_the_pod(path: Path) -> bool:

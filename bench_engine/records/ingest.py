@@ -39,7 +39,7 @@ def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagste
         attempt.close(judge_training(Ending(), log, attempt.declared), timestamp())
     else:
         attempt.close(judge_preparation(Ending(), log, attempts.tail(attempt, LAST_LINES)), timestamp())
-    if project.measures_cpu(cell):
+    if ledger.services.clusters.measures_cpu(cell):
         attempt.cpu_peak = asdict(project_cpu_peak(project.state))
     ledger.record(attempt)
     return attempt, True

@@ -12,11 +12,9 @@ from itertools import takewhile
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
-from bench_core.config.project_file import LOCAL_IMAGE
 from bench_core.config.values import duration_text
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
-from bench_core.manifests.pod import never_pulls
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.scheduling.cursor import Occasion, SensorCursor, cron_times
 from resources.registry import Lookup
@@ -146,16 +144,15 @@ class Tick:
         return cell.image in occasion.digests
 
     def _image(self, cell: Cell, night: str) -> Lookup:
-        """Empty for an image that no registry holds."""
-        project, stage = self.services.project, cell.measured_stage
+        """Look up the cell's image for a night. The answer is empty where a digest would not decide what runs."""
+        project = self.services.project
         try:
             project.require("images", cell.image)
         except BadInput as error:
             return Lookup(problem=str(error))
-        reference, cluster = project.image_ref(cell, night), project.cluster_settings(cell, stage)
-        if reference == LOCAL_IMAGE or (cluster.kind == "kubernetes" and never_pulls(cluster, cell, stage)):
+        if not self.services.clusters.digest_decides(cell, cell.measured_stage):
             return Lookup()
-        return self._look_up(reference)
+        return self._look_up(project.image_ref(cell, night))
 
     def _ask(self, reference: str) -> Lookup:
         if time.monotonic() > self._stop_asking_at:

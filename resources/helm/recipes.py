@@ -12,12 +12,12 @@ import yaml
 
 from bench_core.cell import Cell, Chart
 from bench_core.config.environment import expand
-from bench_core.config.project_file import KubernetesSettings
 from bench_core.config.suite_file import Helm, StageName
 from bench_core.errors import BadInput, suggest
 from bench_core.manifests.chart_facts import accelerators_of, training_facts
 from bench_core.manifests.release import Release
 from bench_core.project import Project
+from resources.clusters.kind import cluster_kind
 from resources.helm.source import Checkout, check_out
 from resources.helm.template import plain_text, template
 
@@ -48,15 +48,15 @@ class Recipes:
         return cell
 
     def render(self, cell: Cell, name: StageName, *, release: str, image: str, output: str) -> Release:
-        helm, cluster = cell.stages[name].helm, self._project.cluster_settings(cell, name)
+        """Render a stage's chart for its cluster. The keywords fill the braces in the recipe's `set`."""
+        helm = cell.stages[name].helm
         assert helm
         with _at(cell, name):
-            if not isinstance(cluster, KubernetesSettings):
-                raise BadInput("a Helm recipe needs a Kubernetes cluster, and this stage's is local.")
+            target = cluster_kind(self._project, self._project.cluster_name(cell, name)).helm_target()
             folder = self._checkout(helm).folder
             takes_queue = any(b".Values.queue" in path.read_bytes() for path in _files_of(folder / helm.chart))
             fields = (cell.sweep if name != "convert" else {}) | {"release": release, "image": image, "output": output}
-            return Release.of(template(helm, folder, fields, cluster.namespace, cluster.queue if takes_queue else None))
+            return Release.of(template(helm, folder, fields, target.namespace, target.queue if takes_queue else None))
 
     def _chart(self, cell: Cell, name: StageName, helm: Helm) -> Chart:
         with _at(cell, name, "ref"):

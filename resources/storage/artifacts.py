@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench_core.project import Project
+from resources.clusters.kind import cluster_kind
 from resources.storage.attempts import Attempts
 from resources.storage.checkpoints import Checkpoints
 from resources.storage.store import FolderStore, Store
@@ -27,7 +28,7 @@ class Artifacts:
     def store(self) -> Store:
         """The project's own store, which holds the records and logs."""
         self._project.require("artifacts")
-        return self._store_at(self._project.storage(self._project.settings.artifacts))
+        return self.store_at(self._project.storage(self._project.settings.artifacts))
 
     @cached_property
     def attempts(self) -> Attempts:
@@ -42,7 +43,11 @@ class Artifacts:
 
     def store_of(self, cluster: str) -> Store:
         """Open the store that a cluster's workloads write to."""
-        return self._store_at(self._project.storage_of(cluster))
+        return cluster_kind(self._project, cluster).open_store(self)
+
+    def store_at(self, root: str) -> Store:
+        """Open a folder or a `gs://` prefix."""
+        return self.bucket(root) if root.startswith("gs://") else FolderStore(Path(root))
 
     def checkpoints(self, cluster: str) -> Checkpoints:
         """Open the checkpoints that a cluster has converted."""
@@ -59,6 +64,3 @@ class Artifacts:
     def copies_of(self, root: str) -> Path:
         """Give the folder where this machine keeps its copies of the files under a `gs://` prefix."""
         return self._project.state / "copies" / root.removeprefix("gs://")
-
-    def _store_at(self, root: str) -> Store:
-        return self.bucket(root) if root.startswith("gs://") else FolderStore(Path(root))

@@ -127,3 +127,13 @@ class FolderStore:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+
+
+def probe(store: Store) -> str:
+    """Write, list, read and delete a key, to show that the store allows all four. Returns the store's address."""
+    key = f"probe-{secrets.token_hex(8)}"
+    store.write(key, [b"ok"])
+    store.has_data(key)
+    store.read(key)
+    store.delete(key)
+    return store.uri("")

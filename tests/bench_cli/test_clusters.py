@@ -82,9 +82,10 @@ def test_their_cells_and_schedules(checkout):
 def test_placeholders_are_refused_by_name_before_anything_is_contacted(checkout):
     from bench_core.errors import BadInput
     from bench_engine.launch.preflight import preflight
+    from bench_engine.records.ledger import Ledger
 
     with pytest.raises(BadInput) as refusal:
-        preflight(checkout.services, checkout.services.project.select(SUITES))
+        preflight(Ledger(checkout.services), checkout.services.project.select(SUITES))
     names = "GCP_PROJECT BUCKET DATASET_BUCKET REGISTRY V4_CLUSTER A3_CLUSTER V6E_CLUSTER CPU_CLUSTER"
     assert set(re.findall(r"BENCH_(\w+)", str(refusal.value))) == set(names.split())
 

@@ -1,1 +1,1 @@
-"""A Kubernetes cluster. Imported only by projects that use one."""
+"""A Kubernetes cluster. Only `kind.py` is imported before a connection is needed."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from bench_core.config.project_file import KubernetesSettings
 from resources.clusters import Cluster
+from resources.clusters.kind import HealthCheck
 from resources.clusters.kubernetes.api import Api
 from resources.clusters.kubernetes.cluster import KubernetesCluster
 from resources.clusters.kubernetes.obstacles import missing_queue
@@ -24,31 +25,29 @@ NEEDED = {
 }
 
 
-def api_of(cluster: Cluster) -> Api:
-    assert isinstance(cluster, KubernetesCluster)
-    return cluster.api
-
-
-def version(api: Api) -> str:
-    return f"Kubernetes {api.call('GET', '/version', retry_timeout_s=_RETRY_TIMEOUT_S)['gitVersion']}"
-
-
-def checks(api: Api, settings: KubernetesSettings) -> dict[str, Callable[[], object]]:
-    found: dict[str, Callable[[], object]] = {"permissions": partial(_permissions, api, settings)}
+def api_checks(client: Cluster) -> list[HealthCheck]:
+    """List the questions to the API server. The first is whether it can be reached, and the rest depend on that."""
+    assert isinstance(client, KubernetesCluster)
+    api, settings = client.api, client.settings
+    checks: dict[str, Callable[[], object]] = {"permissions": partial(_permissions, api, settings)}
     if settings.workload == "jobset":
-        found["JobSet"] = partial(
-            _served, api, "JobSet is not installed. Install it, or set `workload: job`.", "jobset.x-k8s.io"
-        )
+        problem = "JobSet is not installed. Install it, or set `workload: job`."
+        checks["JobSet"] = partial(_served, api, problem, "jobset.x-k8s.io")
     if settings.queue:
-        found["Kueue"] = partial(
-            _served, api, "Kueue is not installed. Install it, or remove `queue`.", "kueue.x-k8s.io"
-        )
-        found["queue"] = partial(_queue, api, settings.queue)
-    named = {
-        "service account": (settings.service_account, api.path("api/v1/serviceaccounts")),
-        "priority class": (settings.priority_class, "/apis/scheduling.k8s.io/v1/priorityclasses"),
-    }
-    return found | {what: partial(_exists, api, f"{path}/{name}") for what, (name, path) in named.items() if name}
+        problem = "Kueue is not installed. Install it, or remove `queue`."
+        checks["Kueue"] = partial(_served, api, problem, "kueue.x-k8s.io")
+        checks["queue"] = partial(_queue, api, settings.queue)
+    if settings.service_account:
+        checks["service account"] = partial(_exists, api, api.path("api/v1/serviceaccounts", settings.service_account))
+    if settings.priority_class:
+        path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{settings.priority_class}"
+        checks["priority class"] = partial(_exists, api, path)
+    access = HealthCheck("access", partial(_version, api))
+    return [access, *(HealthCheck(name, run, after=access.name) for name, run in checks.items())]
+
+
+def _version(api: Api) -> str:
+    return f"Kubernetes {api.call('GET', '/version', retry_timeout_s=_RETRY_TIMEOUT_S)['gitVersion']}"
 
 
 def _permissions(api: Api, settings: KubernetesSettings) -> None:
@@ -57,10 +56,8 @@ def _permissions(api: Api, settings: KubernetesSettings) -> None:
         kind, _, part = resource.partition("/")
         for verb in verbs:
             asked = {"namespace": api.namespace, "group": group, "resource": kind, "subresource": part, "verb": verb}
-            path, review = (
-                "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-                {"spec": {"resourceAttributes": asked}},
-            )
+            path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+            review = {"spec": {"resourceAttributes": asked}}
             if not api.call("POST", path, review, retry_timeout_s=_RETRY_TIMEOUT_S)["status"]["allowed"]:
                 lacking.append(f"{verb} {resource}")
     if lacking:
@@ -78,8 +75,6 @@ def _queue(api: Api, queue: str) -> None:
 
 
 def _exists(api: Api, path: str) -> str | None:
-    return (
-        None
-        if api.unless(403)("GET", path, retry_timeout_s=_RETRY_TIMEOUT_S)
-        else "not checked: these credentials may not look"
-    )
+    if api.unless(403)("GET", path, retry_timeout_s=_RETRY_TIMEOUT_S):
+        return None
+    return "not checked: these credentials may not look"

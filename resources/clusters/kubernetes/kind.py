@@ -1,0 +1,109 @@
+"""How a Kubernetes cluster behaves. Importing this does not import the `kubernetes` package, which is slow."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import yaml
+
+from bench_core.attempts.workload import Workload
+from bench_core.cell import Cell
+from bench_core.config.environment import expand
+from bench_core.config.project_file import LOCAL_IMAGE, KubernetesSettings
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
+from bench_core.image import Reference
+from bench_core.manifests import objects
+from bench_core.manifests.overlay import merged
+from bench_core.manifests.pod import MAIN, SCRATCH_OUTPUT
+from resources.clusters import Cluster
+from resources.clusters.kind import ClusterKind, HealthCheck, HelmTarget, Submission
+from resources.storage.artifacts import Artifacts
+from resources.storage.store import probe
+
+
+class KubernetesKind(ClusterKind[KubernetesSettings]):
+    """Runs each stage as a Job or a JobSet, in pods of the cell's image."""
+
+    runs_images = True
+    unpinned_warning = "The tag ran unpinned, and the digest is the one that its pod reported."
+    works_on_copies = False
+    uses_our_cpu = False
+    hosting_problem = None
+
+    def connect(self, artifacts: Artifacts) -> Cluster:
+        from resources.clusters.kubernetes.cluster import KubernetesCluster
+
+        return KubernetesCluster(self.name, self.settings, self.project.root, artifacts.project_id)
+
+    def health_checks(self, client: Cluster, artifacts: Artifacts) -> list[HealthCheck]:
+        from resources.clusters.kubernetes.health import api_checks
+
+        checks = api_checks(client)
+        if self._shares_storage:
+            checks.append(HealthCheck("storage", partial(probe, self.open_store(artifacts))))
+        return checks
+
+    @property
+    def retries(self) -> int:
+        return self.settings.retries
+
+    @property
+    def lease_timeout_s(self) -> float:
+        return self.settings.lease_timeout
+
+    def check_stage(self, cell: Cell, stage: StageName, image_ref: str) -> None:
+        if image_ref == LOCAL_IMAGE:
+            raise BadInput(f"the image {cell.image!r} is this machine's own software, and a pod needs a real one.")
+        Reference.parse(image_ref)
+        self._check_storage(cell, stage)
+
+    def render(self, workload: Workload, env: Mapping[str, str]) -> list[Submission]:
+        return objects.render(workload, self.settings, env, project_id="planned")
+
+    def plan_text(self, heading: str, submissions: list[Submission]) -> str:
+        documents = (yaml.dump(each, Dumper=_DumperWithoutAliases, sort_keys=False, width=120) for each in submissions)
+        return "".join(f"---\n{heading}\n{text}" for text in documents)
+
+    def helm_target(self) -> HelmTarget:
+        return HelmTarget(self.settings.namespace, self.settings.queue)
+
+    def takes_digest(self, cell: Cell, stage: StageName) -> bool:
+        # A pod that never pulls runs whatever its node holds under the tag. Our own overlays win over a chart.
+        containers = merged(self.settings.pod, cell.stages[stage].pod).get("containers", [])
+        if policy := next((each.get("imagePullPolicy") for each in containers if each.get("name") == MAIN), None):
+            return bool(policy != "Never")
+        return not (stage in cell.charts and cell.charts[stage].never_pulls)
+
+    @property
+    def scratch_output(self) -> str | None:
+        return None if self._shares_storage else SCRATCH_OUTPUT
+
+    @property
+    def _shares_storage(self) -> bool:
+        return self.settings.artifacts_mounted or self.storage.startswith("gs://")
+
+    def _check_storage(self, cell: Cell, stage: StageName) -> None:
+        metrics = cell.stages[stage].metrics
+        writes_files = stage == "convert" or (metrics and "://" not in expand(metrics))
+        if writes_files and not self._shares_storage:
+            raise BadInput(
+                "this stage writes files that we read, and its pods share no storage with us. Give the cluster "
+                f"{self.name!r} `artifacts: gs://…`, or mount the folder and say `artifacts_mounted: true`."
+            )
+        if stage == "train" and "convert" in cell.stages:
+            root = self.project.storage_of(self.project.cluster_name(cell, "convert"))
+            if not root.startswith("gs://") and not self.settings.artifacts_mounted:
+                raise BadInput(
+                    f"its pods cannot read the checkpoint in {root}. Convert into a bucket, or mount that folder."
+                )
+
+
+class _DumperWithoutAliases(yaml.SafeDumper):
+    """Writes a value out wherever it is used."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+KIND = KubernetesKind
