@@ -4,6 +4,7 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.workload import Workload
 from resources.clusters import Lease
 from resources.services import Services
+from resources.storage import keys
 
 
 class OverCap(Exception):
@@ -11,48 +12,62 @@ class OverCap(Exception):
 
 
 class Budget:
+    """Decides whether one workload fits under its suite's cap for the night."""
+
     def __init__(self, services: Services, workload: Workload) -> None:
-        self._services, self._attempt = services, workload.attempt
-        self._cap, self._asked = services.project.suites[workload.attempt.suite].chip_hours_cap, workload.worst_case
+        self._services = services
+        self._attempt = workload.attempt
+        self._cap = services.project.suites[workload.attempt.suite].chip_hours_cap or 0
+        self._asked = workload.worst_case
 
     @property
     def applies(self) -> bool:
+        """Whether the suite has a cap, and the workload uses chips."""
         return bool(self._cap and self._asked)
 
     def try_reserve(self) -> Lease | None:
-        """None while others must end first. Open the attempt before releasing the lease."""
-        services, ours = self._services, self._attempt
-        first = next(cell for cell in services.project.cells.values() if cell.suite_name == ours.suite)
-        meeting_place = services.cluster(services.project.cluster_name(first, first.measured_stage))
-        if not (lease := meeting_place.try_lease(f"cap-{ours.suite_hash}")):
+        """Take the lease on the suite's cap if the workload fits now. Open the attempt before releasing it.
+
+        Gives None while others must end first, and raises `OverCap` if it cannot fit even then.
+        """
+        project, attempt = self._services.project, self._attempt
+        # The suite's cells may run on several clusters, so they all take the lease on that of its first cell.
+        first = next(cell for cell in project.cells.values() if cell.suite_name == attempt.suite)
+        cluster = self._services.cluster(project.cluster_name(first, first.measured_stage))
+        if not (lease := cluster.try_lease(f"cap-{attempt.suite_hash}")):
             return None
         try:
-            running = [
-                a for a in services.attempts.open_attempts() if a.status == "running" and _folder(a) == _folder(ours)
-            ]
-            ended = dict(name.split("_") for name in services.artifacts.store.names(_folder(ours)))
-            spent = sum(map(float, ended.values()))
-            held = sum(Workload.of(a, services.project.catalogue).worst_case for a in running if a.run_id not in ended)
-            if spent + self._asked > (self._cap or 0):
+            spent, held = self._spent_and_held()
+            if spent + self._asked > self._cap:
                 raise OverCap(
-                    f"The suite has used {spent:.4g} of its {self._cap:g} chip-hours for {ours.night}, "
+                    f"The suite has used {spent:.4g} of its {self._cap:g} chip-hours for {attempt.night}, "
                     f"and this stage could take {self._asked:.4g} before its timeout."
                 )
         except BaseException:
             lease.release()
             raise
-        if spent + held + self._asked <= (self._cap or 0):
+        if spent + held + self._asked <= self._cap:
             return lease
         lease.release()
         return None
+
+    def _spent_and_held(self) -> tuple[float, float]:
+        """Total the night's chip-hours: those of ended workloads, and the worst case of running ones."""
+        services, folder = self._services, keys.spending_folder(self._attempt)
+        running = [
+            attempt
+            for attempt in services.attempts.open_attempts()
+            if attempt.status == "running" and keys.spending_folder(attempt) == folder
+        ]
+        ended = dict(map(keys.parse_spending, services.artifacts.store.names(folder)))
+        held = (
+            Workload.of(each, services.project.catalogue).worst_case for each in running if each.run_id not in ended
+        )
+        return sum(ended.values()), sum(held)
 
 
 def record_spending(services: Services, attempt: Attempt) -> None:
     """In the name, so that one listing gives the sum."""
     suite = services.project.suites.get(attempt.suite)
     if suite and suite.chip_hours_cap and attempt.chip_hours:
-        services.artifacts.store.write(f"{_folder(attempt)}/{attempt.run_id}_{attempt.chip_hours!r}", [])
-
-
-def _folder(attempt: Attempt) -> str:
-    return f"spending/{attempt.night}/{attempt.suite_hash}"
+        services.artifacts.store.write(keys.spending(attempt), [])

@@ -16,6 +16,7 @@ from bench_core.errors import BadInput
 from bench_engine.launch.metrics_files import bucket_of, find_metrics_files, keep_metrics_files, metrics_pattern
 from bench_engine.launch.workloads import output_uri
 from resources.services import Services
+from resources.storage import keys
 
 _BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
 
@@ -23,7 +24,7 @@ _BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
 def judge(services: Services, workload: Workload, cluster: str, ending: Ending) -> Verdict:
     attempt = workload.attempt
     services.attempts.keep_log(attempt)
-    services.artifacts.store_of(cluster).push(services.attempts.key(attempt, "output"))
+    services.artifacts.store_of(cluster).push(keys.output(attempt))
     try:
         if attempt.stage != "train":
             return _preparation(services, attempt, cluster, ending)

@@ -24,6 +24,7 @@ from bench_engine.launch.workloads import copied_checkpoint, variables_for, work
 from bench_engine.records.ledger import Ledger
 from resources.clusters import Lease, State
 from resources.errors import ClusterError, LeaseLost, StoreError, Unreachable
+from resources.storage import keys
 
 T = TypeVar("T")
 
@@ -145,7 +146,7 @@ class Launcher:
         self._attempts.point(self._subject, attempt)
         self._attempts.live_log(attempt)
         self._record(attempt)
-        store.make_folder(self._attempts.key(attempt, "output"))
+        store.make_folder(keys.output(attempt))
         if attempt.stage == "train" and (key := copied_checkpoint(self._services, attempt, self._where)):
             store.pull(key)
         if attempt.checkpoint_address:

@@ -11,6 +11,7 @@ from bench_core.config.environment import expand
 from bench_core.errors import BadInput
 from bench_core.logs.files import CHUNK_BYTES, MAX_FILES, log_files
 from resources.services import Services
+from resources.storage import keys
 from resources.storage.store import Found
 
 _CLOCK_GRAIN_S = 0.02  # a file's time comes from a coarser clock than ours
@@ -48,7 +49,7 @@ def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> li
 
 
 def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found]) -> None:
-    attempt.metrics_files = [f"metrics/{n}-{each.uri.rpartition('/')[2][:200]}" for n, each in enumerate(files)]
+    attempt.metrics_files = [keys.metrics_name(n, each.uri.rpartition("/")[2]) for n, each in enumerate(files)]
     for name, found in zip(attempt.metrics_files, files, strict=True):
         with found.open() as file:
             chunks = iter(partial(file.read, CHUNK_BYTES), b"")

@@ -12,6 +12,7 @@ from bench_core.hashing import short_hash
 from bench_engine.launch.workloads import variables_for, workload_for
 from resources.clusters.kind import Submission
 from resources.services import Services
+from resources.storage import keys
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def plan_stage(services: Services, cell: Cell, name: StageName, night: str) -> P
     attempt.image_ref = project.image_ref(cell, night)
     if "convert" in cell.stages and name != "compile":
         root = project.storage_of(project.cluster_name(cell, "convert"))
-        attempt.checkpoint_uri = f"{root}/checkpoints/{cell.model}/ADDRESS/RUN_ID"
+        key = keys.checkpoint(keys.checkpoint_address(cell.model, "ADDRESS"), "RUN_ID")
+        attempt.checkpoint_uri = f"{root}/{key}"
     workload = workload_for(services, attempt, cluster)
     variables = variables_for(services, workload, cluster)
     kind = services.clusters.kind(cluster)

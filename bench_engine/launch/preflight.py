@@ -1,7 +1,6 @@
 """Refuse a launch that cannot end in a row, before any of its stages has cost anything."""
 
 import os
-import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +14,7 @@ from bench_engine.launch.plan import expandable_values, plan_stage
 from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError, Unreachable
 from resources.services import Services
+from resources.storage import keys
 from resources.storage.store import FolderStore, probe
 
 _RETRY_TIMEOUT_S = 20
@@ -58,7 +58,8 @@ def check_artifacts(services: Services) -> str:
 def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> None:
     """Else the run would end with its steps out of our reach."""
     if bucket := _metrics_bucket(services, cell, name):
-        store, key = services.artifacts.bucket(bucket), f"probe-{secrets.token_hex(8)}"
+        store = services.artifacts.bucket(bucket)
+        key = keys.new_probe()
         store.has_data(key)
         store.read(key)
 
@@ -83,7 +84,7 @@ def _check_values(services: Services, cell: Cell, name: StageName) -> None:
 
 def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | None:
     output = services.project.storage_of(services.project.cluster_name(cell, name))
-    pattern = expand(cell.stages[name].metrics or "", {"output": f"{output}/attempts"})
+    pattern = expand(cell.stages[name].metrics or "", {"output": f"{output}/{keys.ATTEMPTS}"})
     try:
         return bucket_of(pattern)
     except BadInput as error:

@@ -13,6 +13,7 @@ from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.supervision import Observer
 from bench_engine.records.ledger import Ledger
+from resources.storage import keys
 from resources.storage.checkpoints import Checkpoint
 
 _RECENT = 5
@@ -124,7 +125,7 @@ class Stages:
                 cell.charts["convert"].files,
                 [expand(v) for v in (stage.helm.set | stage.helm.set_string).values()],
             ]
-        return f"{cell.model}/{short_hash(inputs)}"
+        return keys.checkpoint_address(cell.model, short_hash(inputs))
 
     def _gate(self, draft: Attempt) -> Attempt:
         for attempt in self.services.attempts.newest_first(draft.cell):

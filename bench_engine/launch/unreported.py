@@ -1,9 +1,9 @@
 """Remember an attempt that succeeded while the warehouse was down, so that the next launch does not run it again."""
 
 from bench_core.attempts.attempt import Attempt
-from bench_core.hashing import short_hash
 from bench_engine.launch.request import LaunchRequest
 from resources.services import Services
+from resources.storage import keys
 
 
 def mark_unreported(services: Services, attempt: Attempt) -> None:
@@ -21,13 +21,9 @@ def clear_unreported(services: Services, attempt: Attempt) -> None:
 def find_unreported(services: Services, request: LaunchRequest) -> Attempt | None:
     """Give the noted attempt that has the request's cell, night, recipe and image, if there is one."""
     cell, image_ref = request.cell, services.project.image_ref(request.cell, request.night)
-    run_id = services.artifacts.store.read(_key(cell.key, request.night, cell.recipe_hash, image_ref))
+    run_id = services.artifacts.store.read(keys.unreported(cell.key, request.night, cell.recipe_hash, image_ref))
     return services.attempts.get(cell.key, run_id.decode()) if run_id else None
 
 
 def _key_of(attempt: Attempt) -> str:
-    return _key(attempt.cell, attempt.night, attempt.recipe_hash, attempt.image_ref)
-
-
-def _key(*inputs: str | None) -> str:
-    return f"unreported/{short_hash(inputs)}"
+    return keys.unreported(attempt.cell, attempt.night, attempt.recipe_hash, attempt.image_ref)

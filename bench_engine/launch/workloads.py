@@ -5,7 +5,7 @@ from dataclasses import replace
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.workload import Workload
 from resources.services import Services
-from resources.storage.attempts import Attempts
+from resources.storage import keys
 
 
 def workload_for(services: Services, attempt: Attempt, cluster: str) -> Workload:
@@ -22,7 +22,7 @@ def output_uri(services: Services, attempt: Attempt, cluster: str) -> str:
     """Give the attempt's `BENCH_OUTPUT`, as its workload sees it."""
     if scratch := services.clusters.kind(cluster).scratch_output:
         return scratch
-    return _as_seen_from(services, cluster, Attempts.key(attempt, "output"))
+    return _as_seen_from(services, cluster, keys.output(attempt))
 
 
 def variables_for(services: Services, workload: Workload, cluster: str) -> dict[str, str]:

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 from bench_core.project import Project
 from resources.clusters.kind import cluster_kind
+from resources.storage import keys
 from resources.storage.attempts import Attempts
 from resources.storage.checkpoints import Checkpoints
 from resources.storage.store import FolderStore, Store
 
 if TYPE_CHECKING:
     from resources.storage.bucket import BucketStore
-
-PROJECT_ID_KEY = "project-id"
 
 
 class Artifacts:
@@ -38,8 +37,8 @@ class Artifacts:
     @cached_property
     def project_id(self) -> str:
         """The label of what we put on a cluster. It lives with the records, which say what is still wanted there."""
-        stored = self.store.read(PROJECT_ID_KEY)
-        return (stored or self.store.write_once(PROJECT_ID_KEY, secrets.token_hex(5).encode())).decode()
+        stored = self.store.read(keys.PROJECT_ID)
+        return (stored or self.store.write_once(keys.PROJECT_ID, secrets.token_hex(5).encode())).decode()
 
     def store_of(self, cluster: str) -> Store:
         """Open the store that a cluster's workloads write to."""

@@ -1,18 +1,17 @@
 """Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
-from bench_core.hashing import short_hash
 from bench_core.logs.files import read_stream
 from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
 from bench_core.logs.stream import agree
+from resources.storage import keys
 from resources.storage.store import Store
 
 _TAIL_BYTES = 16_000
@@ -25,7 +24,7 @@ class Attempts:
 
     @staticmethod
     def key(attempt: Attempt, name: str = "") -> str:
-        return f"{_cell_folder(attempt.cell)}/{attempt.run_id}/{name}".removesuffix("/")
+        return keys.in_attempt(attempt, name)
 
     def log_uri(self, attempt: Attempt) -> str | None:
         """The log, or for a run that was ingested from several files, their folder. A missed night has none."""
@@ -46,42 +45,42 @@ class Attempts:
     def point(self, subject: str, attempt: Attempt, delivered: bool = False) -> None:
         """Name the attempt that is open for a subject. `delivered`: its launch has its outcome, but must tidy up."""
         pointer = {"cell": attempt.cell, "run_id": attempt.run_id, "delivered": delivered}
-        self.store.write(f"open/{subject}.json", [json.dumps(pointer).encode()])
+        self.store.write(keys.open_pointer(subject), [json.dumps(pointer).encode()])
 
     def unpoint(self, subject: str) -> None:
-        self.store.delete(f"open/{subject}.json")
+        self.store.delete(keys.open_pointer(subject))
 
     def pointed_to(self, subject: str) -> tuple[Attempt | None, bool]:
-        pointer = json.loads(self.store.read(f"open/{subject}.json") or "{}")
+        pointer = json.loads(self.store.read(keys.open_pointer(subject)) or "{}")
         return (self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]) if pointer else (None, False)
 
     def open_attempts(self) -> list[Attempt]:
-        found = (self.pointed_to(name.removesuffix(".json"))[0] for name in self.store.names("open"))
+        found = (self.pointed_to(keys.subject_of(name))[0] for name in self.store.names(keys.OPEN))
         return [attempt for attempt in found if attempt]
 
     def save(self, attempt: Attempt) -> None:
         """Its message and warnings may quote its log."""
         attempt.message = attempt.message and self._hide_secrets(attempt.message)
         attempt.warnings = [self._hide_secrets(warning) for warning in attempt.warnings]
-        self.store.write(self.key(attempt, "attempt.json"), [attempt.to_json()])
+        self.store.write(self.key(attempt, keys.RECORD_NAME), [attempt.to_json()])
 
     def get(self, cell: str, run_id: str) -> Attempt | None:
-        return self.read(_cell_folder(cell), run_id)
+        return self.read(keys.cell_folder(cell), run_id)
 
     def run_ids(self, cell: str) -> list[str]:
-        return self.store.names(_cell_folder(cell))
+        return self.store.names(keys.cell_folder(cell))
 
     def newest_first(self, cell: str) -> Iterator[Attempt]:
         return filter(None, (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell))))
 
     def stored(self) -> Iterator[tuple[str, str]]:
         """The folder and run id of every attempt, whether or not its cell is still in a suite."""
-        for name in self.store.names("attempts"):
-            for run_id in self.store.names(f"attempts/{name}"):
-                yield f"attempts/{name}", run_id
+        for folder in map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS)):
+            for run_id in self.store.names(folder):
+                yield folder, run_id
 
     def read(self, folder: str, run_id: str) -> Attempt | None:
-        key = f"{folder}/{run_id}/attempt.json"
+        key = keys.record(folder, run_id)
         data = self.store.read(key)
         return None if data is None else Attempt.from_json(data, self.store.uri(key))
 
@@ -130,8 +129,3 @@ class Attempts:
             except FileNotFoundError:
                 raise BadInput(f"The log {self.store.uri(key)} is missing. Restore it.") from None
         return reader.log()
-
-
-def _cell_folder(cell: str) -> str:
-    """Readable, but safe whatever the key holds, and distinct where the file system ignores case."""
-    return f"attempts/{re.sub(r'[^A-Za-z0-9.=-]+', '_', cell)[:80]}-{short_hash(cell)[:10]}"

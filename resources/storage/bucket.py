@@ -19,7 +19,8 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from resources.errors import StoreError
-from resources.storage.store import REPORT_KEY, FolderStore, Found
+from resources.storage import keys
+from resources.storage.store import FolderStore, Found
 
 _CHUNK_BYTES = 8 << 20
 _WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?]")
@@ -128,7 +129,7 @@ class BucketStore:
         with self._bucket(key, "create, and to overwrite, storage.objects.delete") as bucket:
             blob = bucket.blob(self._prefix + key, chunk_size=_CHUNK_BYTES)
             blob.upload_from_file(
-                file, rewind=True, size=size, content_type="text/html" if key == REPORT_KEY else "text/plain"
+                file, rewind=True, size=size, content_type="text/html" if key == keys.REPORT else "text/plain"
             )
 
     @contextmanager

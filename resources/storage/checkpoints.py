@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from bench_core.attempts.attempt import FORMAT_VERSION, Attempt, timestamp
+from resources.storage import keys
 from resources.storage.store import Store
 
 
@@ -21,54 +22,56 @@ class Checkpoints:
         self._store = store
 
     def uri(self, address: str, run_id: str) -> str:
-        return self._store.uri(f"checkpoints/{address}/{run_id}")
+        return self._store.uri(keys.checkpoint(address, run_id))
 
     def prepare(self, address: str, run_id: str) -> None:
         """Each conversion gets a fresh folder, so it never meets the remains of one that died."""
-        self._store.make_folder(f"checkpoints/{address}/{run_id}")
+        self._store.make_folder(keys.checkpoint(address, run_id))
 
     def push(self, address: str, run_id: str) -> None:
-        self._store.push(f"checkpoints/{address}/{run_id}")
+        self._store.push(keys.checkpoint(address, run_id))
 
     def is_written(self, address: str, run_id: str) -> bool:
-        return self._store.has_data(f"checkpoints/{address}/{run_id}")
+        return self._store.has_data(keys.checkpoint(address, run_id))
 
     def mark(self, address: str, attempt: Attempt) -> None:
         marker = {"format": FORMAT_VERSION, "run_id": attempt.run_id, "cell": attempt.cell, "made_at": attempt.ended_at}
-        self._store.write(f"checkpoints/{address}/marker.json", [json.dumps(marker).encode()])
+        self._store.write(keys.checkpoint_marker(address), [json.dumps(marker).encode()])
 
     def use(self, address: str) -> Checkpoint | None:
         """The marked checkpoint, if it is still there. Its retention starts again."""
         marker = self._marker(address)
         if not marker or not self.is_written(address, marker["run_id"]):
             return None
-        self._store.write(f"checkpoints/{address}/used_at", [timestamp().encode()])
+        self._store.write(keys.checkpoint_used_at(address), [timestamp().encode()])
         return Checkpoint(self.uri(address, marker["run_id"]), marker["run_id"], marker["cell"])
 
     def folders(self, models: set[str]) -> Iterator[tuple[str, str]]:
         """The address and run id of every conversion of these models, marked or not."""
         for model in sorted(models):
-            for address in (f"{model}/{name}" for name in self._store.names(f"checkpoints/{model}")):
-                names = self._store.names(f"checkpoints/{address}")
-                yield from ((address, name) for name in names if name not in ("marker.json", "used_at"))
+            for inputs_hash in self._store.names(keys.model_checkpoints(model)):
+                address = keys.checkpoint_address(model, inputs_hash)
+                for name in self._store.names(keys.conversions(address)):
+                    if name not in (keys.MARKER_NAME, keys.USED_AT_NAME):
+                        yield address, name
 
     def last_used(self, address: str, run_id: str) -> datetime | None:
         """None unless the marker names this conversion."""
         marker = self._marker(address)
         if not marker or marker["run_id"] != run_id:
             return None
-        used_at = (self._store.read(f"checkpoints/{address}/used_at") or b"").decode()
+        used_at = (self._store.read(keys.checkpoint_used_at(address)) or b"").decode()
         return datetime.fromisoformat(max(used_at, marker["made_at"]))
 
     def delete(self, address: str, run_id: str) -> None:
         if self.last_used(address, run_id):  # the marker goes first, so a half-deleted checkpoint is never used
-            for name in ("marker.json", "used_at"):
-                self._store.delete(f"checkpoints/{address}/{name}")
-        self._store.delete(f"checkpoints/{address}/{run_id}")
+            self._store.delete(keys.checkpoint_marker(address))
+            self._store.delete(keys.checkpoint_used_at(address))
+        self._store.delete(keys.checkpoint(address, run_id))
 
     def _marker(self, address: str) -> dict[str, str] | None:
         try:
-            marker = json.loads(self._store.read(f"checkpoints/{address}/marker.json") or b"")
+            marker = json.loads(self._store.read(keys.checkpoint_marker(address)) or b"")
             return {key: marker[key] for key in ("run_id", "cell", "made_at")}
         except (ValueError, KeyError, TypeError):
             return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
 
-REPORT_KEY = "report.html"
+from resources.storage import keys
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class FolderStore:
 
 def probe(store: Store) -> str:
     """Write, list, read and delete a key, to show that the store allows all four. Returns the store's address."""
-    key = f"probe-{secrets.token_hex(8)}"
+    key = keys.new_probe()
     store.write(key, [b"ok"])
     store.has_data(key)
     store.read(key)
