@@ -1,35 +1,25 @@
 """Complete a cell with what its Helm recipes say, and render them for an attempt."""
 
-import hashlib
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-import yaml
-
-from bench_core.cell import Cell, Chart
-from bench_core.config.environment import expand
-from bench_core.config.suite_file import Helm, StageName
-from bench_core.errors import BadInput, suggest
-from bench_core.manifests.chart_facts import accelerators_of, training_facts
+from bench_core.cell import Cell
+from bench_core.config.suite_file import StageName
+from bench_core.errors import BadInput
 from bench_core.manifests.release import Release
 from bench_core.project import Project
-from resources.clusters.kind import cluster_kind
-from resources.helm.source import Checkout, check_out
-from resources.helm.template import plain_text, template
 
-MAX_FILES = 5_000
+if TYPE_CHECKING:
+    from resources.helm.charts import Charts
 
 
 class Recipes:
-    """A branch is looked up once, so all the stages of a launch see one commit."""
+    """The Helm recipes of one project. A branch is looked up once, so all the stages of a launch see one commit."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._checkouts: dict[tuple[str, str | None], Checkout] = {}
         self._resolved: dict[str, Cell] = {}
 
     def resolve(self, cell: Cell) -> Cell:
@@ -37,95 +27,23 @@ class Recipes:
         if not cell.uses_helm:
             return cell
         if cell.key not in self._resolved:
-            charts = {name: self._chart(cell, name, stage.helm) for name, stage in cell.stages.items() if stage.helm}
+            stages = cell.stages.items()
+            charts = {name: self._charts.read(cell, name, stage.helm) for name, stage in stages if stage.helm}
             self._resolved[cell.key] = replace(cell, charts=charts)
         return self._resolved[cell.key]
 
     def resolve_if_possible(self, cell: Cell) -> Cell:
-        """As `resolve`, but give the cell as it is if a recipe cannot be read."""
+        """Complete a cell as `resolve` does, but give it as it is if a recipe cannot be read."""
         with suppress(BadInput):
             return self.resolve(cell)
         return cell
 
     def render(self, cell: Cell, name: StageName, *, release: str, image: str, output: str) -> Release:
         """Render a stage's chart for its cluster. The keywords fill the braces in the recipe's `set`."""
-        helm = cell.stages[name].helm
-        assert helm
-        with _at(cell, name):
-            target = cluster_kind(self._project, self._project.cluster_name(cell, name)).helm_target()
-            folder = self._checkout(helm).folder
-            takes_queue = any(b".Values.queue" in path.read_bytes() for path in _files_of(folder / helm.chart))
-            fields = (cell.sweep if name != "convert" else {}) | {"release": release, "image": image, "output": output}
-            return Release.of(template(helm, folder, fields, target.namespace, target.queue if takes_queue else None))
+        return self._charts.render(cell, name, release=release, image=image, output=output)
 
-    def _chart(self, cell: Cell, name: StageName, helm: Helm) -> Chart:
-        with _at(cell, name, "ref"):
-            checkout = self._checkout(helm)
-        files = {}
-        for below, text in helm.paths.items():
-            with _at(cell, name, *below):
-                for path in _files_of(top := _existing(checkout, text, is_chart=below == ("chart",))):
-                    shown = os.path.normpath(Path(text) / path.relative_to(top))
-                    files[shown] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        release = self.render(cell, name, release="release", image="image", output="/output")
-        hardware = self._project.catalogue.hardware(cell.hardware_for(name))
-        with _at(cell, name):
-            chips = accelerators_of(release, hardware, _stated_gpus(helm, checkout.folder, cell.sweep))
-        given = [plain_text(checkout.folder / path).decode(errors="replace") for path in helm.set_file.values()]
-        facts = training_facts(release, chips, given) if name == cell.measured_stage else {}
-        return Chart(checkout.commit, files, {"chips": chips} | facts, release.never_pulls)
+    @cached_property
+    def _charts(self) -> "Charts":
+        from resources.helm.charts import Charts  # every command makes a `Recipes`, and few read a chart
 
-    def _checkout(self, helm: Helm) -> Checkout:
-        root = self._project.root
-        if not helm.repo:
-            if helm.ref:
-                raise BadInput("a `ref` needs its `repo`. Without one, the project's files are used as they are.")
-            return Checkout(root)
-        if (key := (helm.repo, helm.ref)) not in self._checkouts:
-            self._checkouts[key] = check_out(expand(helm.repo), helm.ref, root, self._project.state / "recipes")
-        return self._checkouts[key]
-
-
-@contextmanager
-def _at(cell: Cell, name: StageName, *below: str | int) -> Iterator[None]:
-    try:
-        yield
-    except (BadInput, OSError) as error:
-        raise BadInput(f"{cell.place(name, 'helm', *below)}: {error}") from None
-
-
-def _existing(checkout: Checkout, text: str, is_chart: bool) -> Path:
-    path, where = checkout.folder / text, f"the commit {checkout.commit[:7]}" if checkout.commit else "the project"
-    if checkout.commit and not path.resolve().is_relative_to(checkout.folder.resolve()):
-        raise BadInput(f"{text!r} leads out of the repository.")
-    if not path.exists():
-        missing = next(part for part in (*reversed(path.parents), path) if not part.exists())
-        beside = [each.name for each in missing.parent.glob("*")]
-        raise BadInput(f"{where} has no {text}: there is no {missing.name!r}. {suggest(missing.name, beside)}")
-    if is_chart and path.is_dir() and not (path / "Chart.yaml").is_file():
-        raise BadInput(f"{text} in {where} is no chart: it has no Chart.yaml.")
-    if not is_chart and not path.is_file():
-        raise BadInput(f"{text} in {where} is a folder. Name a file.")
-    return path
-
-
-def _files_of(top: Path) -> list[Path]:
-    """Without what cannot change a rendering: a chart's README, and hidden files such as our own state."""
-    files = [top] if top.is_file() else []
-    for at, folders, names in os.walk(top, followlinks=True):
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        kept = (name for name in sorted(names) if name[0] != "." or name == ".helmignore")
-        files += filter(Path.is_file, (Path(at, name) for name in kept if name.lower() != "readme.md"))
-        if len(files) > MAX_FILES:
-            raise BadInput(f"the chart holds more than {MAX_FILES:,} files. Name the chart's own folder.")
-    return files
-
-
-def _stated_gpus(helm: Helm, folder: Path, sweep: dict[str, str]) -> Any:
-    """`workload.gpus`, as Google's charts call it."""
-    if "workload.gpus" in helm.set:
-        return expand(helm.set["workload.gpus"], sweep)
-    for path in (*reversed(helm.values), f"{helm.chart}/values.yaml"):
-        with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-            return yaml.safe_load(plain_text(folder / path))["workload"]["gpus"]
-    return None
+        return Charts(self._project)

@@ -1,6 +1,5 @@
 """The files of a git ref, cached by commit. A commit that is in the cache needs no network."""
 
-import fcntl
 import os
 import re
 import shutil
@@ -23,26 +22,36 @@ class Checkout:
 
 
 def check_out(repo: str, ref: str | None, base: Path, cache: Path) -> Checkout:
+    """Give a folder that holds a ref's files, fetching them if need be. A `repo` that is a path starts at `base`."""
+    from filelock import FileLock  # slow to import, and every command imports this module
+
     is_address = re.match(r"\w+://|[\w.@-]+:", repo)
-    origin, ref = repo if is_address else str(base / Path(repo).expanduser()), ref or "HEAD"
+    origin = repo if is_address else str(base / Path(repo).expanduser())
     home = cache / short_hash(_public(origin))
     home.mkdir(parents=True, exist_ok=True)
-    with (home / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(home / "lock"):
         _git(home, "init", "--quiet", "--bare")
-        commit = _commit(home, ref)
-        if not commit or not commit.startswith(ref.lower()):  # a branch or a tag may have moved
-            refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *["+HEAD:refs/default"] * (ref == "HEAD")]
-            if (fetched := _git(home, "fetch", "--quiet", "--prune", "--", origin, *refs)).returncode:
-                raise BadInput(_public(f"{origin} cannot be fetched: {' '.join(fetched.stderr.split())}"))
-            commit = _commit(home, ref)
-        if not commit and re.fullmatch("[0-9a-f]{40}", ref):  # on no branch, as a pull request's is
-            _git(home, "fetch", "--quiet", "--", origin, ref)
-            commit = _commit(home, ref)
-        if not commit:
-            names = _git(home, "for-each-ref", "--format=%(refname:lstrip=2)").stdout.split()
-            raise BadInput(f"{_public(origin)} has no commit, tag or branch {ref!r}. {suggest(ref, names)}")
+        commit = _fetch(home, origin, ref or "HEAD")
         return Checkout(_tree(home, commit), commit)
+
+
+def _fetch(home: Path, origin: str, ref: str) -> str:
+    """Give the commit that a ref names, and have it in the cache."""
+    commit = _commit(home, ref)
+    if not commit or not commit.startswith(ref.lower()):  # a branch or a tag may have moved
+        refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"]
+        if ref == "HEAD":
+            refs.append("+HEAD:refs/default")
+        if (fetched := _git(home, "fetch", "--quiet", "--prune", "--", origin, *refs)).returncode:
+            raise BadInput(_public(f"{origin} cannot be fetched: {' '.join(fetched.stderr.split())}"))
+        commit = _commit(home, ref)
+    if not commit and re.fullmatch("[0-9a-f]{40}", ref):  # on no branch, as a pull request's is
+        _git(home, "fetch", "--quiet", "--", origin, ref)
+        commit = _commit(home, ref)
+    if not commit:
+        names = _git(home, "for-each-ref", "--format=%(refname:lstrip=2)").stdout.split()
+        raise BadInput(f"{_public(origin)} has no commit, tag or branch {ref!r}. {suggest(ref, names)}")
+    return commit
 
 
 def _commit(home: Path, ref: str) -> str | None:

@@ -6,13 +6,13 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import requests
-from fsspec.utils import glob_translate
 from google.api_core.exceptions import Forbidden, GoogleAPIError, NotFound, PreconditionFailed
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import storage
@@ -100,17 +100,16 @@ class BucketStore:
         return sorted({name.removeprefix(folder).partition("/")[0] for name in found} - {""})
 
     def find(self, pattern: str) -> Iterator[Found]:
-        """The objects that match a glob, and those in a folder that does."""
-        names = (self._prefix + pattern.rstrip("/")).split("/")
-        whole = "/".join(name if name == "**" else re.sub(r"\*+", "*", name) for name in names)  # as on a disk
-        (start, *rest), wanted = _WILDCARD.split(whole), re.compile(glob_translate(whole))
+        """Find the objects that match a glob, and those in a folder that does."""
+        parts = (self._prefix + pattern.rstrip("/")).split("/")
+        parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in parts]  # as on a disk
+        start, *rest = _WILDCARD.split("/".join(parts))
         # The server's globs differ from ours, so it only narrows the listing, by the longest plain word.
         word = max(re.findall(r"[\w-]+", " ".join(rest)), key=len, default="")
         with self._bucket(pattern, "list") as bucket:
             blobs = list(bucket.list_blobs(prefix=start, match_glob=f"**{word}**" if word else None))
         for blob in blobs:
-            parts = blob.name.split("/")
-            if parts[-1] and any(wanted.match("/".join(parts[:end])) for end in range(len(parts), 0, -1)):
+            if not blob.name.endswith("/") and _starts_with_match(blob.name.split("/"), parts):
                 key = blob.name.removeprefix(self._prefix)
                 yield Found(self.uri(key), blob.updated.timestamp(), blob.size, partial(self.open, key))
 
@@ -141,3 +140,15 @@ class BucketStore:
         except _FAULTS as error:
             fix = f" This needs storage.objects.{needs}." if isinstance(error, Forbidden) else ""
             raise StoreError(f"{self.uri(key)} cannot be used: {error}{fix}") from None
+
+
+def _starts_with_match(names: list[str], globs: list[str]) -> bool:
+    """Say whether a path, or a folder above it, matches a glob. Both are split at `/`."""
+    if not globs:
+        return True
+    glob, *rest = globs
+    if glob == "**":  # any number of folders, with something inside them
+        return any(_starts_with_match(names[depth:], rest) for depth in range(len(names)))
+    if not names or (glob == "*" and not names[0]):  # an object's name may hold `//`, which is no folder
+        return False
+    return fnmatchcase(names[0], glob) and _starts_with_match(names[1:], rest)

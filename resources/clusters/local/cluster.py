@@ -23,6 +23,12 @@ from resources.errors import ClusterError
 
 
 class FileLease:
+    """A lease that is a lock on a file.
+
+    It uses `flock`, and not `filelock`, because a child must inherit it: the shepherd keeps a workload's slot after
+    we have closed the file or died, and `filelock` would unlock it on release.
+    """
+
     def __init__(self, file: IO[str]) -> None:
         self.file = file
 
