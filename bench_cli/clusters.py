@@ -45,17 +45,19 @@ def doctor(selectors: tuple[str, ...], as_json: bool) -> None:
     from bench_engine.maintenance.doctor import examine
 
     services = load_services()
-    project, findings = services.project, []
+    project = services.project
+    findings = []
     cells = project.select(selectors)
     used = {project.cluster_name(cell, name) for cell in cells for name in cell.stages}
-    for finding in examine(
-        services, cells, [name for name in project.settings.clusters if name in used or not selectors]
-    ):
+    clusters = [name for name in project.settings.clusters if name in used or not selectors]
+    for finding in examine(services, cells, clusters):
         findings.append(finding)
         if not as_json:
             mark = click.style("ok  ", fg="green") if finding.ok else click.style("FAIL", fg="red")
-            detail = (": " if finding.ok else "\n") + finding.detail if finding.detail else ""
-            click.echo(f"{mark}  {plain(f'{finding.subject}: {finding.check}{detail}')}".replace("\n", "\n      "))
+            text = f"{finding.subject}: {finding.check}"
+            if finding.detail:
+                text += f": {finding.detail}" if finding.ok else f"\n{finding.detail}"
+            click.echo(f"{mark}  {plain(text)}".replace("\n", "\n      "))
     if as_json:
         print_json([asdict(finding) for finding in findings])
     click.get_current_context().exit(0 if all(finding.ok for finding in findings) else 1)
@@ -70,15 +72,18 @@ def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
     from bench_core.errors import BadInput
     from bench_engine.maintenance.garbage import find_garbage
 
-    services, failed = load_services(), False
+    services = load_services()
+    failed = False
     found: list[tuple[str, Garbage]] = []
     for cluster in services.project.settings.clusters:
         try:
             found += [(cluster, garbage) for garbage in find_garbage(services, cluster)]
         except (BadInput, ServiceError) as error:
-            unset = not services.project.is_set_up(cluster)
-            click.echo(f"Skipped {cluster}: {'it is not set up.' if unset else plain(str(error))}", err=True)
-            failed |= not unset
+            if services.project.is_set_up(cluster):
+                click.echo(f"Skipped {cluster}: {plain(str(error))}", err=True)
+                failed = True
+            else:
+                click.echo(f"Skipped {cluster}: it is not set up.", err=True)
     lines = [plain(f"{cluster}: {each.kind} {each.name}: {each.reason}") for cluster, each in found]
     click.echo("\n".join(lines) or "Nothing is left behind.", err=as_json)
     asks = sys.stdin.isatty() and not yes

@@ -30,6 +30,12 @@ class Chart:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One benchmark on one hardware with one image, at one point of its sweep.
+
+    Its key names its partition and its history. Its `recipe` lacks what Helm charts say until `Recipes` has resolved
+    it.
+    """
+
     key: str
     hardware: str
     image: str
@@ -45,10 +51,12 @@ class Cell:
 
     @property
     def model(self) -> str:
+        """The name of the model that it trains."""
         return self.benchmark.model
 
     @property
     def stages(self) -> dict[StageName, Stage]:
+        """The stages that it has, in the order in which they run."""
         return {name: stage for name in STAGES if (stage := self.benchmark.stage(name))}
 
     @property
@@ -58,24 +66,30 @@ class Cell:
 
     @property
     def uses_helm(self) -> bool:
+        """Whether any of its stages is a Helm recipe."""
         return any(stage.helm for stage in self.stages.values())
 
     def hardware_for(self, stage: StageName) -> str:
+        """Name the hardware of a stage. By default the measured stage has the cell's, and the others a CPU."""
         return self.stages[stage].hardware or (self.hardware if stage == self.measured_stage else "cpu")
 
     def history_of(self, stage: StageName) -> dict[str, Any]:
-        """The benchmark's `history`, with its job name filled in. It is no part of the recipe."""
+        """Give the benchmark's `history` for a stage, with its job name filled in. It is no part of the recipe."""
         history = self.benchmark.history.model_dump(exclude_defaults=True) if self.benchmark.history else {}
         fields = {"model": self.model, "hardware": self.hardware_for(stage), "image": self.image, "point": self.point}
         name = re.sub(r"\{(\w+)\}", lambda found: str(fields.get(found[1], found[0])), history.get("job_name", ""))
-        if not name or (stage != self.measured_stage and "{hardware}" not in history["job_name"]):
-            name = (name or self.key) + ("" if stage == self.measured_stage else f" {stage}")
+        names_its_hardware = bool(name) and "{hardware}" in history["job_name"]
+        name = name or self.key
+        if stage != self.measured_stage and not names_its_hardware:
+            name += f" {stage}"
         return history | {"job_name": name}
 
     def place(self, *below: str | int) -> str:
+        """Give the file, line and key of its benchmark, or of a key below that, for a message."""
         return self.document.place(("benchmarks", self.index, *below))
 
     def night_at(self, moment: datetime | None = None) -> str:
+        """Give the date of a moment in its suite's timezone. By default the moment is now."""
         return (moment or datetime.now(UTC)).astimezone(ZoneInfo(self.suite.timezone)).date().isoformat()
 
     @cached_property
@@ -87,17 +101,22 @@ class Cell:
         recipe = identity | {"image_template": self.image_template, "sweep": self.sweep} | declared | stages
         for name in self.charts:  # the files count, and not the commit that they are in
             stages[name]["helm"].pop("ref", None)
-        files = {name: chart.files for name, chart in self.charts.items()}
+        recipe |= self.chart_facts
         # A launcher script can change the steps unseen, and too many would fail every run. So the suite's stand.
-        steps = {"steps": self.benchmark.steps} if self.benchmark.steps else {}
-        return recipe | self.chart_facts | steps | ({"files": files} if files else {})
+        if self.benchmark.steps:
+            recipe["steps"] = self.benchmark.steps
+        if self.charts:
+            recipe["files"] = {name: chart.files for name, chart in self.charts.items()}
+        return recipe
 
     @property
     def chart_facts(self) -> dict[str, Any]:
+        """What the measured stage's chart says that it trains, if it has one that has been read."""
         return chart.facts if (chart := self.charts.get(self.measured_stage)) else {}
 
     @property
     def disagreements(self) -> list[str]:
+        """A warning for each fact on which the chart and the suite differ."""
         return [
             f"The recipe says {name} {value}, but the suite declares {declared}. "
             f"The {'suite' if name == 'steps' else 'recipe'}'s is used."
@@ -107,11 +126,12 @@ class Cell:
 
     @cached_property
     def recipe_hash(self) -> str:
+        """The hash of `recipe`, which changes whenever what runs does."""
         return short_hash(self.recipe)
 
 
 def sweep_points(benchmark: Benchmark) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each point's part of the key, which starts with the variant, and its variables."""
+    """Give each point of a benchmark's sweep: its part of the key, which starts with the variant, and its variables."""
     variables = sorted(benchmark.sweep, key=axis_name)
     variant = f"/{benchmark.variant}" if benchmark.variant else ""
     axes = [
@@ -119,7 +139,9 @@ def sweep_points(benchmark: Benchmark) -> Iterator[tuple[str, dict[str, str]]]:
         for name in variables
     ]
     for point in product(*axes):
-        yield variant + "".join(part for part, _ in point), dict(zip(variables, (v for _, v in point), strict=True))
+        key_parts = [part for part, _ in point]
+        values = [value for _, value in point]
+        yield variant + "".join(key_parts), dict(zip(variables, values, strict=True))
 
 
 def _escaped(found: re.Match[str]) -> str:

@@ -9,7 +9,7 @@ class BadInput(Exception):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """One sentence that offers the nearest known name, or else the choice."""
+    """Write one sentence that offers the nearest known name, or else lists the choices."""
     names = sorted(known)
     if close := difflib.get_close_matches(word.lower() if word.lower() in names else word, names, n=1, cutoff=0.6):
         return f"Did you mean {close[0]!r}?"

@@ -14,6 +14,8 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class Reference:
+    """An image reference such as `host/repository:tag@digest`."""
+
     host: str
     repository: str
     tag: str
@@ -21,10 +23,12 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
+        """Split a reference, filling in Docker's defaults, or raise `BadInput`."""
         if not (parts := _REFERENCE.fullmatch(text)):
             raise BadInput(
                 f"{text!r} is not an image reference. Write it as host/repository:tag, the repository in lower case."
             )
-        host, repository = parts["host"] or "docker.io", parts["repository"]
+        host = parts["host"] or "docker.io"
+        repository = parts["repository"]
         official = host == "docker.io" and "/" not in repository
         return cls(host, f"library/{repository}" if official else repository, parts["tag"] or "latest", parts["digest"])

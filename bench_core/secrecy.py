@@ -16,12 +16,15 @@ _SECRET_NAME = re.compile(
 
 
 def without_secrets(config: Mapping[str, str]) -> dict[str, str]:
-    """Trainers print their whole config, access tokens included."""
+    """Hide the values of a config that are named like secrets. Trainers print theirs whole, with access tokens."""
     return {name: HIDDEN if value and _SECRET_NAME.search(name) else value for name, value in config.items()}
 
 
 def hider(secrets: Iterable[str]) -> Callable[[str], str]:
-    """Hides these, and the values of environment variables that are named like secrets."""
+    """Make a function that hides these secrets in a text, and the values of variables that are named like secrets."""
     ambient = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
     values = sorted({each.strip() for each in (*secrets, *ambient) if len(each.strip()) >= _SHORTEST}, key=len)
-    return partial(re.compile("|".join(map(re.escape, reversed(values)))).sub, HIDDEN) if values else str
+    if not values:
+        return str
+    longest_first = re.compile("|".join(map(re.escape, reversed(values))))
+    return partial(longest_first.sub, HIDDEN)

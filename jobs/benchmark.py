@@ -17,7 +17,8 @@ from bench_core.config.suite_file import Suite
 from bench_core.hashing import short_hash
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.records.ledger import Ledger
-from bench_engine.scheduling.cursor import SensorCursor, cron_times
+from bench_engine.scheduling.cron import cron_times
+from bench_engine.scheduling.cursor import SensorCursor
 from bench_engine.scheduling.tick import Launched, Tick
 from resources.services import Services
 

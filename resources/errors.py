@@ -2,7 +2,7 @@
 
 
 class ServiceError(Exception):
-    """Its message names the service and says what is wrong."""
+    """An outside system has failed us. The message names it and says what is wrong."""
 
 
 class WarehouseError(ServiceError):
@@ -10,7 +10,7 @@ class WarehouseError(ServiceError):
 
 
 class WarehouseDown(WarehouseError):
-    """Trying again later may help."""
+    """The warehouse is down or busy, so trying again later may help."""
 
 
 class StoreError(ServiceError):
@@ -22,7 +22,7 @@ class ClusterError(ServiceError):
 
 
 class Unreachable(ClusterError):
-    """Trying again may help."""
+    """A cluster did not answer, or is busy, so trying again may help."""
 
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
         super().__init__(message)
@@ -38,4 +38,4 @@ class NotifierError(ServiceError):
 
 
 class NotifierDown(NotifierError):
-    """Trying again may help."""
+    """A notifier is down or busy, so trying again may help."""

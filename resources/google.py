@@ -6,15 +6,17 @@ _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 class GoogleCredentialsError(Exception):
-    pass
+    """There are no application default credentials, or they cannot be refreshed."""
 
 
 class GoogleToken:
+    """Keeps an access token for Google's APIs. The credentials are loaded on first use."""
+
     def __init__(self) -> None:
         self._credentials: Any = None
 
     def current(self) -> str:
-        """Refreshed when it is about to expire."""
+        """Give a valid token, refreshing one that is about to expire."""
         import google.auth
         from google.auth.exceptions import GoogleAuthError
         from google.auth.transport.requests import Request

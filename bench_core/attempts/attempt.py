@@ -23,6 +23,8 @@ Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
 
 @dataclass(kw_only=True)
 class Attempt:
+    """One try at one stage of a cell, as it is stored. Once its status is not `running`, it never changes."""
+
     run_id: str
     cell: str
     suite: str
@@ -63,6 +65,7 @@ class Attempt:
 
     @classmethod
     def of(cls, cell: Cell, stage: StageName, night: str, run_id: str | None = None) -> "Attempt":
+        """Start the record of a cell's stage for a night, with a new run id unless one is given."""
         return cls(
             run_id=run_id or _new_run_id(),
             cell=cell.key,
@@ -81,27 +84,41 @@ class Attempt:
 
     @classmethod
     def missed(cls, cell: Cell, night: str, due_at: str, trigger: str, reason: str) -> "Attempt":
-        """The same record each time, so that recording it twice does no harm."""
+        """Make the record of a cell that was due and did not run.
+
+        It is the same each time, so that recording it twice does no harm.
+        """
         due = datetime.fromisoformat(due_at)
         attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{short_hash([cell.key, trigger])[:7]}")
-        attempt.created_at, attempt.trigger = timestamp(due.timestamp()), trigger
+        attempt.created_at = timestamp(due.timestamp())
+        attempt.trigger = trigger
         attempt.miss(reason)
         return attempt
 
     def miss(self, reason: str) -> None:
-        self.status, self.message, self.ended_at, self.logs = "missed", reason, self.created_at, []
+        """Close it as missed, with no log."""
+        self.status = "missed"
+        self.message = reason
+        self.ended_at = self.created_at
+        self.logs = []
 
     def renewed(self) -> "Attempt":
-        """A new attempt with the same inputs as this one, which has not been opened."""
+        """Copy an attempt that has not been opened, under a new run id."""
         return replace(self, run_id=_new_run_id(), warnings=list(self.warnings))
 
     def close(self, verdict: Verdict, ended_at: str) -> None:
+        """Close it as succeeded or failed, as the verdict says."""
         self.status = "failed" if verdict.failure else "succeeded"
-        self.failure, self.message, self.ended_at = verdict.failure, verdict.message, ended_at
+        self.failure = verdict.failure
+        self.message = verdict.message
+        self.ended_at = ended_at
         self.warnings += verdict.warnings
 
     def may_share_image(self, other: "Attempt") -> bool:
-        """Their digests agree where both are known. A registry may have answered only one of their launches."""
+        """Say whether two attempts may have run one image, as they may unless their digests differ.
+
+        A registry may have answered only one of their launches.
+        """
         return len({self.image_digest, other.image_digest} - {None}) < 2
 
     @property
@@ -112,10 +129,12 @@ class Attempt:
 
     @property
     def suite_hash(self) -> str:
+        """Its suite's name, in a form that is safe in a key or a lease's name."""
         return short_hash(self.suite)
 
     @property
     def gives_rows(self) -> bool:
+        """Whether it is a success of the measured stage, and so has results."""
         return self.status == "succeeded" and self.stage == ("train" if "train" in self.recipe else "compile")
 
     @property
@@ -125,6 +144,7 @@ class Attempt:
 
     @property
     def declared(self) -> Declared:
+        """What its recipe says of the training, for reading and judging its log."""
         names = (
             "model",
             "hardware",
@@ -140,10 +160,12 @@ class Attempt:
         return Declared(**{name: self.recipe.get(name) for name in names}, cpu_peak=peak, in_suite=True)
 
     def to_json(self) -> bytes:
+        """Write the record as it is stored."""
         return json.dumps({"format": FORMAT_VERSION} | asdict(self), indent=1, allow_nan=False).encode()
 
     @classmethod
     def from_json(cls, data: bytes, uri: str) -> "Attempt":
+        """Read a stored record, or raise `BadInput` that names its `uri`."""
         try:
             record = json.loads(data)
             if record["format"] > FORMAT_VERSION:
@@ -154,18 +176,19 @@ class Attempt:
 
 
 def _new_run_id() -> str:
-    """Sorts by time, to a 256th of a second."""
+    """Make a run id. Ids sort by time, to a 256th of a second."""
     now = datetime.now(UTC)
     return f"{now:%y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(3)[:5]}"
 
 
 def timestamp(moment: float | None = None) -> str:
-    return (datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)).isoformat(
-        timespec="microseconds"
-    )
+    """Write seconds since the epoch as records hold a time, in UTC. By default the time is now."""
+    when = datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)
+    return when.isoformat(timespec="microseconds")
 
 
 def parse_night(text: str) -> date:
+    """Read a night's date, or raise `BadInput`."""
     try:
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             if (night := date.fromisoformat(text)).year > datetime.now(UTC).year + 1:

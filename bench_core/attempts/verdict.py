@@ -23,6 +23,8 @@ class Ending:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a stage succeeded. With no `failure`, it did."""
+
     failure: str | None = None
     message: str | None = None
     warnings: tuple[str, ...] = ()
@@ -34,13 +36,13 @@ _OOM_KILLED = Verdict(
 
 
 def non_finite_loss(log: Log) -> str | None:
-    """The line that shows one."""
+    """Find a line of the log that shows a loss which is not finite."""
     failures = [log.failure, *(training.failure for training in log.trainings)]
     return next((found.line for found in failures if found and found.failure == "nan_loss"), None)
 
 
 def missing_steps(log: Log, declared: Declared) -> str | None:
-    """What the log lacks of the declared trainings and steps, and of the steps that it states itself."""
+    """Say what the log lacks of the declared trainings and steps, and of the steps that it states itself."""
     if not log.trainings:
         invalid = f" This line is not valid JSON: {log.unreadable}" if log.unreadable else ""
         return f"The log shows no training step in a known format.{invalid}"
@@ -61,14 +63,16 @@ def missing_steps(log: Log, declared: Declared) -> str | None:
 
 
 def provably_complete(log: Log, declared: Declared) -> bool:
-    """Nothing is missing, and it is known how many steps there should be."""
+    """Say whether it is known how many steps there should be, and the log shows them all."""
     return not missing_steps(log, declared) and all(training.finished(declared.steps) for training in log.trainings)
 
 
 def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
+    """Pass the verdict on a `train` stage, from how it ended and what its log shows."""
     if line := non_finite_loss(log):
         return Verdict("nan_loss", f"The loss is not finite: {line}")
-    complete, shown = provably_complete(log, declared), log.first_failure
+    complete = provably_complete(log, declared)
+    shown = log.first_failure
     warnings = []
     if complete and ending.failure in ("stalled", "time_limit") and not log.starting_another:
         warnings.append(f"The training finished its steps but did not exit, so it was ended. {ending.message}")
@@ -91,7 +95,10 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
 
 
 def judge_preparation(ending: Ending, log: Log, last_lines: list[str]) -> Verdict:
-    """For `convert` and `compile`. With no steps to clear a traceback, it counts only as the log's last word."""
+    """Pass the verdict on a `convert` or `compile` stage.
+
+    With no steps to show that it went on, a traceback fails it only if it is among the log's last lines.
+    """
     if failed := _judge_ending(ending, log):
         return failed
     if ending.oom_killed:

@@ -16,7 +16,10 @@ SHELL = ("bash", "-e", "-o", "pipefail", "-c")
 
 @dataclass(frozen=True)
 class Workload:
-    """Made from the attempt's record alone, so that a launch which adopts it does not depend on today's suite."""
+    """One attempt's stage and hardware, for a cluster to run.
+
+    It is made from the attempt's record alone, so that a launch which adopts it does not depend on today's suite.
+    """
 
     attempt: Attempt
     stage: Stage
@@ -25,21 +28,30 @@ class Workload:
 
     @classmethod
     def of(cls, attempt: Attempt, catalogue: Catalogue) -> "Workload":
+        """Make an attempt's workload, without rendering any chart."""
         stage = (ConvertStage if attempt.stage == "convert" else Stage).model_validate(attempt.recipe[attempt.stage])
         return cls(attempt, stage, catalogue.hardware(attempt.hardware))
 
     @property
     def name(self) -> str:
+        """Its name on the cluster."""
         return self.attempt.run_name
 
     @property
     def image(self) -> str:
-        """Pinned where the digest is known, so that a tag which moves cannot change what runs."""
-        reference, digest = self.attempt.image_ref or "", self.attempt.image_digest
+        """The image to run.
+
+        It is pinned where the digest is known, so that a tag which moves cannot change what runs.
+        """
+        reference = self.attempt.image_ref or ""
+        digest = self.attempt.image_digest
         return f"{reference.partition('@')[0]}@{digest}" if digest else reference
 
     def variables(self, output_uri: str) -> dict[str, str]:
-        """The only way that values reach a command. They may hold secrets, so they are never stored."""
+        """Give the command's environment, which is the only way that values reach it.
+
+        It may hold secrets, so it is never stored.
+        """
         attempt = self.attempt
         sweep = {} if attempt.stage == "convert" else attempt.recipe["sweep"]
         ours = {"BENCH_RUN_NAME": self.name, "BENCH_IMAGE": self.image, "BENCH_OUTPUT": output_uri}
@@ -52,6 +64,7 @@ class Workload:
         return self.hardware.chip_hours(self.stage.timeout) or 0
 
     def out_of_time(self) -> Ending:
+        """Make the ending for when it runs past its timeout."""
         return Ending(
             failure="time_limit", message=f"It ran past its `timeout` of {duration_text(self.stage.timeout)}."
         )

@@ -8,7 +8,8 @@ from bench_core.config.validation import Section, fault
 from bench_core.config.values import ChipHours, Duration, Name, Pod, Quantity, Secrets, Text, Volumes, listed
 
 LOCAL_IMAGE = "local"
-GOOGLE_PROJECT, DATASET = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*", r"\w{1,1000}"
+GOOGLE_PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*"
+DATASET = r"\w{1,1000}"
 
 Slots = Annotated[int, Field(gt=0, le=1000, description="How many workloads may run at once.")]
 
@@ -39,12 +40,16 @@ class LocalSettings(CommonClusterSettings):
 
 
 class Gke(Section):
+    """A GKE cluster, reached with Google's application default credentials."""
+
     project: Text
     location: Text
     name: Text
 
 
 class KubernetesSettings(CommonClusterSettings):
+    """One namespace of a Kubernetes cluster: how to reach it, and what its pods are given."""
+
     kind: Literal["kubernetes"]
     kubeconfig: Text | None = None
     context: Text | None = None
@@ -86,16 +91,22 @@ class KubernetesSettings(CommonClusterSettings):
 
 
 class RegistrySettings(Section):
+    """How to log in to one image registry."""
+
     username: Text | None = None
     password: Text | None = Field(default=None, description="Write it as ${env:NAME}.")
     plain_http: bool | None = Field(default=None, description="By default, only a registry on loopback has no TLS.")
 
 
 class SqliteSettings(Section):
+    """A warehouse in a SQLite file, inside the project's folder."""
+
     kind: Literal["sqlite"] = "sqlite"
 
 
 class BigQuerySettings(Section):
+    """A warehouse in a BigQuery dataset."""
+
     kind: Literal["bigquery"]
     project: Text
     dataset: Text = Field(description="Outside `environment: prod`, dev_ is put before it.")
@@ -106,15 +117,21 @@ class BigQuerySettings(Section):
 
 
 class _Notifier(Section):
+    """What the settings of every notifier have."""
+
     owners: Annotated[list[Text], BeforeValidator(listed)] = Field([], description="Whose incidents. By default all.")
 
 
 class SlackNotifier(_Notifier):
+    """A Slack channel that is told of incidents."""
+
     kind: Literal["slack"]
     url: Text = Field(description="The incoming webhook. Write it as ${env:NAME}.")
 
 
 class GitHubNotifier(_Notifier):
+    """A GitHub repository that gets an issue for each incident."""
+
     kind: Literal["github"]
     repo: Text = Field(description="Such as my-org/benchmarks.")
     token: Text = Field(description="Write it as ${env:NAME}.")
@@ -137,6 +154,8 @@ class RunPod(Section):
 
 
 class Settings(Section):
+    """All of `bench.yaml`: the clusters, images, storage, warehouse and notifiers of one project."""
+
     environment: Literal["dev", "prod"] = "dev"
     artifacts: Text = Field(".bench/artifacts", min_length=1, description="A folder, or gs://bucket/prefix.")
     warehouse: SqliteSettings | BigQuerySettings = Field(default_factory=SqliteSettings, discriminator="kind")
@@ -154,12 +173,17 @@ class Settings(Section):
 
     @property
     def notifier_secrets(self) -> set[str]:
+        """The notifiers' webhooks and tokens, which no workload may inherit."""
         return {each.url if each.kind == "slack" else each.token for each in self.notifiers.values()}
 
     @property
     def secrets(self) -> set[str]:
-        key = self.warehouse.credentials if self.warehouse.kind == "bigquery" else None
-        return self.notifier_secrets | set(filter(None, (key, *(each.password for each in self.registries.values()))))
+        """Every password, key and token that the file holds."""
+        secrets = [each.password for each in self.registries.values()]
+        if self.warehouse.kind == "bigquery":
+            secrets.append(self.warehouse.credentials)
+        return self.notifier_secrets | set(filter(None, secrets))
 
     def dataset_to_write(self, dataset: str) -> str:
+        """Give the name under which a dataset is written. Outside prod it starts with `dev_`."""
         return dataset if self.environment == "prod" or dataset.startswith("dev_") else f"dev_{dataset}"

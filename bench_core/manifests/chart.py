@@ -19,7 +19,10 @@ def adapted(
     env: Mapping[str, str],
     ours: Mapping[str, Manifest],
 ) -> list[Manifest]:
-    """`ours` has the `labels` of every object, and what goes in the workload's `metadata`, `spec` and each `job`."""
+    """Give a chart's objects with our additions, the workload first.
+
+    `ours` has the `labels` of every object, and what goes in the workload's `metadata`, its `spec` and each `job`.
+    """
     top, *others = _in_namespace([release.workload, *release.others], cluster.namespace)
     labelled = {"labels": ours["labels"]}
     for _, job in Release(top, others).jobs:
@@ -53,7 +56,10 @@ def _pod(template: Manifest, workload: Workload, cluster: KubernetesSettings, en
 
 
 def _on_our_chips(spec: Manifest, selector: Mapping[str, str]) -> Manifest:
-    """Charts name no kind of GPU, and another kind has another peak. A node that names none may do."""
+    """Keep a pod off nodes of another kind of chip, which has another peak.
+
+    Charts name no kind of GPU. A node that names none may do.
+    """
     required = "requiredDuringSchedulingIgnoredDuringExecution"
     terms = spec.get("affinity", {}).get("nodeAffinity", {}).get(required, {}).get("nodeSelectorTerms") or [{}]
     for label in (label for label in KIND_LABELS if label in selector):
@@ -66,14 +72,15 @@ def _on_our_chips(spec: Manifest, selector: Mapping[str, str]) -> Manifest:
 
 
 def _renamed(layer: Manifest, name: str) -> Manifest:
-    """`main` stands for the chart's own container."""
+    """Apply what a layer says of the container `main` to the chart's own container."""
     containers = [each | {"name": name} if each["name"] == MAIN else each for each in layer.get("containers", ())]
     return layer | ({"containers": containers} if containers else {})
 
 
 def _in_namespace(objects: list[Manifest], namespace: str) -> list[Manifest]:
-    """A copy. Some charts spell out `default` in the address at which their pods find each other."""
-    text, assumed = json.dumps(objects), objects[0]["metadata"].get("namespace", "default")
+    """Copy the objects, with our namespace in the addresses of their pods. Some charts spell out `default` there."""
+    text = json.dumps(objects)
+    assumed = objects[0]["metadata"].get("namespace", "default")
     for name in {each["metadata"]["name"] for each in objects}:
         text = text.replace(f"{name}.{assumed}.svc", f"{name}.{namespace}.svc")
     copies: list[Manifest] = json.loads(text)

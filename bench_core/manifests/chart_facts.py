@@ -19,13 +19,18 @@ _MAXTEXT_KEYS = {"per_device_batch_size", "max_target_length", "ici_fsdp_paralle
 
 
 def accelerators_of(release: Release, hardware: Hardware, stated: Any) -> int:
-    """Refuses a chart that asks for others than the cell says. `stated` is for pods that get theirs by no limit."""
-    asked, resources = 0, set[str]()
+    """Count the accelerators that a chart asks for, and raise `BadInput` if they are not the cell's.
+
+    `stated` is the count in its values, for pods that get theirs by no resource limit.
+    """
+    asked = 0
+    resources = set[str]()
     wanted = {} if hardware.is_cpu or not hardware.chip else placement_of(hardware).pod
     for replicas, job in release.jobs:
         pod = job["template"]["spec"]
         for container in pod["containers"]:
-            resources |= (own := accelerators(container)).keys()
+            own = accelerators(container)
+            resources |= own.keys()
             asked += replicas * job.get("parallelism", 1) * sum(whole(each) or 0 for each in own.values())
         for label in KIND_LABELS:
             theirs, ours = (each.get("nodeSelector", {}).get(label) for each in (pod, wanted))
@@ -36,7 +41,8 @@ def accelerators_of(release: Release, hardware: Hardware, stated: Any) -> int:
             f"the chart asks for {', '.join(resources)}, but the cell's {hardware.name} is {next(iter(ours))}."
         )
     expected = 0 if hardware.is_cpu else hardware.chips
-    asked = asked or (0 if hardware.is_cpu else whole(stated) or 0)
+    if not asked and not hardware.is_cpu:
+        asked = whole(stated) or 0
     if expected is not None and asked != expected:
         raise BadInput(
             f"the chart asks for {asked} {'TPU chips' if 'google.com/tpu' in resources else 'GPUs'}, but the cell's "
@@ -46,9 +52,14 @@ def accelerators_of(release: Release, hardware: Hardware, stated: Any) -> int:
 
 
 def training_facts(release: Release, chips: int, files: Sequence[str]) -> dict[str, Any]:
-    """What is not stated is left out, for the suite or the log to say. `files` were given to the chart."""
+    """Find the batch, length, precision and steps that a chart will train with.
+
+    What it does not state is left out, for the suite or the log to say. `files` are the texts that were given to the
+    chart.
+    """
     texts = [text for each in release.others if each["kind"] == "ConfigMap" for text in each.get("data", {}).values()]
-    overrides, facts = dict(_overrides(release)), {}
+    overrides = dict(_overrides(release))
+    facts: dict[str, Any] = {}
     for config in filter(None, map(_flat_yaml, (*texts, *files))):
         if {key.partition(".")[0] for key in config} >= {"trainer", "model"}:
             facts = _nemo(config | overrides)
@@ -60,29 +71,30 @@ def training_facts(release: Release, chips: int, files: Sequence[str]) -> dict[s
 
 
 def _nemo(config: Config) -> dict[str, Any]:
-    is_fp8 = word(config, "model.fp8")
     return {
         "framework": "nemo",
         "global_batch": count(config, "model.global_batch_size"),
         "seq_len": count(config, "model.encoder_seq_length", "model.data.seq_length"),
-        "precision": None
-        if "$" in (is_fp8 or "")
-        else "fp8"
-        if is_fp8
-        else precision_named(config.get("trainer.precision", "")),
+        "precision": _nemo_precision(config),
         "optimizer": _literal(word(config, "model.optim.name")),
         "steps": count(config, "trainer.max_steps"),
     }
 
 
+def _nemo_precision(config: Config) -> str | None:
+    if fp8 := word(config, "model.fp8"):
+        return "fp8" if _literal(fp8) else None
+    return precision_named(config.get("trainer.precision", ""))
+
+
 def _maxtext(config: Config, chips: int) -> dict[str, Any]:
-    """The defaults are those of MaxText's base.yml."""
-    each = positive(config.get("per_device_batch_size")) or 0
+    """Read the facts of a MaxText config. The defaults are those of its base.yml."""
+    per_device = positive(config.get("per_device_batch_size")) or 0
     accumulated = whole(config.get("gradient_accumulation_steps", 1)) or 0
     quantization = word(config, "quantization")
     return {
         "framework": "maxtext",
-        "global_batch": int(each * chips) * accumulated,
+        "global_batch": int(per_device * chips) * accumulated,
         "seq_len": count(config, "max_target_length"),
         "precision": precision_named(
             quantization if quantization and quantization != "te_no_quant" else config.get("dtype", "bfloat16")
@@ -98,10 +110,14 @@ def _literal(value: str | None) -> str | None:
 
 def _overrides(release: Release) -> Iterator[tuple[str, str]]:
     """Each `key=value` in the command, in order, since the last one wins."""
-    main = main_container(max(release.jobs, key=lambda job: job[0] * job[1].get("parallelism", 1))[1]["template"])
+    _, largest = max(release.jobs, key=lambda job: job[0] * job[1].get("parallelism", 1))
+    main = main_container(largest["template"])
     for line in "\n".join(map(str, (*main.get("command", ()), *main.get("args", ())))).splitlines():
-        for command in () if line.lstrip().startswith("#") else re.split("&&|;", line):
-            yield from () if command.lstrip().startswith("echo ") else _OVERRIDE.findall(command)
+        if line.lstrip().startswith("#"):
+            continue
+        for command in re.split("&&|;", line):
+            if not command.lstrip().startswith("echo "):
+                yield from _OVERRIDE.findall(command)
 
 
 def _flat_yaml(text: Any) -> dict[str, str]:

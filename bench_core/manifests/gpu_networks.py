@@ -15,6 +15,8 @@ Mounts = dict[str, tuple[str, str]]  # for each volume, its path on the host and
 
 @dataclass(frozen=True, kw_only=True)
 class Sidecar:
+    """A daemon that a GPU network needs in each pod."""
+
     name: str
     image: str
     command: tuple[str, ...]
@@ -25,12 +27,15 @@ class Sidecar:
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
+    """One kind of network between GPU nodes."""
+
     interfaces: tuple[str, ...]  # the usual names of the cluster's networks
     mounts: Mounts
     env: dict[str, str] = field(default_factory=dict)
     sidecar: Sidecar | None = None
 
     def annotations(self, names: Sequence[str] = ()) -> dict[str, str]:
+        """Give the annotations that attach a pod to it. `names` replace the usual names of the cluster's networks."""
         interfaces = [{"interfaceName": f"eth{i}", "network": name} for i, name in enumerate(names or self.interfaces)]
         annotations = {
             "networking.gke.io/default-interface": "eth0",
@@ -43,6 +48,7 @@ class Network:
         return annotations
 
     def pod(self) -> dict[str, Any]:
+        """Give what it adds to a pod spec."""
         sidecar = self.sidecar
         volumes = self.mounts | (sidecar.mounts if sidecar else {})
         pod: dict[str, Any] = {
@@ -106,6 +112,7 @@ TCPXO = Network(
 
 
 def rdma(links: int) -> Network:
+    """Describe the network of nodes that have this many RDMA links."""
     return Network(
         interfaces=("default", "gvnic-1", *(f"rdma-{index}" for index in range(links))),
         mounts=_DRIVER | {"gib": ("/home/kubernetes/bin/gib", "/usr/local/gib")},

@@ -13,7 +13,8 @@ from bench_core.manifests.pod import PULL_ALLOWANCE_S, pod_template
 from bench_core.manifests.release import Manifest
 
 PROJECT_LABEL, WORKLOAD_LABEL, CELL_LABEL = (f"bench-assets.dev/{name}" for name in ("project", "workload", "cell"))
-CELL_ANNOTATION, RUN_ANNOTATION = "bench-assets.dev/cell-key", "bench-assets.dev/run-id"
+CELL_ANNOTATION = "bench-assets.dev/cell-key"
+RUN_ANNOTATION = "bench-assets.dev/run-id"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 TTL_S = 3 * 86400  # an ended workload holds no chips, and its logs can still be adopted after a weekend
 
@@ -21,13 +22,11 @@ _REPLICATED_JOB = "slice"
 
 
 def render(workload: Workload, cluster: KubernetesSettings, env: Mapping[str, str], project_id: str) -> list[Manifest]:
-    """The workload itself, and then whatever it owns."""
-    name, attempt = workload.name, workload.attempt
-    labels = {
-        PROJECT_LABEL: project_id,
-        WORKLOAD_LABEL: name,
-        CELL_LABEL: short_hash(attempt.cell),
-    }  # a key is no label
+    """Give the Kubernetes objects of a workload: its Job or JobSet first, and then whatever goes with that."""
+    name = workload.name
+    attempt = workload.attempt
+    cell_hash = short_hash(attempt.cell)  # a cell's key is not a valid label
+    labels = {PROJECT_LABEL: project_id, WORKLOAD_LABEL: name, CELL_LABEL: cell_hash}
     annotations = {CELL_ANNOTATION: attempt.cell, RUN_ANNOTATION: attempt.run_id}
     queued = {QUEUE_LABEL: cluster.queue} if cluster.queue else {}
     metadata = {"namespace": cluster.namespace, "labels": labels | queued, "annotations": annotations}
@@ -38,19 +37,17 @@ def render(workload: Workload, cluster: KubernetesSettings, env: Mapping[str, st
     if workload.release:
         ours: dict[str, Manifest] = {"labels": labels, "metadata": metadata, "spec": lifetime, "job": limits}
         return adapted(workload.release, workload, cluster, env, ours)
-    placement, is_set, metadata = (
-        placement_of(workload.hardware),
-        cluster.workload == "jobset",
-        {"name": name} | metadata,
-    )
-    if placement.slices > 1 and not is_set:
+    placement = placement_of(workload.hardware)
+    is_jobset = cluster.workload == "jobset"
+    metadata = {"name": name} | metadata
+    if placement.slices > 1 and not is_jobset:
         raise BadInput(f"{workload.hardware.name} has several slices. That needs a cluster with `workload: jobset`.")
-    coordinator = f"{name}-{_REPLICATED_JOB}-0-0.{name}" if is_set else f"{name}-0.{name}"
+    coordinator = f"{name}-{_REPLICATED_JOB}-0-0.{name}" if is_jobset else f"{name}-0.{name}"
     template = pod_template(workload, cluster, placement, env, coordinator)
     template["metadata"]["labels"] = dict(labels)
     pods = dict.fromkeys(("completions", "parallelism"), placement.pods_per_slice)
     job = {"completionMode": "Indexed", **pods, **limits, "template": template}
-    if is_set:
+    if is_jobset:
         if placement.kind == "tpu":
             annotations["alpha.jobset.sigs.k8s.io/exclusive-topology"] = "cloud.google.com/gke-nodepool"
         slices = {

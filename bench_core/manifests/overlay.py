@@ -4,7 +4,10 @@ from typing import Any
 
 
 def merged(base: Any, overlay: Any, key: str = "") -> Any:
-    """Mappings merge by key, and null removes one. List items merge by name, tolerations add, the rest replace."""
+    """Give `base` with `overlay` merged over it.
+
+    Mappings merge by key, and null removes one. List items merge by name, tolerations add, and the rest replace.
+    """
     if isinstance(overlay, dict):
         base = base if isinstance(base, dict) else {}
         if "name" in overlay and {"value", "valueFrom"} & overlay.keys():

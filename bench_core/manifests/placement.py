@@ -41,6 +41,8 @@ _CPU_SHARE = 0.95  # the rest is for the node's own daemons
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
+    """The pods that some hardware takes, and what puts them on the right nodes."""
+
     kind: Literal["tpu", "gpu", "cpu"]
     slices: int = 1
     pods_per_slice: int = 1
@@ -50,10 +52,12 @@ class Placement:
 
     @property
     def pods(self) -> int:
+        """The number of pods in all its slices."""
         return self.slices * self.pods_per_slice
 
 
 def placement_of(hardware: Hardware) -> Placement:
+    """Work out the pods and nodes for some hardware, or raise `BadInput` if GKE has no such shape."""
     if hardware.is_cpu:
         return _cpu(hardware)
     chip = hardware.chip
@@ -72,7 +76,8 @@ def placement_of(hardware: Hardware) -> Placement:
     placement = _gpu(hardware, "nvidia.com/gpu", per_node, {"cloud.google.com/gke-accelerator": label}, network)
     if chip.name == "gb200":
         placement.pod["tolerations"].append({"key": "kubernetes.io/arch", "value": "arm64", "effect": "NoSchedule"})
-        placement.pod["nodeSelector"] |= {_POLICY: "gb200-4-1x72-placement-policy"} if placement.pods > 1 else {}
+        if placement.pods > 1:
+            placement.pod["nodeSelector"][_POLICY] = "gb200-4-1x72-placement-policy"
     return placement
 
 
@@ -125,6 +130,9 @@ def _cpu(hardware: Hardware) -> Placement:
 
 
 def _whole_nodes(selector: dict[str, str], resource: str, amount: int) -> dict[str, Any]:
-    """Privileged, as under XPK: drivers, GPU networking and the gcsfuse of MaxText's conversion scripts need it."""
+    """Give the spec of a pod that takes a node's resource.
+
+    It is privileged, as under XPK: drivers, GPU networking and the gcsfuse of MaxText's conversion scripts need that.
+    """
     main = {"name": "main", "resources": {"limits": {resource: amount}}, "securityContext": {"privileged": True}}
     return {"nodeSelector": dict(selector), "containers": [main]}

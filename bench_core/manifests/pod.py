@@ -26,7 +26,9 @@ _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 def pod_template(
     workload: Workload, cluster: KubernetesSettings, placement: Placement, env: Mapping[str, str], coordinator: str
 ) -> dict[str, Any]:
-    stage, network = workload.stage, placement.network
+    """Give the pod template that runs a stage's command. `coordinator` is the address of the first pod."""
+    stage = workload.stage
+    network = placement.network
     main = {
         "name": MAIN,
         "image": workload.image,
@@ -49,15 +51,17 @@ def pod_template(
 
 
 def pod_deadline_s(stage: Stage) -> int:
+    """Give the time after which Kubernetes itself ends a stage's pod."""
     return math.ceil(stage.timeout) + PULL_ALLOWANCE_S
 
 
 def given_layers(
     stage: Stage, cluster: KubernetesSettings, env: Mapping[str, str], volumes: dict[str, dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """What the project's files add to any pod spec, in the order to merge it."""
-    volumes = volumes | ({SCRATCH_OUTPUT: {"emptyDir": {}}} if env["BENCH_OUTPUT"] == SCRATCH_OUTPUT else {})
-    volumes |= cluster.volumes | stage.volumes
+    """List what the project's files add to any pod spec, in the order to merge it."""
+    if env["BENCH_OUTPUT"] == SCRATCH_OUTPUT:
+        volumes = volumes | {SCRATCH_OUTPUT: {"emptyDir": {}}}
+    volumes = volumes | cluster.volumes | stage.volumes
     secrets = [
         {"name": variable, "valueFrom": {"secretKeyRef": dict(zip(("name", "key"), source.split("/"), strict=True))}}
         for variable, source in (cluster.secrets | stage.secrets).items()
@@ -72,7 +76,7 @@ def given_layers(
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands `$(NAME)` and halves `$$` in commands and variables. This undoes both."""
+    """Escape a command or a variable, in which Kubernetes would expand `$(NAME)` and halve `$$`."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
@@ -96,7 +100,8 @@ def _coordination(placement: Placement, coordinator: str) -> list[dict[str, Any]
         "GPUS_PER_NODE": placement.chips_per_pod,
     }
     shared |= {"MASTER_ADDR": address, "MASTER_PORT": _COORDINATOR_PORT}
-    shared |= {"JAX_COORDINATOR_IP": address} if placement.pods > 1 else {}  # MaxText spans nodes only if this is set
+    if placement.pods > 1:
+        shared["JAX_COORDINATOR_IP"] = address  # MaxText spans nodes only if this is set
     return [*_variables(shared), {"name": "NODE_RANK", "valueFrom": {"fieldRef": {"fieldPath": _INDEX}}}]
 
 

@@ -8,7 +8,7 @@ from resources.storage import keys
 
 
 class OverCap(Exception):
-    pass
+    """The workload would not fit under its suite's cap even if all the others had ended."""
 
 
 class Budget:
@@ -30,7 +30,8 @@ class Budget:
 
         Gives None while others must end first, and raises `OverCap` if it cannot fit even then.
         """
-        project, attempt = self._services.project, self._attempt
+        project = self._services.project
+        attempt = self._attempt
         # The suite's cells may run on several clusters, so they all take the lease on that of its first cell.
         first = next(cell for cell in project.cells.values() if cell.suite_name == attempt.suite)
         cluster = self._services.cluster(project.cluster_name(first, first.measured_stage))
@@ -53,7 +54,8 @@ class Budget:
 
     def _spent_and_held(self) -> tuple[float, float]:
         """Total the night's chip-hours: those of ended workloads, and the worst case of running ones."""
-        services, folder = self._services, keys.spending_folder(self._attempt)
+        services = self._services
+        folder = keys.spending_folder(self._attempt)
         running = [
             attempt
             for attempt in services.attempts.open_attempts()
@@ -67,7 +69,7 @@ class Budget:
 
 
 def record_spending(services: Services, attempt: Attempt) -> None:
-    """In the name, so that one listing gives the sum."""
+    """Record the attempt's chip-hours in a file name, so one listing totals the night."""
     suite = services.project.suites.get(attempt.suite)
     if suite and suite.chip_hours_cap and attempt.chip_hours:
         services.artifacts.store.write(keys.spending(attempt), [])

@@ -18,10 +18,12 @@ from bench_engine.launch.workloads import output_uri
 from resources.services import Services
 from resources.storage import keys
 
-_BUCKET_WAIT_S, _LONGEST_PAUSE_S = 120, 5
+_BUCKET_WAIT_S = 120
+_LONGEST_PAUSE_S = 5
 
 
 def judge(services: Services, workload: Workload, cluster: str, ending: Ending) -> Verdict:
+    """Store an ended workload's log and output, and say whether its stage succeeded."""
     attempt = workload.attempt
     services.attempts.keep_log(attempt)
     services.artifacts.store_of(cluster).push(keys.output(attempt))
@@ -36,24 +38,34 @@ def judge(services: Services, workload: Workload, cluster: str, ending: Ending) 
 
 
 def _from_metrics_files(services: Services, workload: Workload, cluster: str, pattern: str, ending: Ending) -> Verdict:
-    """An uploader may still be at work. It is waited for only if nothing else is wrong, and no chips are held."""
-    attempt, kept, pause_s = workload.attempt, None, 0.2
-    has_hung = ending.failure in ("stalled", "time_limit")
-    if has_hung := has_hung and provably_complete(services.attempts.printed(attempt), attempt.declared):
+    """Judge a training by its metrics files, waiting for an uploader that may still be at work.
+
+    It is waited for only if nothing else is wrong, and no chips are held.
+    """
+    attempt = workload.attempt
+    hung_at_its_end = ending.failure in ("stalled", "time_limit") and provably_complete(
+        services.attempts.printed(attempt), attempt.declared
+    )
+    if hung_at_its_end:
         services.cluster(cluster).remove(workload.name)  # a file on gcsfuse is uploaded only when it is closed
-    is_clean = has_hung or not (ending.failure or ending.exit_code)
+    is_clean = hung_at_its_end or not (ending.failure or ending.exit_code)
     deadline = time.monotonic() + (workload.stage.metrics_wait or (_BUCKET_WAIT_S if bucket_of(pattern) else 0))
+    kept = None
+    pause_s = 0.2
     while True:
-        files, settled = find_metrics_files(services, attempt, pattern), True
+        files = find_metrics_files(services, attempt, pattern)
+        settled = True
         if files != kept:
-            keep_metrics_files(services, attempt, kept := files)
+            kept = files
+            keep_metrics_files(services, attempt, files)
             log = services.attempts.log(attempt, again=True)
             verdict = judge_training(ending, log, attempt.declared)
             settled = provably_complete(log, attempt.declared)  # else more steps may come
         may_mend = verdict.failure == (ending.failure or "incomplete") or (not verdict.failure and not settled)
         if not may_mend or not is_clean or time.monotonic() >= deadline:
             break
-        time.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S) if verdict.failure else _LONGEST_PAUSE_S)
+        pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if verdict.failure else _LONGEST_PAUSE_S
+        time.sleep(pause_s)
     if files:
         return verdict
     where = f"No file newer than the attempt matches `metrics`: {pattern}."

@@ -28,25 +28,36 @@ from resources.storage import keys
 
 T = TypeVar("T")
 
-_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.2, 1.0
+_FIRST_WAIT_S = 0.2
+_LONGEST_WAIT_S = 1.0
 
 
 class Launcher:
+    """Runs one stage on its cluster, from taking the lease to closing the attempt. Call `launch` inside `turn`."""
+
     _lease: Lease
     _on_behalf = False
     _retries = 0
 
     def __init__(self, ledger: Ledger, draft: Attempt, observer: Observer) -> None:
-        """`draft` says what to run. Each attempt made from it gets a run id and a time of its own."""
+        """Prepare to run what `draft` describes. Each attempt made from it gets a run id and a time of its own."""
         assert draft.cluster
-        self._ledger, services = ledger, ledger.services
-        self._services, self._draft, self._observer, self._where = services, draft, observer, draft.cluster
-        self._attempts, self._cluster = services.attempts, services.cluster(draft.cluster)
+        self._ledger = ledger
+        services = ledger.services
+        self._services = services
+        self._draft = draft
+        self._observer = observer
+        self._cluster_name = draft.cluster
+        self._attempts = services.attempts
+        self._cluster = services.cluster(draft.cluster)
         self._subject = short_hash([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
 
     @contextmanager
     def turn(self) -> Iterator[Attempt | None]:
-        """Hold the lease. Gives the attempt that a dead launch left with the same inputs, now finished, if any."""
+        """Wait for the lease on this work, and hold it.
+
+        Gives the attempt that a dead launch left with the same inputs, now finished, if there is one.
+        """
         self._lease = self._wait(lambda: self._cluster.try_lease(self._subject), "another launch of the same work")
         try:
             yield self._adopt()
@@ -54,10 +65,14 @@ class Launcher:
             self._lease.release()
 
     def rescue(self) -> bool:
-        """If the draft's launch has died, see its workload through. Its next launch still finds the outcome."""
+        """See the draft's workload through if its launch has died, and say whether the lease was free.
+
+        The next launch of that work still finds the outcome.
+        """
         if not (lease := self._cluster.try_lease(self._subject)):
             return False
-        self._lease, self._on_behalf = lease, True
+        self._lease = lease
+        self._on_behalf = True
         try:
             self._adopt()
         finally:
@@ -65,8 +80,11 @@ class Launcher:
         return True
 
     def launch(self) -> Attempt:
-        """Call during a turn. Tries again after a fault of the cluster, and never after one of the workload."""
-        self._retries = self._services.clusters.kind(self._where).retries
+        """Run the stage, and give its last attempt.
+
+        It tries again after a fault of the cluster, and never after one of the workload.
+        """
+        self._retries = self._services.clusters.kind(self._cluster_name).retries
         while (attempt := self._launch_once()).retried:
             self._observer.say(f"{attempt.message} Trying again; retries left: {self._retries}.")
             self._retries -= 1
@@ -75,7 +93,9 @@ class Launcher:
     def refuse(self, verdict: Verdict) -> Attempt:
         """Record an attempt that has failed before anything was submitted."""
         attempt = self._draft.renewed()
-        attempt.dagster_run_id, attempt.run_s, attempt.chip_hours = self._observer.dagster_run_id, 0.0, 0.0
+        attempt.dagster_run_id = self._observer.dagster_run_id
+        attempt.run_s = 0.0
+        attempt.chip_hours = 0.0
         attempt.close(verdict, timestamp())
         self._attempts.store.write(self._attempts.key(attempt, attempt.logs[0]), [])
         self._record(attempt)
@@ -84,8 +104,10 @@ class Launcher:
     def _launch_once(self) -> Attempt:
         asked_at = time.monotonic()
         attempt = self._draft.renewed()
-        workload = workload_for(self._services, attempt, self._where)
-        self._wait(lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._where}", self._rescue_others)
+        workload = workload_for(self._services, attempt, self._cluster_name)
+        self._wait(
+            lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._cluster_name}", self._rescue_others
+        )
         try:
             with self._room_under_the_cap(workload):
                 self._lease.confirm()
@@ -101,8 +123,8 @@ class Launcher:
             return attempt
         try:
             self._observer.owns(attempt, None)
-            self._observer.say(f"starting {attempt.run_id} on {self._where}")
-            variables = variables_for(self._services, workload, self._where)
+            self._observer.say(f"starting {attempt.run_id} on {self._cluster_name}")
+            variables = variables_for(self._services, workload, self._cluster_name)
             self._cluster.submit(workload, variables, self._attempts.live_log(attempt))
         except Unreachable:
             raise  # it may have got through, so the attempt stays open for the next launch
@@ -117,7 +139,8 @@ class Launcher:
 
     @contextmanager
     def _room_under_the_cap(self, workload: Workload) -> Iterator[None]:
-        budget, what = Budget(self._services, workload), "room under the suite's cap on chip-hours"
+        budget = Budget(self._services, workload)
+        what = "room under the suite's cap on chip-hours"
         lease = self._wait(budget.try_reserve, what, self._rescue_others) if budget.applies else None
         try:
             yield
@@ -126,31 +149,33 @@ class Launcher:
                 lease.release()
 
     def _rescue_others(self) -> None:
-        """A workload whose launch died would hold its slot with nobody to end it."""
+        """Adopt this cluster's workloads whose launches died, which would hold their slots with nobody to end them."""
         for other in self._attempts.open_attempts():
-            if other.cluster == self._where and (
+            if other.cluster == self._cluster_name and (
                 other.status == "running" or not self._cluster.has_ended(other.run_name)
             ):
-                relay = partial(_about, self._observer, other.cell)
+                relay = partial(_say_about, self._observer, other.cell)
                 Launcher(self._ledger, other, Bystander(other.dagster_run_id, relay)).rescue()
 
     def _open(self, attempt: Attempt) -> None:
-        project, store = self._services.project, self._services.artifacts.store_of(self._where)
+        project = self._services.project
+        store = self._services.artifacts.store_of(self._cluster_name)
         if attempt.stage == "train" and self._services.clusters.measures_cpu(project.cells[attempt.cell]):
             attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
         if attempt.checkpoint_address:
-            attempt.checkpoint_uri = self._services.artifacts.checkpoints(self._where).uri(
+            attempt.checkpoint_uri = self._services.artifacts.checkpoints(self._cluster_name).uri(
                 attempt.checkpoint_address, attempt.run_id
             )
-        attempt.created_at, attempt.dagster_run_id = timestamp(), self._observer.dagster_run_id
+        attempt.created_at = timestamp()
+        attempt.dagster_run_id = self._observer.dagster_run_id
         self._attempts.point(self._subject, attempt)
         self._attempts.live_log(attempt)
         self._record(attempt)
         store.make_folder(keys.output(attempt))
-        if attempt.stage == "train" and (key := copied_checkpoint(self._services, attempt, self._where)):
+        if attempt.stage == "train" and (key := copied_checkpoint(self._services, attempt, self._cluster_name)):
             store.pull(key)
         if attempt.checkpoint_address:
-            self._services.artifacts.checkpoints(self._where).prepare(attempt.checkpoint_address, attempt.run_id)
+            self._services.artifacts.checkpoints(self._cluster_name).prepare(attempt.checkpoint_address, attempt.run_id)
 
     def _adopt(self) -> Attempt | None:
         attempt, delivered = self._attempts.pointed_to(self._subject)
@@ -162,7 +187,8 @@ class Launcher:
         if attempt.status == "running":
             other = "" if wanted else " It has other inputs, so ours starts after it."
             self._observer.say(f"adopting {attempt.run_id}, whose launch died.{other}")
-            previous_owner, attempt.dagster_run_id = attempt.dagster_run_id, self._observer.dagster_run_id
+            previous_owner = attempt.dagster_run_id
+            attempt.dagster_run_id = self._observer.dagster_run_id
             self._record(attempt)
             self._observer.owns(attempt, previous_owner)
             self._see_through(Workload.of(attempt, self._services.project.catalogue))
@@ -173,7 +199,8 @@ class Launcher:
         return attempt if wanted and usable else None
 
     def _see_through(self, workload: Workload) -> Attempt:
-        attempt, log = workload.attempt, self._attempts.live_log(workload.attempt)
+        attempt = workload.attempt
+        log = self._attempts.live_log(workload.attempt)
         with self._cluster.follow(workload, log, self._lease) as follower:
             try:
                 state = supervise(workload, follower, log, self._lease, self._observer)
@@ -182,11 +209,12 @@ class Launcher:
             except BaseException as error:
                 self._abandon(workload, lambda: follower.stop(Ending()), error)
                 raise
-        ending, attempt.pods = state.ending or Ending(), sorted(state.pods or ())
+        ending = state.ending or Ending()
+        attempt.pods = sorted(state.pods or ())
         if state.was_evicted:
             attempt.warnings.append("It was evicted and started again. Only its last start is measured.")
         try:
-            self._close(workload, state, judge(self._services, workload, self._where, ending))
+            self._close(workload, state, judge(self._services, workload, self._cluster_name, ending))
         except (OSError, StoreError):
             if ending.exit_code != 0:  # it may still be running, and there is no result to keep it for
                 self._cluster.remove(workload.name)
@@ -205,27 +233,35 @@ class Launcher:
                 raise
 
     def _close(self, workload: Workload, state: State, verdict: Verdict | None) -> None:
-        """With no verdict, the attempt was cancelled."""
+        """Record how an attempt ended, and tidy up. With no verdict, it was cancelled."""
         self._lease.confirm()
-        attempt, ending = workload.attempt, state.ending or Ending()
+        attempt = workload.attempt
+        ending = state.ending or Ending()
         attempt.close(verdict or Verdict(message="The launch was interrupted."), timestamp(state.ended_at))
-        attempt.status = attempt.status if verdict else "cancelled"
-        attempt.exit_code, attempt.retryable = ending.exit_code, ending.retryable and ending.failure == attempt.failure
+        if not verdict:
+            attempt.status = "cancelled"
+        attempt.exit_code = ending.exit_code
+        attempt.retryable = ending.retryable and ending.failure == attempt.failure
         attempt.retried = attempt.retryable and self._retries > 0
-        attempt.image_digest, attempt.nodes = attempt.image_digest or state.image_digest, list(state.nodes)
+        attempt.image_digest = attempt.image_digest or state.image_digest
+        attempt.nodes = list(state.nodes)
         if state.run_s is not None:
             elapsed_s = (state.ended_at or time.time()) - datetime.fromisoformat(attempt.created_at).timestamp()
             attempt.queue_s = (attempt.queue_s or 0) + max(0, elapsed_s - state.run_s)
-            attempt.run_s, attempt.chip_hours = state.run_s, workload.hardware.chip_hours(state.run_s)
+            attempt.run_s = state.run_s
+            attempt.chip_hours = workload.hardware.chip_hours(state.run_s)
         record_spending(self._services, attempt)
         self._ledger.record(attempt)
         self._tidy(attempt)
 
     def _tidy(self, attempt: Attempt) -> None:
-        """The rows are stored here, since no asset comes for those of an attempt that was adopted in passing."""
+        """Mark a closed attempt's checkpoint, remove its workload and store its rows.
+
+        The rows are stored here, since no asset comes for those of an attempt that was adopted in passing.
+        """
         try:
             if attempt.checkpoint_address and attempt.status == "succeeded":
-                self._services.artifacts.checkpoints(self._where).mark(attempt.checkpoint_address, attempt)
+                self._services.artifacts.checkpoints(self._cluster_name).mark(attempt.checkpoint_address, attempt)
         finally:
             is_removed = self._remove(attempt)  # before the warehouse, which may keep us waiting
         self._ledger.try_to_store(attempt, self._observer.say)
@@ -260,5 +296,5 @@ class Launcher:
         return got
 
 
-def _about(observer: Observer, cell: str, message: str) -> None:
+def _say_about(observer: Observer, cell: str, message: str) -> None:
     observer.say(f"for {cell}: {message}")

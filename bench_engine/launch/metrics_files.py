@@ -18,12 +18,14 @@ _CLOCK_GRAIN_S = 0.02  # a file's time comes from a coarser clock than ours
 
 
 def metrics_pattern(attempt: Attempt, output_uri: str) -> str | None:
+    """Give the glob of an attempt's `metrics` with its braces filled in, if its stage has one."""
     fields = {"image": attempt.image_ref or "", "release": attempt.run_name, "output": output_uri}
     template = attempt.recipe[attempt.stage].get("metrics")
     return expand(template, {name: glob.escape(value) for name, value in fields.items()}) if template else None
 
 
 def bucket_of(pattern: str) -> str | None:
+    """Give the `gs://bucket` of a glob, or None if it is a path. Any other address is refused."""
     if "://" not in pattern:
         return None
     if not (bucket := re.match(r"gs://[a-z0-9][\w.-]+(?=/.)", pattern)):
@@ -32,7 +34,10 @@ def bucket_of(pattern: str) -> str | None:
 
 
 def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> list[Found]:
-    """A file is another run's if it is older than the attempt, or named after another. Event files come first."""
+    """Find the attempt's own files among those that match, with event files first.
+
+    A file is another run's if it is older than the attempt, or named after another.
+    """
     if bucket := bucket_of(pattern):
         listed = services.artifacts.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
         found = sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
@@ -49,6 +54,7 @@ def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> li
 
 
 def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found]) -> None:
+    """Copy the files into the attempt's folder, and name them in its record."""
     attempt.metrics_files = [keys.metrics_name(n, each.uri.rpartition("/")[2]) for n, each in enumerate(files)]
     for name, found in zip(attempt.metrics_files, files, strict=True):
         with found.open() as file:

@@ -56,10 +56,14 @@ def plan_stage(services: Services, cell: Cell, name: StageName, night: str) -> P
 
 
 def expandable_values(cell: Cell, name: StageName) -> dict[tuple[str, ...], str]:
+    """Give each value of a stage that may name environment variables, by its place below the stage."""
     stage = cell.stages[name]
     values: dict[tuple[str, ...], str] = {("env", variable): value for variable, value in stage.env.items()}
     if helm := stage.helm:
         values |= {("helm", "set", key): value for key, value in helm.set.items()}
         values |= {("helm", "set_string", key): value for key, value in helm.set_string.items()}
-        values |= {("helm", "repo"): helm.repo} if helm.repo else {}
-    return values | ({("metrics",): stage.metrics} if stage.metrics else {})
+        if helm.repo:
+            values["helm", "repo"] = helm.repo
+    if stage.metrics:
+        values[("metrics",)] = stage.metrics
+    return values

@@ -15,30 +15,44 @@ from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError, Unreachable
 from resources.services import Services
 from resources.storage import keys
-from resources.storage.store import FolderStore, probe
+from resources.storage.folder import FolderStore
+from resources.storage.store import probe
 
 _RETRY_TIMEOUT_S = 20
 
 
 def preflight(ledger: Ledger, cells: Iterable[Cell]) -> None:
-    """All that needs no network comes first, so a placeholder's host is never contacted."""
+    """Raise unless the cells' settings, storage, warehouse and clusters would all accept a launch.
+
+    All that needs no network comes first, so a placeholder's host is never contacted.
+    """
     services = ledger.services
     stages = [(cell, name) for cell in representatives(cells) for name in cell.stages]
-    _all_of(check for cell, name in stages for check in local_checks(services, cell, name))
-    _all_of(partial(plan_stage, services, cell, name, cell.night_at()) for cell, name in stages)
+    _run_all(check for cell, name in stages for check in offline_checks(services, cell, name))
+    _run_all(partial(plan_stage, services, cell, name, cell.night_at()) for cell, name in stages)
     check_artifacts(services)
     ledger.check()
     for cluster in {services.project.cluster_name(cell, name) for cell, name in stages if name == "convert"}:
         probe(services.artifacts.store_of(cluster))  # we write the marker there, hours from now
-    _all_of(partial(check, services, cell, name) for cell, name in stages for check in (check_metrics_bucket, rehearse))
+    _run_all(
+        partial(check, services, cell, name) for cell, name in stages for check in (check_metrics_bucket, rehearse)
+    )
 
 
 def representatives(cells: Iterable[Cell]) -> list[Cell]:
-    """One cell of each sweep, whose points differ only in their variables. A chart may differ in anything."""
-    return list({(c.suite_name, c.index, c.hardware, c.image, c.uses_helm and c.point): c for c in cells}.values())
+    """Pick one cell of each sweep, whose points differ only in their variables.
+
+    Every point of a Helm recipe is kept, since a chart may differ in anything.
+    """
+    chosen = {}
+    for cell in cells:
+        point = cell.point if cell.uses_helm else None
+        chosen[cell.suite_name, cell.index, cell.hardware, cell.image, point] = cell
+    return list(chosen.values())
 
 
-def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callable[[], object]]:
+def offline_checks(services: Services, cell: Cell, name: StageName) -> list[Callable[[], object]]:
+    """List the checks of a stage that need no network. Each raises `BadInput`."""
     return [
         partial(services.project.require, "clusters", services.project.cluster_name(cell, name)),
         partial(services.project.require, "images", cell.image),
@@ -47,6 +61,7 @@ def local_checks(services: Services, cell: Cell, name: StageName) -> list[Callab
 
 
 def check_artifacts(services: Services) -> str:
+    """Check that the project's own store can be written, and give its address."""
     if not isinstance(store := services.artifacts.store, FolderStore):
         return probe(store)
     nearest = next(folder for folder in (store.root, *store.root.parents) if folder.exists())
@@ -56,7 +71,7 @@ def check_artifacts(services: Services) -> str:
 
 
 def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> None:
-    """Else the run would end with its steps out of our reach."""
+    """Check that we may read the bucket of a stage's `metrics`, or the run would end with its steps out of reach."""
     if bucket := _metrics_bucket(services, cell, name):
         store = services.artifacts.bucket(bucket)
         key = keys.new_probe()
@@ -65,6 +80,7 @@ def check_metrics_bucket(services: Services, cell: Cell, name: StageName) -> Non
 
 
 def rehearse(services: Services, cell: Cell, name: StageName) -> None:
+    """Ask a stage's cluster whether it would accept the workload, and start nothing."""
     planned = plan_stage(services, cell, name, cell.night_at())
     try:
         services.cluster(planned.cluster).rehearse(planned.workload, planned.variables, _RETRY_TIMEOUT_S)
@@ -91,7 +107,8 @@ def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | No
         raise BadInput(f"{cell.place(name, 'metrics')}: {error}") from None
 
 
-def _all_of(checks: Iterable[Callable[[], object]]) -> None:
+def _run_all(checks: Iterable[Callable[[], object]]) -> None:
+    """Run every check, and raise one `BadInput` with all their faults."""
     faults: dict[str, None] = {}
     for check in checks:
         try:

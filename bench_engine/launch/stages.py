@@ -23,12 +23,16 @@ class Stages:
     """Runs the stages of one launch. Each returns only when its attempt is closed."""
 
     def __init__(self, ledger: Ledger, request: LaunchRequest, observer: Observer) -> None:
-        self.ledger, self.services, self.observer = ledger, ledger.services, observer
-        self.request, self.cell, self.night = request, request.cell, request.night
+        self.ledger = ledger
+        self.services = ledger.services
+        self.observer = observer
+        self.request = request
+        self.cell = request.cell
+        self.night = request.night
         self.image_digest = request.image_digest
 
     def convert(self) -> Attempt | Checkpoint:
-        """The attempt that converted, or the checkpoint that was already there."""
+        """Convert the checkpoint and give that attempt, or give the checkpoint if it is already there."""
         draft, missing = self._draft("convert")
         draft.checkpoint_address = self._address(draft)
         draft.fingerprint = short_hash([draft.checkpoint_address, self._is_identified(draft) or self.night])
@@ -41,15 +45,20 @@ class Stages:
             return adopted or self._reusable(draft) or launcher.launch()
 
     def compile(self) -> Attempt:
+        """Run the `compile` stage, and give its attempt."""
         return self._run(*self._draft("compile"))
 
     def train(self, own_conversion: Attempt | None = None) -> Attempt:
-        """Dagster lets any asset be launched alone, so the stages before it are checked here."""
+        """Run the `train` stage, and give its attempt.
+
+        Dagster lets any asset be launched alone, so this raises `BadInput` unless the stages before it have succeeded.
+        `own_conversion` is the attempt that converted in this launch, if one did.
+        """
         draft, missing = self._draft("train")
         if "convert" in self.cell.stages and not missing:
             draft.checkpoint_uri = self._checkpoint_uri(own_conversion)
         if "compile" in self.cell.stages and not missing:
-            draft.compile_run_id = self._gate(draft).run_id
+            draft.compile_run_id = self._successful_compile(draft).run_id
         return self._run(draft, missing)
 
     def _run(self, draft: Attempt, missing: Verdict | None) -> Attempt:
@@ -60,8 +69,10 @@ class Stages:
             return adopted or self._made_meanwhile(draft) or launcher.launch()
 
     def _made_meanwhile(self, draft: Attempt) -> Attempt | None:
-        """A success for the same night, by a launch that was still under way when this one was asked for."""
-        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT if self.request.only_if_missing else 0)
+        """Find a success for the same night, by a launch that was still under way when this one was asked for."""
+        if not self.request.only_if_missing:
+            return None
+        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT)
         return next((a for a in recent if a.gives_rows and (a.stage, a.night) == (draft.stage, draft.night)), None)
 
     def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:
@@ -80,6 +91,7 @@ class Stages:
         return draft, missing
 
     def _pin(self, draft: Attempt, unpinned_warning: str) -> Verdict | None:
+        """Give the draft its image's digest, asking the registry once. Returns a verdict if there is no such image."""
         if not self.image_digest:
             found = self.services.registry.look_up(draft.image_ref or "")
             if found.missing:
@@ -113,7 +125,9 @@ class Stages:
         return bool(conversion.image_digest) or self.services.clusters.repeats_without_digest(self.cell, "convert")
 
     def _address(self, conversion: Attempt) -> str:
-        cell, stage = self.cell, self.cell.benchmark.convert
+        """Give the address of the checkpoint that a conversion makes, which is a hash of all that goes into it."""
+        cell = self.cell
+        stage = self.cell.benchmark.convert
         assert stage
         variables = {name: expand(value) for name, value in stage.env.items()}
         image: object = [cell.image, conversion.image_ref]
@@ -127,12 +141,12 @@ class Stages:
             ]
         return keys.checkpoint_address(cell.model, short_hash(inputs))
 
-    def _gate(self, draft: Attempt) -> Attempt:
+    def _successful_compile(self, draft: Attempt) -> Attempt:
         for attempt in self.services.attempts.newest_first(draft.cell):
-            same = (attempt.stage, attempt.recipe_hash, attempt.image_ref) == (
-                "compile",
-                draft.recipe_hash,
-                draft.image_ref,
+            same = (
+                attempt.stage == "compile"
+                and attempt.recipe_hash == draft.recipe_hash
+                and attempt.image_ref == draft.image_ref
             )
             if same and attempt.may_share_image(draft) and attempt.status in ("succeeded", "failed"):
                 if attempt.status == "succeeded":

@@ -15,23 +15,26 @@ from bench_core.logs.files import CHUNK_BYTES
 from resources.clusters import Follower, Lease, State
 
 POLL_S = 0.1
-_FIRST_REPORT_GAP_S, _LONGEST_REPORT_GAP_S = 1.0, 60.0
+_FIRST_REPORT_GAP_S = 1.0
+_LONGEST_REPORT_GAP_S = 60.0
 
 
 class Observer(Protocol):
-    """The launch that a workload runs for."""
+    """The launch that a workload runs for, which is told what happens to it."""
 
     dagster_run_id: str | None
 
-    def say(self, message: str) -> None: ...
+    def say(self, message: str) -> None:
+        """Show a line about how the launch is going."""
 
-    def output(self, data: bytes) -> None: ...
+    def output(self, data: bytes) -> None:
+        """Show the next bytes that the workload has printed."""
 
     def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
-        """It has opened this attempt, or adopted it from a launch that died."""
+        """Note that the launch has opened this attempt, or adopted it from a launch that died."""
 
     def pinned(self, image_digest: str) -> None:
-        """Its image has been resolved to this."""
+        """Note the digest that the launch's image has been resolved to."""
 
     def will_be_retried(self, error: BaseException) -> bool:
         """Say whether a retry follows this error. If so, the workload is left running for it to adopt."""
@@ -58,19 +61,26 @@ class Bystander:
 
 
 def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, observer: Observer) -> State:
-    progress, pods = _progress(workload, None), None
-    reported, report_at, gap_s = None, 0.0, _FIRST_REPORT_GAP_S
+    """Follow a workload to its end, and give its last state. A training that stalls or has a NaN loss is stopped."""
+    progress = _progress(workload, None)
+    pods = None
+    reported = None
+    report_at = 0.0
+    gap_s = _FIRST_REPORT_GAP_S
     with log.open("rb") as shown, log.open("rb") as watched:
         while True:
-            state, now = follower.state(), time.monotonic()
+            state = follower.state()
+            now = time.monotonic()
             if state.pods != pods:  # after an eviction the old pods' steps say nothing, and the new ones compile again
-                progress, pods = _progress(workload, state.pods), state.pods
+                progress = _progress(workload, state.pods)
+                pods = state.pods
                 watched.seek(0)
             for chunk in _new_output(shown):
                 observer.output(chunk)
             try:
-                for chunk in _new_output(watched) if workload.attempt.stage == "train" else ():
-                    progress.feed(chunk, now)
+                if workload.attempt.stage == "train":
+                    for chunk in _new_output(watched):
+                        progress.feed(chunk, now)
             except BadInput as too_large:
                 return follower.stop(Ending(failure="incomplete", message=str(too_large)))
             if state.ending:
@@ -82,7 +92,9 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
             news = state.note or progress.describe()
             if news and news != reported and now >= report_at:
                 observer.say(news)
-                reported, report_at, gap_s = news, now + gap_s, min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
+                reported = news
+                report_at = now + gap_s
+                gap_s = min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
             time.sleep(POLL_S)
 
 
@@ -91,7 +103,10 @@ def _progress(workload: Workload, pods: frozenset[str] | None) -> Progress:
 
 
 def _new_output(file: IO[bytes]) -> Iterator[bytes]:
-    """No more than was there at the start, so that a flood of output cannot keep us from looking at the state."""
+    """Read what has been appended to a file.
+
+    It reads no more than was there at the start, so that a flood of output cannot keep us from looking at the state.
+    """
     at = file.tell()
     end = file.seek(0, 2)
     file.seek(at)

@@ -20,7 +20,8 @@ def clear_unreported(services: Services, attempt: Attempt) -> None:
 
 def find_unreported(services: Services, request: LaunchRequest) -> Attempt | None:
     """Give the noted attempt that has the request's cell, night, recipe and image, if there is one."""
-    cell, image_ref = request.cell, services.project.image_ref(request.cell, request.night)
+    cell = request.cell
+    image_ref = services.project.image_ref(request.cell, request.night)
     run_id = services.artifacts.store.read(keys.unreported(cell.key, request.night, cell.recipe_hash, image_ref))
     return services.attempts.get(cell.key, run_id.decode()) if run_id else None
 

@@ -13,7 +13,8 @@ def workload_for(services: Services, attempt: Attempt, cluster: str) -> Workload
     workload = Workload.of(attempt, services.project.catalogue)
     if not workload.stage.helm:
         return workload
-    cell, output = services.project.cells[attempt.cell], output_uri(services, attempt, cluster)
+    cell = services.project.cells[attempt.cell]
+    output = output_uri(services, attempt, cluster)
     release = services.recipes.render(cell, attempt.stage, release=workload.name, image=workload.image, output=output)
     return replace(workload, release=release)
 

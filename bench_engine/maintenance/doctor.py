@@ -11,7 +11,7 @@ from bench_core.errors import BadInput
 from bench_engine.launch.preflight import (
     check_artifacts,
     check_metrics_bucket,
-    local_checks,
+    offline_checks,
     rehearse,
     representatives,
 )
@@ -24,6 +24,8 @@ from resources.warehouse.schema import ATTEMPTS
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one of `bench doctor`'s checks."""
+
     subject: str
     check: str
     ok: bool
@@ -31,25 +33,31 @@ class Finding:
 
 
 def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) -> Iterator[Finding]:
+    """Check the storage, the warehouse and the clusters, and then the cells' stages and images on those that passed."""
     project = services.project
-    yield (storage := _finding("project", "artifacts", partial(check_artifacts, services)))
+    storage = _finding("project", "artifacts", partial(check_artifacts, services))
+    yield storage
     yield _finding("project", "warehouse", partial(_warehouse, services))
+    if not storage.ok:
+        return  # connecting to a cluster may need the project's id, which is stored there
     usable = set()
-    for name in clusters if storage.ok else ():
+    for name in clusters:
         findings = list(_cluster(services, name))
         yield from findings
-        usable |= {name} if all(finding.ok for finding in findings) else set()
+        if all(finding.ok for finding in findings):
+            usable.add(name)
     images: dict[str, str] = {}
     for cell in representatives(cells):
         for name in cell.stages:
             if project.cluster_name(cell, name) not in usable:
                 continue
             checks: list[Callable[[], object]] = [
-                *local_checks(services, cell, name),
+                *offline_checks(services, cell, name),
                 partial(check_metrics_bucket, services, cell, name),
                 partial(rehearse, services, cell, name),
             ]
-            yield (accepted := _finding(cell.key, f"{name} is accepted", *checks))
+            accepted = _finding(cell.key, f"{name} is accepted", *checks)
+            yield accepted
             if accepted.ok and _is_pulled(services, cell, name):
                 images[project.image_ref(cell, cell.night_at())] = cell.image
     for reference, image in images.items():
@@ -58,11 +66,11 @@ def examine(services: Services, cells: Sequence[Cell], clusters: Sequence[str]) 
 
 def _warehouse(services: Services) -> str:
     services.warehouse.check()
-    services.warehouse.replace(
-        ATTEMPTS, {RunKey(f"probe-{secrets.token_hex(8)}", "2000-01-01"): []}
-    )  # a write that changes nothing
-    owed = len(Ledger(services).pending())
-    return services.warehouse.name + f"; the rows of {owed} attempts wait for the next run" * bool(owed)
+    no_run = RunKey(f"probe-{secrets.token_hex(8)}", "2000-01-01")
+    services.warehouse.replace(ATTEMPTS, {no_run: []})  # a write that changes nothing
+    if pending := Ledger(services).pending():
+        return f"{services.warehouse.name}; the rows of {len(pending)} attempts wait for the next run"
+    return services.warehouse.name
 
 
 def _cluster(services: Services, name: str) -> Iterator[Finding]:
@@ -94,6 +102,7 @@ def _digest(services: Services, text: str) -> str:
 
 
 def _finding(subject: str, check: str, *steps: Callable[[], object]) -> Finding:
+    """Run the steps of one check until one raises. If the last returns text, that is the detail."""
     try:
         details = [step() for step in steps]
     except (BadInput, ServiceError, OSError) as error:

@@ -18,6 +18,8 @@ _UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own con
 
 @dataclass(frozen=True)
 class Garbage:
+    """One thing that `bench gc` can remove, with the reason and the way to remove it."""
+
     kind: str
     name: str
     reason: str
@@ -25,16 +27,18 @@ class Garbage:
 
 
 def find_garbage(services: Services, cluster: str) -> Iterator[Garbage]:
+    """Find a cluster's leftovers, and its checkpoints that have failed, expired or been replaced."""
     yield from leftovers(services, cluster)
     attempts = [a for folder, run_id in services.attempts.stored() if (a := services.attempts.read(folder, run_id))]
     yield from _checkpoints(services, cluster, attempts, {a.checkpoint_uri for a in attempts if a.status == "running"})
 
 
 def leftovers(services: Services, cluster: str) -> Iterator[Garbage]:
-    """The part whose removal can lose nothing."""
+    """Find a cluster's ended attempts, unowned workloads and abandoned leases. Removing these can lose nothing."""
     # Listed before the attempts are read: an attempt is recorded before its workload exists.
     connection = services.cluster(cluster)
-    workloads, leases = connection.workload_names(), connection.abandoned_leases()
+    workloads = connection.workload_names()
+    leases = connection.abandoned_leases()
     running = [attempt for attempt in services.attempts.open_attempts() if attempt.status == "running"]
     for attempt in running:
         if attempt.cluster == cluster and connection.has_ended(attempt.run_name):
@@ -50,25 +54,31 @@ def _checkpoints(
     services: Services, cluster: str, attempts: list[Attempt], in_use: set[str | None]
 ) -> Iterator[Garbage]:
     conversions = {a.run_id: a for a in attempts if a.checkpoint_address and a.cluster == cluster and a.ended_at}
-    checkpoints, now = services.artifacts.checkpoints(cluster), datetime.now(UTC)
+    checkpoints = services.artifacts.checkpoints(cluster)
     retention_s = services.project.settings.checkpoint_retention
     for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
-        attempt, uri = conversions.get(run_id), checkpoints.uri(address, run_id)
+        attempt = conversions.get(run_id)
+        uri = checkpoints.uri(address, run_id)
         if attempt is None or uri in in_use:
             continue
-        if used_at := checkpoints.last_used(address, run_id):
-            reason = (now - used_at).total_seconds() > retention_s and f"unused for over {duration_text(retention_s)}"
-        elif attempt.status != "succeeded":
-            reason = f"its conversion {'failed' if attempt.failure else 'was cancelled'}"
-        else:
-            reason = (
-                now - datetime.fromisoformat(attempt.ended_at or "") > _UNMARKED_GRACE
-                and "a later conversion replaced it"
-            )
-        if reason:
+        used_at = checkpoints.last_used(address, run_id)
+        if reason := _reason_to_delete(attempt, used_at, retention_s):
             yield Garbage(
                 "checkpoint", uri, reason, partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
             )
+
+
+def _reason_to_delete(conversion: Attempt, used_at: datetime | None, retention_s: float) -> str | None:
+    """Say why a conversion's checkpoint is garbage, if it is. `used_at` is None unless the marker names it."""
+    now = datetime.now(UTC)
+    if used_at:
+        is_expired = (now - used_at).total_seconds() > retention_s
+        return f"unused for over {duration_text(retention_s)}" if is_expired else None
+    if conversion.status != "succeeded":
+        return f"its conversion {'failed' if conversion.failure else 'was cancelled'}"
+    if now - datetime.fromisoformat(conversion.ended_at or "") > _UNMARKED_GRACE:
+        return "a later conversion replaced it"
+    return None
 
 
 def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: str, used_at: datetime | None) -> None:

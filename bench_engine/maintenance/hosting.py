@@ -13,8 +13,12 @@ _MOUNTS = Path("/proc/self/mountinfo")
 
 
 def require_lasting_storage(project: Project) -> None:
-    """Call in a pod. A folder will do only on a volume that other pods share."""
-    settings, faults = project.settings, []
+    """Raise `BadInput` if records or rows would end with this pod.
+
+    A folder will do only on a volume that other pods share.
+    """
+    settings = project.settings
+    faults = []
     if not settings.artifacts.startswith("gs://") and _ends_with_the_pod(project.path(settings.artifacts)):
         faults.append((["artifacts"], "logs and records would be lost with the pod. Give `artifacts: gs://…`"))
     if settings.warehouse.kind == "sqlite" and _ends_with_the_pod(project.state):
@@ -24,7 +28,7 @@ def require_lasting_storage(project: Project) -> None:
 
 
 def require_hosted(project: Project, cell: Cell) -> None:
-    """Call in a run's own pod."""
+    """Raise `BadInput` unless the storage and the cell's clusters suit a run in a pod. Call it in the run's own pod."""
     require_lasting_storage(project)
     for stage in cell.stages:
         if problem := cluster_kind(project, project.cluster_name(cell, stage)).hosting_problem:
@@ -36,4 +40,7 @@ def _ends_with_the_pod(path: Path) -> bool:
     holding = (each for each in reversed(mounts) if path.resolve().is_relative_to(each[4].replace("\\040", " ")))
     if not (mount := max(holding, key=lambda each: len(each[4]), default=None)):
         return True
-    return mount[4] == "/" or "kubernetes.io~empty-dir" in mount[3] or mount[mount.index("-") + 1] == "tmpfs"
+    source = mount[3]
+    mount_point = mount[4]
+    file_system = mount[mount.index("-") + 1]
+    return mount_point == "/" or "kubernetes.io~empty-dir" in source or file_system == "tmpfs"

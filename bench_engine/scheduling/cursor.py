@@ -1,26 +1,8 @@
-"""When a suite is due, and what a sensor remembers between its ticks."""
+"""What a suite's sensor remembers between its ticks."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
-
-from cronsim import CronSim
-
-from bench_core.config.suite_file import Suite
-from bench_core.config.values import CRON_NAMES
-
-
-def cron_times(suite: Suite, after: datetime) -> Iterator[datetime]:
-    """In UTC. A time that the clocks skip comes at the change, and one that they repeat comes once."""
-    if suite.schedule:
-        for local in CronSim(
-            CRON_NAMES.get(suite.schedule, suite.schedule), after.astimezone(ZoneInfo(suite.timezone))
-        ):
-            if (moment := local.astimezone(UTC)) > after:
-                after = moment
-                yield moment
+from datetime import datetime
 
 
 @dataclass
@@ -37,11 +19,14 @@ class Occasion:
 
     @property
     def trigger(self) -> str:
+        """The text that names it in a run's tag and an attempt's record."""
         return f"{self.at} {self.image}" if self.image else self.at
 
 
 @dataclass
 class SensorCursor:
+    """What a suite's sensor knows at the end of a tick. Dagster stores it, so its fields keep their names."""
+
     caught_up_to: str  # each cron time until then has become an occasion
     latest: str | None = None  # the last that has, which may be ahead of that after downtime
     occasions: list[Occasion] = field(default_factory=list)
@@ -50,11 +35,15 @@ class SensorCursor:
 
     @classmethod
     def load(cls, text: str | None, now: datetime) -> "SensorCursor":
-        """A new sensor starts from now, so turning it on launches nothing for the past."""
+        """Read a stored cursor.
+
+        With none, the sensor starts from now, so turning it on launches nothing for the past.
+        """
         if not text:
             return cls(now.isoformat())
         stored = json.loads(text)
         return cls(**stored | {"occasions": [Occasion(**each) for each in stored["occasions"]]})
 
     def dump(self) -> str:
+        """Write it as the text that Dagster stores."""
         return json.dumps(asdict(self))

@@ -16,29 +16,38 @@ from bench_core.config.values import duration_text
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
 from bench_engine.launch.request import LaunchRequest
-from bench_engine.scheduling.cursor import Occasion, SensorCursor, cron_times
+from bench_engine.scheduling.cron import cron_times
+from bench_engine.scheduling.cursor import Occasion, SensorCursor
 from resources.registry import Lookup
 from resources.services import Services
 
-_ASK_EVERY_S, _ASKING_S, _REGISTRY_GRACE_S = 50, 20, 3600
-_MOST_MISSED, _MOST_OCCASIONS = 500, 50  # in one tick, which Dagster gives a minute
+_ASK_EVERY_S = 50
+_ASKING_S = 20
+_REGISTRY_GRACE_S = 3600
+# In one tick, which Dagster gives a minute.
+_MOST_MISSED = 500
+_MOST_OCCASIONS = 50
 
 
 @dataclass(frozen=True)
 class Launched:
+    """How the run stands that a sensor has launched for a cell."""
+
     has_ended: bool
     missed_reason: str | None = None  # why it ended with no attempt to show for it
 
 
 @dataclass
 class Tick:
+    """One evaluation of a suite's sensor. Call `run`, and then read `due`, `missed` and `waiting`."""
+
     services: Services
     suite_name: str
     now: datetime
     launched: Callable[[str], Mapping[str, Launched]]  # the cells that have a run for a trigger
     due: list[LaunchRequest] = field(default_factory=list)
     missed: list[Attempt] = field(default_factory=list)
-    waiting: dict[str, None] = field(default_factory=dict)
+    waiting: dict[str, None] = field(default_factory=dict)  # why cells wait for their images, in order
 
     def __post_init__(self) -> None:
         self._suite = self.services.project.suites[self.suite_name]
@@ -48,6 +57,7 @@ class Tick:
         self._is_held = False  # a sequential suite has a cell under way
 
     def run(self, cursor: SensorCursor) -> None:
+        """Decide what to do about each open occasion, and bring the cursor up to date."""
         self._note_cron_times(cursor)
         self._note_new_digests(cursor)
         cursor.occasions = [each for each in cursor.occasions if not self._settle(each, cursor)]
@@ -59,7 +69,8 @@ class Tick:
         room = max(0, _MOST_OCCASIONS - len(cursor.occasions))
         cursor.occasions += [Occasion(at) for at in dict.fromkeys(times[:room] + times[-1:]) if at not in known]
         cursor.occasions.sort(key=lambda each: each.at)
-        cursor.latest = times[-1] if times else cursor.latest
+        if times:
+            cursor.latest = times[-1]
         if len(times) <= room + 1:
             cursor.caught_up_to = max(since, self.now).isoformat()
         elif room:
@@ -68,7 +79,8 @@ class Tick:
     def _note_new_digests(self, cursor: SensorCursor) -> None:
         if self.now.timestamp() - cursor.asked_at < _ASK_EVERY_S:
             return
-        cursor.asked_at, night = self.now.timestamp(), self._cells[0].night_at(self.now)
+        cursor.asked_at = self.now.timestamp()
+        night = self._cells[0].night_at(self.now)
         for cell in {cell.image: cell for cell in self._cells if cell.image in self._suite.on_new_digest}.values():
             found = self._image(cell, night)
             is_awaited = any(not each.image and cell.image not in each.digests for each in self._current(cursor))
@@ -76,7 +88,8 @@ class Tick:
                 cursor.occasions.append(Occasion(self.now.isoformat(), cell.image, {cell.image: found.digest}))
             if found.missing:
                 cursor.digests.setdefault(cell.image, "")  # so that its first digest counts as new
-            cursor.digests |= {cell.image: found.digest} if found.digest else {}
+            if found.digest:
+                cursor.digests[cell.image] = found.digest
 
     def _current(self, cursor: SensorCursor) -> list[Occasion]:
         return [each for each in cursor.occasions if each.at == cursor.latest and not self._is_late(each)]
@@ -85,14 +98,19 @@ class Tick:
         return self.now >= datetime.fromisoformat(occasion.at) + timedelta(seconds=self._suite.image_deadline)
 
     def _settle(self, occasion: Occasion, cursor: SensorCursor) -> bool:
-        """Returns whether nothing is left to do for it."""
-        launched, done, is_settled = self.launched(occasion.trigger), set(occasion.done), True
-        night, is_over = self._cells[0].night_at(datetime.fromisoformat(occasion.at)), _is_over(occasion, cursor)
+        """Find an occasion's cells that are due or missed, and say whether nothing is left to do for it."""
+        launched = self.launched(occasion.trigger)
+        done = set(occasion.done)
+        is_settled = True
+        night = self._cells[0].night_at(datetime.fromisoformat(occasion.at))
+        is_superseded = _is_superseded(occasion, cursor)
         may_ask = self._is_late(occasion) or self.now.timestamp() - occasion.asked_at >= _ASK_EVERY_S
-        had = set(occasion.digests)
-        occasion.asked_at = self.now.timestamp() if may_ask else occasion.asked_at
+        known_images = set(occasion.digests)
+        if may_ask:
+            occasion.asked_at = self.now.timestamp()
         for cell in (cell for cell in self._cells if occasion.image in (None, cell.image)):
-            run, missed_reason = launched.get(cell.key), None
+            run = launched.get(cell.key)
+            missed_reason = None
             if short_hash(cell.key) in done:
                 continue
             if run and run.has_ended and not run.missed_reason:
@@ -100,16 +118,17 @@ class Tick:
                 continue
             if run:
                 missed_reason = run.missed_reason
-            elif is_over:
+            elif is_superseded:
                 missed_reason = (
                     occasion.problems.get(cell.image) or "Its suite was due again before it could be launched."
                 )
             elif not self._has_image(occasion, cell, night, may_ask):
                 silent_s = self.now.timestamp() - occasion.unanswered_since.get(cell.image, 0)
-                missed_reason = (
-                    occasion.problems[cell.image] if self._is_late(occasion) and silent_s > _REGISTRY_GRACE_S else None
-                )
-                self.waiting |= {} if missed_reason else {occasion.problems[cell.image]: None}
+                problem = occasion.problems[cell.image]
+                if self._is_late(occasion) and silent_s > _REGISTRY_GRACE_S:
+                    missed_reason = problem
+                else:
+                    self.waiting[problem] = None
             elif not self._is_held:
                 self.due.append(
                     LaunchRequest(
@@ -124,14 +143,16 @@ class Tick:
                 occasion.done.append(short_hash(cell.key))
             else:
                 is_settled = False
-                self._is_held |= self._suite.sequential and not missed_reason
+                if self._suite.sequential and not missed_reason:
+                    self._is_held = True
         # A digest that the schedule has just taken up is not new.
-        cursor.digests |= {name: occasion.digests[name] for name in occasion.digests.keys() - had}
+        cursor.digests |= {name: occasion.digests[name] for name in occasion.digests.keys() - known_images}
         return is_settled
 
     def _has_image(self, occasion: Occasion, cell: Cell, night: str, may_ask: bool) -> bool:
         if cell.image not in occasion.digests and (may_ask or cell.image not in occasion.problems):
-            if problem := (found := self._image(cell, night)).problem:
+            found = self._image(cell, night)
+            if problem := found.problem:
                 deadline = duration_text(self._suite.image_deadline)
                 occasion.problems[cell.image] = f"{problem} The suite waits up to {deadline} for its image."
                 if found.missing:
@@ -163,8 +184,8 @@ class Tick:
             return Lookup(problem=str(error))
 
 
-def _is_over(occasion: Occasion, cursor: SensorCursor) -> bool:
-    """A later one of its kind has come."""
+def _is_superseded(occasion: Occasion, cursor: SensorCursor) -> bool:
+    """Say whether a later cron time has come, or for a new digest, a later digest of the same image."""
     if occasion.image:
         return any(each.image == occasion.image and each.at > occasion.at for each in cursor.occasions)
     return occasion.at != cursor.latest

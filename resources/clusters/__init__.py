@@ -12,7 +12,7 @@ from bench_core.attempts.workload import Workload
 
 @dataclass(frozen=True, kw_only=True)
 class State:
-    """Times are seconds since the epoch."""
+    """What is known of a workload at one moment. Times are seconds since the epoch."""
 
     started_at: float | None = None  # after an eviction, when it started again
     ended_at: float | None = None
@@ -26,26 +26,36 @@ class State:
 
 
 class Lease(Protocol):
+    """The sole right to act on some work, which its holder may lose."""
+
     def is_certain(self) -> bool:
-        """False while it may have expired. Raises `LeaseLost` once it has been taken."""
+        """Say whether we surely still hold it. Raises `LeaseLost` once another launch has taken it."""
 
     def confirm(self) -> None:
-        """Returns when it is certain."""
+        """Wait until we surely hold it, or raise `LeaseLost`."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Give it up, so that another launch can take it."""
 
 
 class Follower(Protocol):
+    """Watches one workload, and saves its output."""
+
     def state(self) -> State:
-        """Returns at once."""
+        """Give what is known of the workload, without waiting for the cluster."""
 
     def stop(self, ending: Ending) -> State:
         """End the workload, unless it has ended. Returns when its log is whole. Remove it next."""
 
 
 class Cluster(Protocol):
+    """The client of one cluster. Another process may follow or remove what this one has submitted."""
+
     def try_lease(self, name: str) -> Lease | None:
-        """The sole right to act on something, until it is released or this process dies."""
+        """Take the sole right to act on something, unless another has it.
+
+        It lasts until it is released or this process dies.
+        """
 
     def try_slot(self, workload_name: str) -> bool:
         """Reserve one of `max_concurrent` slots. Once submitted, the workload keeps it for as long as it lasts."""
@@ -53,19 +63,23 @@ class Cluster(Protocol):
     def rehearse(self, workload: Workload, env: Mapping[str, str], retry_timeout_s: float) -> None:
         """Raise whatever `submit` would, and start nothing."""
 
-    def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None: ...
+    def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
+        """Start a workload in the slot that `try_slot` has reserved for it, with `log` as the file for its output."""
 
     def follow(self, workload: Workload, log: Path, lease: Lease) -> AbstractContextManager[Follower]:
         """Watch a workload that any process submitted. Its output is appended to `log`."""
 
     def has_ended(self, workload_name: str) -> bool:
-        """True also if there is no such workload."""
+        """Say whether a workload has ended, or does not exist."""
 
     def workload_names(self) -> set[str]:
-        """This project's workloads, and those of which any part is left."""
+        """List this project's workloads, including those of which only a part is left."""
 
     def abandoned_leases(self) -> dict[str, Callable[[], object]]:
-        """Leases that would stay for ever, each with a way to remove it unless it has been taken again."""
+        """List the leases that would stay for ever.
+
+        Each comes with a function that removes it, unless it has been taken again.
+        """
 
     def remove(self, workload_name: str) -> None:
         """Delete whatever is left of a workload, and free its slot."""

@@ -17,6 +17,8 @@ _UNUSED_S = 14 * 86400
 
 @dataclass(frozen=True)
 class Checkout:
+    """A folder that holds a recipe's files, and the commit that they are from."""
+
     folder: Path
     commit: str | None = None  # None for the project's own folder
 
@@ -62,7 +64,8 @@ def _commit(home: Path, ref: str) -> str | None:
 
 
 def _tree(home: Path, commit: str) -> Path:
-    folder, draft = home / "trees" / commit, home / "draft"
+    folder = home / "trees" / commit
+    draft = home / "draft"
     if not folder.exists():
         for old in (draft, *(each for each in home.glob("trees/*") if each.stat().st_mtime < time.time() - _UNUSED_S)):
             shutil.rmtree(old, ignore_errors=True)
@@ -90,5 +93,5 @@ def _git(home: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def _public(text: str) -> str:
-    """Without the password or token of an address."""
+    """Remove the password or token of any address in a text."""
     return re.sub(r"(?<=://)[^/@\s]+@", "", text)

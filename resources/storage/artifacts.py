@@ -10,7 +10,8 @@ from resources.clusters.kind import cluster_kind
 from resources.storage import keys
 from resources.storage.attempts import Attempts
 from resources.storage.checkpoints import Checkpoints
-from resources.storage.store import FolderStore, Store
+from resources.storage.folder import FolderStore
+from resources.storage.store import Store
 
 if TYPE_CHECKING:
     from resources.storage.bucket import BucketStore

@@ -18,82 +18,106 @@ _TAIL_BYTES = 16_000
 
 
 class Attempts:
+    """Saves and reads the attempts of one project, with their logs and the pointers to those that are open."""
+
     def __init__(self, store: Store, hide_secrets: Callable[[str], str]) -> None:
-        self.store, self._hide_secrets = store, hide_secrets
+        self.store = store
+        self._hide_secrets = hide_secrets
         self._last_read: tuple[str, Log] | None = None
 
     @staticmethod
     def key(attempt: Attempt, name: str = "") -> str:
+        """Give the key of a file in an attempt's folder, or with no name, of the folder."""
         return keys.in_attempt(attempt, name)
 
     def log_uri(self, attempt: Attempt) -> str | None:
-        """The log, or for a run that was ingested from several files, their folder. A missed night has none."""
+        """Give the address of an attempt's log.
+
+        For a run that was ingested from several files, that is their folder. A missed night has none.
+        """
         name = attempt.logs[0] if len(attempt.logs) == 1 else "logs"
         return self.store.uri(self.key(attempt, name)) if attempt.logs else None
 
     def live_log(self, attempt: Attempt) -> Path:
-        """The file that a cluster appends the workload's output to."""
+        """Give the file that a cluster appends the workload's output to, making it if need be."""
         path = self.store.path(self.key(attempt, attempt.logs[0]))
         path.touch()
         return path
 
     def keep_log(self, attempt: Attempt) -> None:
-        """Once its workload has ended."""
+        """Put the log in the store, once its workload has ended."""
         self.live_log(attempt)
         self.store.push(self.key(attempt, attempt.logs[0]))
 
     def point(self, subject: str, attempt: Attempt, delivered: bool = False) -> None:
-        """Name the attempt that is open for a subject. `delivered`: its launch has its outcome, but must tidy up."""
+        """Record which attempt is open for a subject, which is the work that one lease guards.
+
+        `delivered` says that its launch has its outcome, and only its workload is left to remove.
+        """
         pointer = {"cell": attempt.cell, "run_id": attempt.run_id, "delivered": delivered}
         self.store.write(keys.open_pointer(subject), [json.dumps(pointer).encode()])
 
     def unpoint(self, subject: str) -> None:
+        """Record that no attempt is open for a subject."""
         self.store.delete(keys.open_pointer(subject))
 
     def pointed_to(self, subject: str) -> tuple[Attempt | None, bool]:
+        """Give the attempt that is open for a subject, if any, and whether it was `delivered`."""
         pointer = json.loads(self.store.read(keys.open_pointer(subject)) or "{}")
-        return (self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]) if pointer else (None, False)
+        if not pointer:
+            return None, False
+        return self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]
 
     def open_attempts(self) -> list[Attempt]:
+        """List the attempts that are running, or that have ended and are still to be tidied up."""
         found = (self.pointed_to(keys.subject_of(name))[0] for name in self.store.names(keys.OPEN))
         return [attempt for attempt in found if attempt]
 
     def save(self, attempt: Attempt) -> None:
-        """Its message and warnings may quote its log."""
+        """Write an attempt's record. Secrets are first hidden in its message and warnings, which may quote its log."""
         attempt.message = attempt.message and self._hide_secrets(attempt.message)
         attempt.warnings = [self._hide_secrets(warning) for warning in attempt.warnings]
         self.store.write(self.key(attempt, keys.RECORD_NAME), [attempt.to_json()])
 
     def get(self, cell: str, run_id: str) -> Attempt | None:
+        """Read one attempt of a cell, or give None if there is no such attempt."""
         return self.read(keys.cell_folder(cell), run_id)
 
     def run_ids(self, cell: str) -> list[str]:
+        """List the ids of a cell's attempts, oldest first."""
         return self.store.names(keys.cell_folder(cell))
 
     def newest_first(self, cell: str) -> Iterator[Attempt]:
+        """Read a cell's attempts one at a time, from the newest."""
         return filter(None, (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell))))
 
     def stored(self) -> Iterator[tuple[str, str]]:
-        """The folder and run id of every attempt, whether or not its cell is still in a suite."""
+        """List the folder and run id of every attempt, whether or not its cell is still in a suite."""
         for folder in map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS)):
             for run_id in self.store.names(folder):
                 yield folder, run_id
 
     def read(self, folder: str, run_id: str) -> Attempt | None:
+        """Read an attempt that `stored` has listed, or give None if it has no record."""
         key = keys.record(folder, run_id)
         data = self.store.read(key)
         return None if data is None else Attempt.from_json(data, self.store.uri(key))
 
     def log(self, attempt: Attempt, again: bool = False) -> Log:
-        """Of an attempt whose workload has ended. The verdict, the checks and the rows share one reading."""
+        """Parse the log and metrics files of an attempt whose workload has ended.
+
+        The last result is kept, so that the verdict, the checks and the rows share one reading. `again` reads afresh.
+        """
         if again or not self._last_read or self._last_read[0] != attempt.run_id:
             self._last_read = attempt.run_id, self._read_log(attempt)
         return self._last_read[1]
 
     def printed(self, attempt: Attempt) -> Log:
+        """Parse only what the workload printed, without its metrics files."""
         return self._parse(attempt, attempt.logs)
 
     def tail(self, attempt: Attempt, lines: int) -> list[str]:
+        """Give the last lines of an attempt's log, with secrets hidden."""
         try:
             with self.store.open(self.key(attempt, attempt.logs[-1])) as file:
                 file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
@@ -102,7 +126,7 @@ class Attempts:
             return []
 
     def _read_log(self, attempt: Attempt) -> Log:
-        """Where the stage names `metrics`, the steps come from those files alone, and the rest from its output."""
+        """Parse the log. Where the stage names `metrics`, the steps come from those files alone."""
         output = self.printed(attempt)
         if not attempt.cluster or not attempt.recipe[attempt.stage].get("metrics"):
             return output

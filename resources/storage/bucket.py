@@ -20,7 +20,8 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from resources.errors import StoreError
 from resources.storage import keys
-from resources.storage.store import FolderStore, Found
+from resources.storage.folder import FolderStore
+from resources.storage.store import Found
 
 _CHUNK_BYTES = 8 << 20
 _WILDCARD = re.compile(r"\[!?\]?[^\]]*\]|[*?]")
@@ -28,6 +29,8 @@ _FAULTS = (GoogleAPIError, GoogleAuthError, requests.RequestException, DataCorru
 
 
 class BucketStore:
+    """A `Store` under a `gs://` prefix, with this machine's copies in the folder `copies`."""
+
     def __init__(self, root: str, copies: Path) -> None:
         self._bucket_name, _, prefix = root.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
@@ -50,7 +53,8 @@ class BucketStore:
     def pull(self, key: str) -> None:
         if (self._copies.root / key).exists():
             return
-        draft, folder = f"{key}.{secrets.token_hex(8)}", f"{self._prefix}{key}/"
+        draft = f"{key}.{secrets.token_hex(8)}"
+        folder = f"{self._prefix}{key}/"
         try:
             with self._bucket(key, "list and storage.objects.get") as bucket:
                 for blob in bucket.list_blobs(prefix=folder):
@@ -65,7 +69,7 @@ class BucketStore:
         shutil.rmtree(self._copies.root / key, ignore_errors=True)
 
     def make_folder(self, key: str) -> None:
-        """A bucket has no folders, so only the copy needs one."""
+        """Make the folder among the copies. A bucket itself has no folders."""
         self._copies.make_folder(key)
 
     @contextmanager

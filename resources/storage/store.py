@@ -1,10 +1,7 @@
-"""The artifact store: attempt records, raw logs and checkpoints, under keys such as `attempts/x/log.txt`."""
+"""What every artifact store offers. It holds attempt records, raw logs and checkpoints, under the keys of `keys.py`."""
 
-import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
@@ -23,110 +20,49 @@ class Found:
 
 
 class Store(Protocol):
-    """A key's parts are joined by `/`."""
+    """Files under keys, in a folder or a bucket. A key's parts are joined by `/`."""
 
-    def uri(self, key: str) -> str: ...
+    def uri(self, key: str) -> str:
+        """Give a key's full path or `gs://` address."""
 
     def path(self, key: str) -> Path:
-        """Where this machine can write it, and read it while it grows. In a bucket that is only a copy."""
+        """Give the path where this machine can write a key, and read it while it grows.
+
+        For a bucket that is only a copy, until it is pushed.
+        """
 
     def push(self, key: str) -> None:
-        """Store the file or folder at `path`."""
+        """Store the file or folder that is at the key's `path`."""
 
     def pull(self, key: str) -> None:
-        """Have a stored folder at `path`."""
+        """Make a stored folder available at its `path`."""
 
     def drop_copy(self, key: str) -> None:
         """Free a folder's `path`, unless that is the stored folder itself."""
 
-    def make_folder(self, key: str) -> None: ...
+    def make_folder(self, key: str) -> None:
+        """Make a folder at the key's `path`, for a workload to write into."""
 
     def open(self, key: str) -> AbstractContextManager[IO[bytes]]:
-        """For streaming. Raises `FileNotFoundError`."""
-
-    def read(self, key: str) -> bytes | None: ...
-
-    def write(self, key: str, chunks: Iterable[bytes]) -> None:
-        """Readers see the old content or all of the new, even after a power cut."""
-
-    def write_once(self, key: str, data: bytes) -> bytes:
-        """Of several writers, the first wins. Returns what it wrote."""
-
-    def names(self, key: str) -> list[str]:
-        """What is directly inside a folder, sorted."""
-
-    def has_data(self, key: str) -> bool:
-        """Whether any file in this folder or below it holds a byte."""
-
-    def delete(self, key: str) -> None: ...
-
-
-class FolderStore:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def uri(self, key: str) -> str:
-        return str(self.root / key)
-
-    def path(self, key: str) -> Path:
-        path = self.root / key
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
-
-    def push(self, key: str) -> None: ...
-
-    def pull(self, key: str) -> None: ...
-
-    def drop_copy(self, key: str) -> None: ...
-
-    def make_folder(self, key: str) -> None:
-        (self.root / key).mkdir(parents=True, exist_ok=True)
-
-    def open(self, key: str) -> IO[bytes]:
-        return (self.root / key).open("rb")
+        """Open a key for streaming, or raise `FileNotFoundError`."""
 
     def read(self, key: str) -> bytes | None:
-        try:
-            return (self.root / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        """Give all that a key holds, or None if it does not exist."""
 
     def write(self, key: str, chunks: Iterable[bytes]) -> None:
-        path = self.path(key)
-        draft = path.with_name(f".{secrets.token_hex(8)}.part")
-        try:
-            with draft.open("wb") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        """Replace what a key holds. Readers see the old content or all of the new, even after a power cut."""
 
     def write_once(self, key: str, data: bytes) -> bytes:
-        draft = f"{key}.{secrets.token_hex(8)}"
-        self.write(draft, [data])
-        with suppress(FileExistsError):
-            (self.root / key).hardlink_to(self.root / draft)
-        self.delete(draft)
-        return (self.root / key).read_bytes()
+        """Write a key unless it exists, and give what it then holds. Of several writers, the first wins."""
 
     def names(self, key: str) -> list[str]:
-        folder = self.root / key
-        return sorted(path.name for path in folder.iterdir() if path.name[0] != ".") if folder.is_dir() else []
+        """List what is directly inside a folder, sorted."""
 
     def has_data(self, key: str) -> bool:
-        walk = os.walk(self.root / key, followlinks=True)
-        return any(
-            path.is_file() and path.stat().st_size for at, _, names in walk for path in map(Path(at).joinpath, names)
-        )
+        """Say whether any file in a folder or below it holds a byte."""
 
     def delete(self, key: str) -> None:
-        path = self.root / key
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        """Delete a file, or a folder with all that it holds, if it exists."""
 
 
 def probe(store: Store) -> str:

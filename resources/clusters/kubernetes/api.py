@@ -16,14 +16,19 @@ from resources.errors import ClusterError, Unreachable
 from resources.google import GoogleCredentialsError
 
 RETRY_TIMEOUT_S = 600
-JOBS, JOBSETS = "apis/batch/v1/jobs", "apis/jobset.x-k8s.io/v1alpha2/jobsets"
-PODS, SERVICES, EVENTS = "api/v1/pods", "api/v1/services", "api/v1/events"
+JOBS = "apis/batch/v1/jobs"
+JOBSETS = "apis/jobset.x-k8s.io/v1alpha2/jobsets"
+PODS = "api/v1/pods"
+SERVICES = "api/v1/services"
+EVENTS = "api/v1/events"
 LEASES = "apis/coordination.k8s.io/v1/leases"
-CONFIG_MAPS, SECRETS = "api/v1/configmaps", "api/v1/secrets"
+CONFIG_MAPS = "api/v1/configmaps"
+SECRETS = "api/v1/secrets"
 BY_KIND = {"JobSet": JOBSETS, "Job": JOBS, "Service": SERVICES, "ConfigMap": CONFIG_MAPS, "Secret": SECRETS}
 
 _CONNECTIONS = 2048  # one for each pod's log
-_CONNECT_S, _READ_S = 10, 30
+_CONNECT_S = 10
+_READ_S = 30
 _BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=5) + tenacity.wait_random(0, 0.2)
 
 Object = dict[str, Any]
@@ -33,7 +38,7 @@ _interrupted: WeakSet[urllib3.BaseHTTPResponse] = WeakSet()
 
 
 class Refused(ClusterError):
-    """The server understood, and said no."""
+    """The API server understood a request and refused it, so trying again will not help."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -41,18 +46,25 @@ class Refused(ClusterError):
 
 
 class Api:
+    """Sends requests to one cluster's API server, for one namespace. It connects on the first request."""
+
     def __init__(self, name: str, namespace: str, configure: Callable[[], Any]) -> None:
-        self.name, self.namespace, self._configure = name, namespace, configure
+        self.name = name
+        self.namespace = namespace
+        self._configure = configure
         self._clients: dict[int, Any] = {}  # by process, since a forked worker must not share connections
         self._lock = threading.Lock()
 
     def path(self, collection: str, name: str = "") -> str:
+        """Give the path of a collection in our namespace, or of one object in it."""
         group, _, plural = collection.rpartition("/")
         return f"/{group}/namespaces/{self.namespace}/{plural}" + (f"/{name}" if name else "")
 
     def call(
         self, method: str, path: str, body: Any = None, *, retry_timeout_s: float = RETRY_TIMEOUT_S, **query: Any
     ) -> Object:
+        """Send a request and parse its reply, trying again after transient faults for up to `retry_timeout_s`."""
+
         def once() -> Object:
             reply = self.open(method, path, body, _READ_S, **query)
             try:
@@ -65,11 +77,12 @@ class Api:
             asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
             return float(max(asked_s, _BACKOFF(state)))
 
-        retry, stop = tenacity.retry_if_exception_type(Unreachable), tenacity.stop_after_delay(retry_timeout_s)
+        retry = tenacity.retry_if_exception_type(Unreachable)
+        stop = tenacity.stop_after_delay(retry_timeout_s)
         return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
 
     def unless(self, *statuses: int) -> Callable[..., Object | None]:
-        """`call`, but giving None for these statuses."""
+        """Make a version of `call` that gives None, and does not raise, for these HTTP statuses."""
 
         def call(*arguments: Any, **options: Any) -> Object | None:
             try:
@@ -82,14 +95,15 @@ class Api:
         return call
 
     def get(self, collection: str, name: str, **options: Any) -> Object | None:
+        """Read one object, or give None if it does not exist."""
         return self.unless(404)("GET", self.path(collection, name), **options)
 
     def items(self, collection: str, **options: Any) -> list[Object]:
-        """Empty also where the cluster lacks that kind of object."""
+        """List a collection. It is empty also where the cluster lacks that kind of object."""
         return list((self.get(collection, "", **options) or {}).get("items") or [])
 
     def open(self, method: str, path: str, body: Any, read_timeout_s: float, **query: Any) -> urllib3.BaseHTTPResponse:
-        """One try. The reply's body is still to be read."""
+        """Send a request once, and give the reply with its body unread."""
         try:
             reply: urllib3.BaseHTTPResponse = self._client().call_api(
                 path,
@@ -109,6 +123,7 @@ class Api:
         return reply
 
     def chunks(self, reply: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+        """Stream a reply's body until it ends or is interrupted, and then close it."""
         try:
             while (chunk := reply.read1(1 << 16)) and reply not in _interrupted:
                 yield chunk
@@ -125,7 +140,8 @@ class Api:
                     configuration = self._configure()
                 except ClusterError as error:
                     raise type(error)(f"The cluster {self.name} cannot be used: {error}") from None
-                configuration.connection_pool_maxsize, configuration.retries = _CONNECTIONS, False
+                configuration.connection_pool_maxsize = _CONNECTIONS
+                configuration.retries = False
                 self._clients[os.getpid()] = client.ApiClient(configuration)
             return self._clients[os.getpid()]
 
@@ -151,5 +167,6 @@ def interrupt(reply: urllib3.BaseHTTPResponse | None) -> None:
 
 
 def condition(item: Object, kind: str, status: str = "True") -> Object | None:
+    """Find an object's condition of some type, if it has this status."""
     conditions = (item.get("status") or {}).get("conditions") or []
     return next((each for each in conditions if each["type"] == kind and each["status"] == status), None)

@@ -27,29 +27,35 @@ _ABANDONED_TERMS = 5
 
 
 class KubernetesCluster:
+    """The client of one Kubernetes namespace. It lists and removes only what carries the project's label."""
+
     def __init__(self, name: str, settings: KubernetesSettings, root: Path, project_id: str) -> None:
-        self.settings, self._project_id = settings, project_id
+        self.settings = settings
+        self._project_id = project_id
         self.api = Api(name, settings.namespace, partial(configuration_for, settings, root))
-        self.ours = f"{PROJECT_LABEL}={project_id}"
+        self._project_selector = f"{PROJECT_LABEL}={project_id}"
         self._leases = Leases(self.api, {PROJECT_LABEL: project_id}, settings.lease_timeout)
         self._prefix = f"bench-{project_id}-{short_hash(name)[:6]}"
         self._reserved: dict[str, HeldLease] = {}
         self._found: dict[str, str] = {}  # the paths of workloads
         # The cluster's own kind first. The other may be a chart's, or there from before a change of `workload`.
-        self.kinds = (JOBSETS, JOBS) if settings.workload == "jobset" else (JOBS, JOBSETS)
+        self._workload_collections = (JOBSETS, JOBS) if settings.workload == "jobset" else (JOBS, JOBSETS)
 
     def try_lease(self, name: str) -> Lease | None:
         name = f"{self._prefix}-{name}"
         lease = self.api.get(LEASES, name)
-        return (
-            self._leases.take(name, secrets.token_hex(8), lease)
-            if not lease or self._leases.has_expired(lease)
-            else None
-        )
+        if lease and not self._leases.has_expired(lease):
+            return None
+        return self._leases.take(name, secrets.token_hex(8), lease)
 
     def try_slot(self, workload_name: str) -> bool:
-        """A slot is renewed only until its workload exists. From then on the workload holds it, whoever dies."""
-        taken = {lease["metadata"]["name"]: lease for lease in self._items(LEASES, self.ours, RETRY_TIMEOUT_S)}
+        """Reserve a slot by taking its Lease.
+
+        That is renewed only until the workload exists. From then on the workload holds it, whoever dies.
+        """
+        taken = {
+            lease["metadata"]["name"]: lease for lease in self._items(LEASES, self._project_selector, RETRY_TIMEOUT_S)
+        }
         for name in (f"{self._prefix}-slot-{index}" for index in range(self.settings.max_concurrent)):
             if lease := taken.get(name):
                 holder = self.read(lease["spec"]["holderIdentity"])
@@ -63,22 +69,25 @@ class KubernetesCluster:
     def rehearse(self, workload: Workload, env: Mapping[str, str], retry_timeout_s: float) -> None:
         for manifest in render(workload, self.settings, env, self._project_id):
             self._create(manifest, dryRun="All", retry_timeout_s=retry_timeout_s)
-            for method in ("GET", "DELETE") if workload.release else ():  # or it could not be removed again
+            if workload.release:  # a chart may make kinds of object that we have no right to remove again
                 path = self.api.path(BY_KIND[manifest["kind"]])
-                self.api.call(
-                    method, path, labelSelector=self._selector(workload.name), retry_timeout_s=retry_timeout_s
-                )
+                selector = self._selector(workload.name)
+                for method in ("GET", "DELETE"):
+                    self.api.call(method, path, labelSelector=selector, retry_timeout_s=retry_timeout_s)
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
         first, *others = render(workload, self.settings, env, self._project_id)
-        for manifest in others if workload.release else ():  # its pods need these from their start
-            self._create(manifest)
+        if workload.release:  # a chart's pods need its other objects from their start
+            for manifest in others:
+                self._create(manifest)
         slot = self._reserved[workload.name]
         slot.confirm()
         made = self._create(first)["metadata"]
         slot.stop_renewing()
+        if workload.release:
+            return
         owner = {"apiVersion": first["apiVersion"], "kind": first["kind"], "name": made["name"], "uid": made["uid"]}
-        for manifest in () if workload.release else others:
+        for manifest in others:
             manifest["metadata"]["ownerReferences"] = [owner]
             self._create(manifest)
 
@@ -97,14 +106,19 @@ class KubernetesCluster:
         return live is None or is_over(live)
 
     def workload_names(self) -> set[str]:
-        found = (item for collection in _PARTS for item in self._items(collection, self.ours))
+        found = (item for collection in _PARTS for item in self._items(collection, self._project_selector))
         return {name for item in found if (name := item["metadata"]["labels"].get(WORKLOAD_LABEL))}
 
     def abandoned_leases(self) -> dict[str, Callable[[], object]]:
-        """This goes by two clocks, with a wide margin. A holder that lives after all only loses its turn."""
+        """List the Leases that have long gone unrenewed, and that no workload holds.
+
+        This compares the holder's clock with ours, so the margin is wide. A holder that lives after all only loses its
+        turn.
+        """
         abandoned: dict[str, Callable[[], object]] = {}
-        for lease in self._items(LEASES, self.ours):
-            name, spec = lease["metadata"]["name"], lease["spec"]
+        for lease in self._items(LEASES, self._project_selector):
+            name = lease["metadata"]["name"]
+            spec = lease["spec"]
             silent_s = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
             if silent_s > _ABANDONED_TERMS * spec["leaseDurationSeconds"] and not self.read(spec["holderIdentity"]):
                 unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
@@ -112,10 +126,12 @@ class KubernetesCluster:
         return abandoned
 
     def remove(self, workload_name: str) -> None:
-        """Returns when its pods are gone, so that the next workload never meets them."""
+        """Delete a workload and wait for its pods to go, so that the next workload never meets them."""
         if slot := self._reserved.pop(workload_name, None):
             slot.stop_renewing()
-        api, selector, policy = self.api, self._selector(workload_name), {"propagationPolicy": "Background"}
+        api = self.api
+        selector = self._selector(workload_name)
+        policy = {"propagationPolicy": "Background"}
         for collection in _PARTS:
             if self._items(collection, selector, limit=1):
                 self._caller(collection)(
@@ -124,16 +140,16 @@ class KubernetesCluster:
         deadline = time.monotonic() + _REMOVAL_S
         while self._items(PODS, selector, limit=1) and time.monotonic() < deadline:  # a dead node keeps its pods longer
             time.sleep(0.2)
-        for lease in self._items(LEASES, self.ours):
+        for lease in self._items(LEASES, self._project_selector):
             if lease["spec"].get("holderIdentity") == workload_name:
                 delete_lease(api, lease["metadata"]["name"], workload_name, _REMOVAL_S)
 
     def read(self, workload_name: str, retry_timeout_s: float = RETRY_TIMEOUT_S) -> Object | None:
-        """Found by our label, since a chart names its workload as it likes."""
+        """Read a workload's Job or JobSet. It is found by our label, since a chart names it as it likes."""
         if path := self._found.get(workload_name):
             live = self.api.unless(404)("GET", path, retry_timeout_s=retry_timeout_s)
             return live if live and live["metadata"].get("labels", {}).get(WORKLOAD_LABEL) == workload_name else None
-        for collection in self.kinds:
+        for collection in self._workload_collections:
             for item in self._items(collection, self._selector(workload_name), retry_timeout_s):
                 if not any(owner["kind"] == "JobSet" for owner in item["metadata"].get("ownerReferences", ())):
                     self._found[workload_name] = self.api.path(collection, item["metadata"]["name"])
@@ -141,11 +157,15 @@ class KubernetesCluster:
         return None
 
     def _selector(self, workload_name: str) -> str:
-        return f"{self.ours},{WORKLOAD_LABEL}={workload_name}"
+        return f"{self._project_selector},{WORKLOAD_LABEL}={workload_name}"
 
     def _caller(self, collection: str) -> Callable[..., Object | None]:
-        """Credentials need no rights to the kinds that this cluster's workloads do not use."""
-        return self.api.unless(404) if collection in (self.kinds[0], PODS, LEASES) else self.api.unless(403, 404)
+        """Give the way to call on a collection. Credentials need no rights to one that our own workloads do not use."""
+        return (
+            self.api.unless(404)
+            if collection in (self._workload_collections[0], PODS, LEASES)
+            else self.api.unless(403, 404)
+        )
 
     def _items(self, collection: str, selector: str, retry_timeout_s: float = _REMOVAL_S, **query: int) -> list[Object]:
         path = self.api.path(collection)
@@ -155,7 +175,8 @@ class KubernetesCluster:
         return list(listing["items"]) if listing else []
 
     def _create(self, manifest: Object, **options: Any) -> Object:
-        collection, name = BY_KIND[manifest["kind"]], manifest["metadata"]["name"]
+        collection = BY_KIND[manifest["kind"]]
+        name = manifest["metadata"]["name"]
         try:
             created = self.api.unless(409)(
                 "POST", self.api.path(collection), manifest, fieldValidation="Strict", **options

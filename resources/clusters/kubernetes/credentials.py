@@ -18,6 +18,7 @@ GKE_ENDPOINT = "https://container.googleapis.com"
 
 
 def configuration_for(settings: KubernetesSettings, root: Path) -> Any:
+    """Load the address and credentials that the settings name. A kubeconfig's path starts at `root`."""
     configuration = client.Configuration()
     try:
         if settings.gke:
@@ -44,7 +45,8 @@ def configuration_for(settings: KubernetesSettings, root: Path) -> Any:
 def _from_gke(gke: Gke, configuration: Any) -> None:
     import requests
 
-    token, lock = GoogleToken(), threading.Lock()
+    token = GoogleToken()
+    lock = threading.Lock()
     url = f"{GKE_ENDPOINT}/v1/projects/{gke.project}/locations/{gke.location}/clusters/{gke.name}"
     try:
         reply = requests.get(url, headers={"Authorization": f"Bearer {token.current()}"}, timeout=30)
@@ -61,10 +63,11 @@ def _from_gke(gke: Gke, configuration: Any) -> None:
     atexit.register(Path(authority.name).unlink, missing_ok=True)
 
     def refresh(configuration: Any) -> None:
-        """Called before each request. A token lasts an hour, and a run may last longer."""
+        """Put a current token on each request. A token lasts an hour, and a run may last longer."""
         with lock:
             configuration.api_key["BearerToken"] = f"Bearer {token.current()}"
 
-    configuration.host, configuration.ssl_ca_cert = f"https://{cluster['endpoint']}", authority.name
+    configuration.host = f"https://{cluster['endpoint']}"
+    configuration.ssl_ca_cert = authority.name
     configuration.refresh_api_key_hook = refresh
     refresh(configuration)

@@ -9,6 +9,7 @@ from resources.clusters.kubernetes.pods import container_statuses, is_deleted, s
 
 
 def main_status(pod: Object) -> Object:
+    """Give the status of the container that runs a pod's command. Its state is empty until there is one."""
     return next((status for status in container_statuses(pod) if status["name"] == _main(pod)), {"state": {}})
 
 
@@ -23,17 +24,22 @@ def _is_own_fault(pod: Object, message: str) -> bool:
 
 
 def is_over(workload: Object) -> bool:
+    """Say whether a Job or JobSet has completed or failed."""
     return any(condition(workload, kind) for kind in ("Complete", "Completed", "Failed"))
 
 
 def expected_pods(workload: Object) -> int:
+    """Count the pods that must succeed for a Job or JobSet to complete."""
     spec = workload["spec"]
     jobs = [(job.get("replicas", 1), job["template"]["spec"]) for job in spec.get("replicatedJobs", ())] or [(1, spec)]
     return sum(replicas * job.get("completions", 1) for replicas, job in jobs)
 
 
 def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Ending | None:
-    """`pods` are those of the current admission, with any that have been deleted."""
+    """Say how a workload ended, or give None while it has not.
+
+    `pods` are those of the current admission, with any that have been deleted.
+    """
     present = [pod for pod in pods if not is_deleted(pod)]
     exited = sum(map(_exited_by_itself, present))
     complete = condition(workload, "Complete") or condition(workload, "Completed")
@@ -42,7 +48,8 @@ def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Endi
         reasons = {main_status(pod)["state"].get("terminated", {}).get("reason") for pod in present}
         return Ending(0, oom_killed="OOMKilled" in reasons)
     failed = condition(workload, "Failed") or condition(workload, "FailureTarget")
-    own = min(filter(None, (_own_failure(pod, out_of_time) for pod in present)), key=_blame, default=None)
+    own_failures = filter(None, (_own_failure(pod, out_of_time) for pod in present))
+    own = min(own_failures, key=lambda ending: ending.failure != "oom", default=None)  # out of memory comes first
     # Suspension deletes pods too, and only a failed workload tells that from a real loss.
     if not (failed or complete or own) and not any(map(_disruption, present)):
         return None
@@ -58,8 +65,12 @@ def ending_of(workload: Object, pods: list[Object], out_of_time: Ending) -> Endi
 
 
 def _exited_by_itself(pod: Object) -> bool:
-    """With 0. A command that traps SIGTERM may exit with 0 when its pod is killed, and only the phase tells."""
-    status, ended = pod.get("status") or {}, main_status(pod)["state"].get("terminated")
+    """Say whether a pod's command exited with 0 of its own accord.
+
+    One that traps SIGTERM may exit with 0 when its pod is killed, and only the phase tells.
+    """
+    status = pod.get("status") or {}
+    ended = main_status(pod)["state"].get("terminated")
     helpers_run = len(pod["spec"]["containers"]) > 1 and status.get("phase") == "Running"
     undisturbed = not status.get("reason") and not condition(pod, "DisruptionTarget")
     return (
@@ -67,14 +78,12 @@ def _exited_by_itself(pod: Object) -> bool:
     )
 
 
-def _blame(ending: Ending) -> bool:
-    return ending.failure != "oom"
-
-
 def _disruption(pod: Object) -> Ending | None:
-    status, name = pod.get("status") or {}, pod["metadata"]["name"]
+    status = pod.get("status") or {}
+    name = pod["metadata"]["name"]
     cause = condition(pod, "DisruptionTarget") or (status if status.get("phase") == "Failed" else {})
-    reason, message = cause.get("reason"), cause.get("message", "")
+    reason = cause.get("reason")
+    message = cause.get("message", "")
     if not reason or reason == "DeadlineExceeded" or _is_own_fault(pod, f"{message} {status.get('message', '')}"):
         return None
     if not is_deleted(pod) and status.get("phase") != "Failed":
@@ -84,7 +93,8 @@ def _disruption(pod: Object) -> Ending | None:
 
 
 def _own_failure(pod: Object, out_of_time: Ending) -> Ending | None:
-    status, name = pod.get("status") or {}, pod["metadata"]["name"]
+    status = pod.get("status") or {}
+    name = pod["metadata"]["name"]
     if status.get("reason") == "DeadlineExceeded":
         return out_of_time
     if status.get("reason") == "Evicted" and _is_own_fault(pod, message := status.get("message", "")):

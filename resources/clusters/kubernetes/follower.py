@@ -22,12 +22,15 @@ from resources.clusters.kubernetes.obstacles import Obstacle, pod_obstacle, queu
 from resources.clusters.kubernetes.pods import STARTING, PodWatch, container_statuses, is_deleted, sidecars
 from resources.errors import ClusterError
 
-_LOOK_S, _LEAST_GAP_S, _DIAGNOSE_S = 2.0, 0.1, 2.0
-_LAST_LOGS_S, _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S = 20, 600
+_LOOK_S = 2.0
+_LEAST_GAP_S = 0.1
+_DIAGNOSE_S = 2.0
+_LAST_LOGS_S = 20
+_LAST_LOGS_OF_AN_ENDED_WORKLOAD_S = 600
 
 
 class KubernetesFollower:
-    """A thread looks at the cluster, so that `state` never waits for it."""
+    """Watches one Job or JobSet. A thread looks at the cluster, so that `state` never waits for it."""
 
     def __init__(
         self,
@@ -38,16 +41,22 @@ class KubernetesFollower:
         lease: Lease,
         read: Callable[[], Object | None],
     ) -> None:
-        self._api, self._settings, self._workload, self._read = api, settings, workload, read
+        self._api = api
+        self._settings = settings
+        self._workload = workload
+        self._read = read
         self._logs = PodLogs(api, log, lease)
-        self._changed, self._closed = threading.Event(), threading.Event()
+        self._changed = threading.Event()
+        self._closed = threading.Event()
         self._state = State(note=STARTING, pods=frozenset())
         self._crash: Exception | None = None
         self._heard_at = time.time()
         self._queued_at: float | None = None
         self._spent_s = 0.0  # in admissions that an eviction ended
         self._evicted: set[str] = set()
-        self._obstacle, self._obstacle_since, self._diagnosed_at = Obstacle(""), 0.0, 0.0
+        self._obstacle = Obstacle("")
+        self._obstacle_since = 0.0
+        self._diagnosed_at = 0.0
         self._watch = PodWatch(api, f"{WORKLOAD_LABEL}={workload.name}", self._pod_changed)
         self._thread = threading.Thread(target=self._keep_looking, daemon=True)
         self._thread.start()
@@ -58,13 +67,14 @@ class KubernetesFollower:
         return self._state
 
     def stop(self, ending: Ending) -> State:
-        """Saves the logs. The pods are ended when the workload is removed, which must come after."""
+        """Stop watching, and save the logs. The pods end only when the workload is removed, which must come next."""
         self._closed.set()
         self._changed.set()
         self._thread.join(_LAST_LOGS_S)
         return self._state if self._state.ending else self._ended(self._state, ending, _LAST_LOGS_S)
 
     def close(self) -> None:
+        """End the threads, and close the log."""
         self._closed.set()
         self._watch.close()
         self._logs.close()
@@ -96,8 +106,10 @@ class KubernetesFollower:
 
     def _look(self) -> None:
         # The pods before the workload, so that those deleted by a suspension find it suspended.
-        trouble, seen = self._watch.trouble, self._watch.pods
-        live, now = self._read(), time.time()
+        trouble = self._watch.trouble
+        seen = self._watch.pods
+        live = self._read()
+        now = time.time()
         if live is None or is_deleted(live):
             gone = Ending(failure="lost", message="The workload is no longer on the cluster.")
             self._state = self._ended(self._state, gone, _LAST_LOGS_S)
@@ -127,13 +139,17 @@ class KubernetesFollower:
         self._state = self._ended(state, ending, _LAST_LOGS_S) if ending else state
 
     def _current(self, live: Object, seen: list[Object], now: float) -> list[Object]:
-        """The pods of this admission. Kueue evicts by suspending, and makes new pods when it admits again."""
+        """Pick the pods of this admission. Kueue evicts by suspending, and makes new pods when it admits again."""
         pods = [pod for pod in seen if pod["metadata"]["uid"] not in self._evicted]
         deleted = [pod for pod in pods if is_deleted(pod)]
         newest = max((pod["metadata"]["creationTimestamp"] for pod in pods if not is_deleted(pod)), default="")
         replaced = deleted and all(pod["metadata"]["creationTimestamp"] < newest for pod in deleted)
         places = [_place(pod) for pod in pods]
-        evicted = pods if _is_suspended(live) else deleted if replaced and len({*places}) < len(places) else []
+        evicted = []
+        if _is_suspended(live):
+            evicted = pods
+        elif replaced and len(set(places)) < len(places):  # a new pod has the place of a deleted one
+            evicted = deleted
         if evicted:
             self._evicted |= {pod["metadata"]["uid"] for pod in evicted}
             self._spent_s += now - min(filter(None, map(_started_at, evicted)), default=now)
@@ -158,8 +174,10 @@ class KubernetesFollower:
                 if suspended
                 else pod_obstacle(self._api, live["metadata"]["name"], waiting)
             )
-            self._obstacle_since = self._obstacle_since if found.failure == self._obstacle.failure else now
-            self._obstacle, self._diagnosed_at = found, now
+            if found.failure != self._obstacle.failure:
+                self._obstacle_since = now
+            self._obstacle = found
+            self._diagnosed_at = now
         obstacle = self._obstacle
         if obstacle.failure and (
             obstacle.certain or self._diagnosed_at - self._obstacle_since >= self._settings.start_grace
@@ -185,7 +203,8 @@ class KubernetesFollower:
         self._state = self._ended(replace(state, ended_at=ended_at), ending, retry_timeout_s)
 
     def _ended(self, state: State, ending: Ending, retry_timeout_s: float) -> State:
-        ended_at, deadline = state.ended_at or time.time(), time.monotonic() + retry_timeout_s
+        ended_at = state.ended_at or time.time()
+        deadline = time.monotonic() + retry_timeout_s
         while not (whole := self._logs.finish()) and time.monotonic() < deadline:
             time.sleep(0.02)
         if not whole and ending.exit_code == 0:
@@ -195,12 +214,12 @@ class KubernetesFollower:
 
 
 def _is_suspended(workload: Object) -> bool:
-    """An eviction may come just as it ends."""
+    """Say whether a workload waits to be admitted. One that was evicted just as it ended does not."""
     return bool(workload["spec"].get("suspend")) and not is_over(workload)
 
 
 def _queued_since(workload: Object) -> float | None:
-    """Its creation, or its latest suspension, which may have been before we adopted it."""
+    """Give the time of its creation or its latest suspension, which may have been before we adopted it."""
     suspension = condition(workload, "Suspended") or condition(workload, "Suspended", "False") or {}
     return _moment(max(workload["metadata"]["creationTimestamp"], suspension.get("lastTransitionTime", "")))
 
@@ -216,5 +235,7 @@ def _started_at(pod: Object) -> float | None:
 
 
 def _moment(text: str | None) -> float | None:
-    """A container that could not start is stamped with 1970, which gives zero."""
-    return (text and datetime.fromisoformat(text).timestamp()) or None
+    """Parse a time. A container that could not start is stamped with 1970, which gives None."""
+    if not text:
+        return None
+    return datetime.fromisoformat(text).timestamp() or None

@@ -28,7 +28,8 @@ NEEDED = {
 def api_checks(client: Cluster) -> list[HealthCheck]:
     """List the questions to the API server. The first is whether it can be reached, and the rest depend on that."""
     assert isinstance(client, KubernetesCluster)
-    api, settings = client.api, client.settings
+    api = client.api
+    settings = client.settings
     checks: dict[str, Callable[[], object]] = {"permissions": partial(_permissions, api, settings)}
     if settings.workload == "jobset":
         problem = "JobSet is not installed. Install it, or set `workload: job`."

@@ -1,4 +1,8 @@
-"""Lease objects. One has expired when we have watched it go unrenewed, so no two clocks need to agree."""
+"""Take and renew Lease objects.
+
+A waiting run takes over a Lease whose version has not changed for `lease_timeout`, timed on its own clock. So no two
+clocks need to agree.
+"""
 
 import threading
 import time
@@ -12,12 +16,15 @@ _RENEWALS_IN_A_TERM = 6
 
 
 class HeldLease:
-    """Renewed by a thread until it is released."""
+    """A Lease object that we hold. A thread renews it until it is released."""
 
     def __init__(self, api: Api, lease: Object) -> None:
-        self._api, self.name, self._holder = api, lease["metadata"]["name"], lease["spec"]["holderIdentity"]
+        self._api = api
+        self.name = lease["metadata"]["name"]
+        self._holder = lease["spec"]["holderIdentity"]
         self._term_s: float = lease["spec"]["leaseDurationSeconds"]
-        self._renewed_at, self._lost = time.monotonic(), False
+        self._renewed_at = time.monotonic()
+        self._lost = False
         self._ended = threading.Event()
         threading.Thread(target=self._keep, daemon=True).start()
 
@@ -31,6 +38,7 @@ class HeldLease:
             self._renew(RETRY_TIMEOUT_S)
 
     def stop_renewing(self) -> None:
+        """Leave the Lease in place, but renew it no more."""
         self._ended.set()
 
     def release(self) -> None:
@@ -55,21 +63,35 @@ class HeldLease:
 
 
 class Leases:
+    """Takes Lease objects, and times how long those of others have gone unrenewed."""
+
     def __init__(self, api: Api, labels: dict[str, str], term_s: float) -> None:
-        self._api, self._labels, self._term_s = api, labels, max(1, round(term_s))
+        self._api = api
+        self._labels = labels
+        self._term_s = max(1, round(term_s))
         self._sightings: dict[str, tuple[str, float, float]] = {}  # a version, and when it was first and last seen
 
     def has_expired(self, lease: Object) -> bool:
-        name, version, now = lease["metadata"]["name"], lease["metadata"]["resourceVersion"], time.monotonic()
+        """Say whether we have seen this version of a Lease for a whole term.
+
+        Ask often, since a gap between two calls starts the count again.
+        """
+        name = lease["metadata"]["name"]
+        version = lease["metadata"]["resourceVersion"]
+        now = time.monotonic()
         term_s = lease["spec"].get("leaseDurationSeconds") or self._term_s
         seen, since, last = self._sightings.get(name, ("", now, now))
         # While we could not reach the cluster, its holder may not have either.
-        since = since if seen == version and now - last < max(3, term_s / 3) else now
+        if seen != version or now - last >= max(3, term_s / 3):
+            since = now
         self._sightings[name] = (version, since, now)
         return bool(now - since > term_s)
 
     def take(self, name: str, holder: str, previous: Object | None) -> HeldLease | None:
-        """Create it, or replace exactly the version that was judged free. None if another launch was faster."""
+        """Create a Lease, or replace exactly the version that was judged free.
+
+        Gives None if another launch was faster.
+        """
         metadata = {"name": name, "labels": self._labels}
         if previous:
             metadata["resourceVersion"] = previous["metadata"]["resourceVersion"]
@@ -82,10 +104,10 @@ class Leases:
 
 
 def delete_lease(api: Api, name: str, holder: str, retry_timeout_s: float) -> None:
-    """Only while it is still that holder's."""
-    while (lease := api.get(LEASES, name, retry_timeout_s=retry_timeout_s)) and lease["spec"].get(
-        "holderIdentity"
-    ) == holder:
+    """Delete a Lease, unless another holder has taken it."""
+    while lease := api.get(LEASES, name, retry_timeout_s=retry_timeout_s):
+        if lease["spec"].get("holderIdentity") != holder:
+            return
         unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
         if api.unless(404, 409)("DELETE", api.path(LEASES, name), unchanged, retry_timeout_s=retry_timeout_s):
             return

@@ -29,7 +29,8 @@ class _Recent:
     """The lines of one container's last few seconds."""
 
     def __init__(self) -> None:
-        self.since, self._latest = b"", b""
+        self.since = b""
+        self._latest = b""
         self.lines: deque[bytes] = deque()
 
     def add(self, line: bytes) -> None:
@@ -42,17 +43,23 @@ class _Recent:
 
 
 class PodLogs:
+    """Appends the output of a workload's containers to one file, with a thread for each container."""
+
     def __init__(self, api: Api, path: Path, lease: Lease) -> None:
-        self._api, self._lease = api, lease
+        self._api = api
+        self._lease = lease
         self._recent: dict[bytes, _Recent] = {}
         self._threads: dict[bytes, threading.Thread] = {}
         self._replies: dict[bytes, urllib3.BaseHTTPResponse] = {}
-        self._lock, self._finishing, self._closed = threading.Lock(), threading.Event(), threading.Event()
+        self._lock = threading.Lock()
+        self._finishing = threading.Event()
+        self._closed = threading.Event()
         self.trouble: dict[bytes, str] = {}  # of the streams that are broken now
         self._file = path.open("a+b")
         self._recall()
 
     def follow(self, pod: str, container: str) -> None:
+        """Start saving a container's output, unless that has been started."""
         prefix = f"[pod/{pod}/{container}] ".encode()
         if prefix not in self._threads:
             self._threads[prefix] = threading.Thread(target=self._follow, args=(pod, container, prefix), daemon=True)
@@ -66,6 +73,7 @@ class PodLogs:
         return not any(thread.is_alive() for thread in list(self._threads.values()))
 
     def close(self) -> None:
+        """Stop saving output, and close the file."""
         self._closed.set()
         self.finish()
         with self._lock:
@@ -108,7 +116,8 @@ class PodLogs:
         recent = self._recent.setdefault(prefix, _Recent())
         known = Counter(recent.lines)
         query = {"container": container, "timestamps": "true", "follow": str(not is_last).lower()}
-        query |= {"sinceTime": f"{recent.since.decode()}Z"} if recent.since else {}
+        if recent.since:
+            query["sinceTime"] = f"{recent.since.decode()}Z"
         reply = self._api.open("GET", self._api.path(PODS, f"{pod}/log"), None, _SILENCE_S, **query)
         if not is_last:
             self._replies[prefix] = reply

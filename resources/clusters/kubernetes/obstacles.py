@@ -18,19 +18,25 @@ _NO_SUCH_IMAGE = re.compile(
 _NO_NODE_MATCHES = re.compile(
     r"0/(\d+) nodes are available: \1 node\(s\) didn't match Pod's node affinity|\" not found"
 )
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.", "cloud.google.com/impending", "ToBeDeleted")
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.", "cloud.google.com/impending", "ToBeDeleted")
 
 
 @dataclass(frozen=True)
 class Obstacle:
+    """What keeps a workload from starting."""
+
     message: str
     failure: str | None = None  # if it will not pass by itself
     certain: bool = False  # otherwise it must last for the cluster's `start_grace`
 
 
 def queue_obstacle(api: Api, workload: Object) -> Obstacle:
-    """To its owner a mistyped queue looks like a busy one, so ask Kueue's own objects."""
-    queue, uid = workload["metadata"]["labels"].get(QUEUE_LABEL), workload["metadata"]["uid"]
+    """Say why a suspended workload has not been admitted.
+
+    To its owner a mistyped queue looks like a busy one, so this asks Kueue's own objects.
+    """
+    queue = workload["metadata"]["labels"].get(QUEUE_LABEL)
+    uid = workload["metadata"]["uid"]
     if not queue:
         return Obstacle("it has been suspended")
     for admission in _kueue_items(api, "workloads", labelSelector=f"kueue.x-k8s.io/job-uid={uid}") or []:
@@ -47,6 +53,7 @@ def queue_obstacle(api: Api, workload: Object) -> Obstacle:
 
 
 def missing_queue(api: Api, queue: str) -> str | None:
+    """Give a message if the namespace has no such LocalQueue, and None if it has or we may not look."""
     queues = _kueue_items(api, "localqueues")
     names = [each["metadata"]["name"] for each in queues or []]
     if queues is None or queue in names:
@@ -55,7 +62,7 @@ def missing_queue(api: Api, queue: str) -> str | None:
 
 
 def pod_obstacle(api: Api, name: str, pods: list[Object]) -> Obstacle:
-    """The gravest of what holds up the pods that have not started."""
+    """Find the gravest of what holds up the pods that have not started."""
     for pod in pods:
         for status in container_statuses(pod):
             if obstacle := _container_obstacle(status):
@@ -63,23 +70,24 @@ def pod_obstacle(api: Api, name: str, pods: list[Object]) -> Obstacle:
     for pod in pods:
         if (refusal := condition(pod, "PodScheduled", "False")) and refusal.get("reason") == "Unschedulable":
             return _scheduling_obstacle(api, name, pod, refusal.get("message", ""))
-    for message in _events(api, name, "FailedMount") if pods else ():
-        if "not found" in message or "hostPath type check" in message:
-            return Obstacle(f"A volume cannot be mounted: {message}", "unschedulable")
-    for message in () if pods else _events(api, name, "FailedCreate"):
-        lasting = "forbidden" in message.lower() or "invalid" in message.lower()
-        return Obstacle(
-            f"Its pods cannot be created: {message}",
-            "unschedulable" if lasting and "exceeded quota" not in message else None,
-        )
+    if pods:
+        for message in _events(api, name, "FailedMount"):
+            if "not found" in message or "hostPath type check" in message:
+                return Obstacle(f"A volume cannot be mounted: {message}", "unschedulable")
+    elif messages := _events(api, name, "FailedCreate"):
+        message = messages[0]
+        is_refused = "forbidden" in message.lower() or "invalid" in message.lower()
+        is_lasting = is_refused and "exceeded quota" not in message
+        return Obstacle(f"Its pods cannot be created: {message}", "unschedulable" if is_lasting else None)
     return Obstacle("its pods are starting")
 
 
 def _container_obstacle(status: Object) -> Obstacle | None:
     waiting = status["state"].get("waiting") or {}
-    reason, message = waiting.get("reason", ""), waiting.get("message", "")
+    reason = waiting.get("reason", "")
+    message = waiting.get("message", "")
     if reason in ("ErrImageNeverPull", "InvalidImageName", "ErrImagePull", "ImagePullBackOff"):
-        certain = "Pull" not in reason.removesuffix("NeverPull") or bool(_NO_SUCH_IMAGE.search(message))
+        certain = reason in ("ErrImageNeverPull", "InvalidImageName") or bool(_NO_SUCH_IMAGE.search(message))
         return Obstacle(f"The image {status['image']} cannot be pulled ({reason}): {message}", "image_pull", certain)
     if reason in ("CreateContainerConfigError", "CreateContainerError"):
         return Obstacle(
@@ -90,7 +98,8 @@ def _container_obstacle(status: Object) -> Obstacle | None:
 
 def _scheduling_obstacle(api: Api, name: str, pod: Object, message: str) -> Obstacle:
     selector = ",".join(f"{label}={value}" for label, value in pod["spec"].get("nodeSelector", {}).items())
-    message += f" It asks for nodes with {selector}." if selector else ""
+    if selector:
+        message += f" It asks for nodes with {selector}."
     if _events(api, name, "TriggeredScaleUp"):
         return Obstacle("the autoscaler is adding nodes")
     if any(re.search("backoff|max .*reached", refusal) for refusal in _events(api, name, "NotTriggerScaleUp")):
@@ -111,15 +120,15 @@ def _could_hold(node: Object, pod: Object) -> bool:
     taints = [taint for taint in node["spec"].get("taints", ()) if taint["effect"] != "PreferNoSchedule"]
     tolerated = {toleration.get("key") for toleration in pod["spec"].get("tolerations", ())}
     return None in tolerated or all(
-        taint["key"] in tolerated or taint["key"].startswith(_PASSING_TAINTS) for taint in taints
+        taint["key"] in tolerated or taint["key"].startswith(_TRANSIENT_TAINTS) for taint in taints
     )
 
 
 def _events(api: Api, name: str, reason: str) -> list[str]:
     """The messages about the workload, its Jobs and its pods, all of whose names start with its own."""
-    events = api.unless(403)("GET", api.path(EVENTS), retry_timeout_s=0, fieldSelector=f"reason={reason}") or {
-        "items": []
-    }
+    events = api.unless(403)("GET", api.path(EVENTS), retry_timeout_s=0, fieldSelector=f"reason={reason}")
+    if not events:
+        return []
     return [
         event.get("message", "")
         for event in events["items"]
@@ -128,7 +137,7 @@ def _events(api: Api, name: str, reason: str) -> list[str]:
 
 
 def _kueue_items(api: Api, plural: str, **query: Any) -> list[Object] | None:
-    """None if we may not look. Empty if Kueue is not installed."""
+    """List Kueue's objects. Gives None if we may not look, and an empty list if Kueue is not installed."""
     for version in _KUEUE_VERSIONS:
         path = api.path(f"apis/kueue.x-k8s.io/{version}/{plural}")
         if api.unless(404)("GET", f"/apis/kueue.x-k8s.io/{version}", retry_timeout_s=0):

@@ -15,8 +15,12 @@ _WATCH_S = 60
 
 
 class PodWatch:
+    """Watches the pods that match a selector, in a thread. `trouble` says why its picture may be out of date."""
+
     def __init__(self, api: Api, selector: str, on_change: Callable[[Object], None]) -> None:
-        self._api, self._selector, self._on_change = api, selector, on_change
+        self._api = api
+        self._selector = selector
+        self._on_change = on_change
         self._pods: dict[str, Object] = {}
         self._reply: urllib3.BaseHTTPResponse | None = None
         self._closed = threading.Event()
@@ -25,10 +29,11 @@ class PodWatch:
 
     @property
     def pods(self) -> list[Object]:
-        """One that is gone has a `deletionTimestamp`, like one that is going."""
+        """Every pod that has been seen. One that is gone has a `deletionTimestamp`, like one that is going."""
         return list(self._pods.values())
 
     def close(self) -> None:
+        """End the watch."""
         self._closed.set()
         interrupt(self._reply)
 
@@ -42,7 +47,7 @@ class PodWatch:
                 self._closed.wait(0.5)
 
     def refresh(self) -> str:
-        """List them all. Returns the version to watch from."""
+        """List the pods now, and give the version to watch from."""
         listing = self._api.call("GET", self._api.path(PODS), retry_timeout_s=0, labelSelector=self._selector)
         present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
         for uid, pod in (self._pods | present).items():
@@ -79,13 +84,16 @@ class PodWatch:
 
 
 def is_deleted(pod: Object) -> bool:
+    """Say whether a pod, or any other object, is gone or going."""
     return "deletionTimestamp" in pod["metadata"]
 
 
 def container_statuses(pod: Object) -> list[Object]:
+    """List the statuses of a pod's containers, with its init containers first."""
     status = pod.get("status") or {}
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
 
 def sidecars(pod: Object) -> set[str]:
+    """Name the init containers that run beside a pod's command."""
     return {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy") == "Always"}

@@ -34,6 +34,7 @@ class FileLease:
 
     @classmethod
     def take(cls, path: Path) -> "FileLease | None":
+        """Lock a file, or give None if it is already locked."""
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("a")
         try:
@@ -50,17 +51,21 @@ class FileLease:
         return
 
     def release(self) -> None:
-        """Closing, not unlocking: a child that inherited the file keeps the lock."""
+        """Close the file without unlocking it, so that a child which inherited it keeps the lock."""
         self.file.close()
 
 
 class LocalCluster:
+    """The client of this machine. Each workload is a shepherd process, with a folder that tells how it stands."""
+
     def __init__(
         self, folder: Path, working_directory: Path, max_concurrent: int, withheld: Collection[str] = ()
     ) -> None:
-        """A command does not inherit a variable whose value is `withheld`."""
+        """Keep leases and workloads in `folder`. A command does not inherit a variable whose value is in `withheld`."""
         self._withheld = withheld
-        self._folder, self._working_directory, self._max_concurrent = folder, working_directory, max_concurrent
+        self._folder = folder
+        self._working_directory = working_directory
+        self._max_concurrent = max_concurrent
         self._slots: dict[str, FileLease] = {}
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
 
@@ -80,7 +85,8 @@ class LocalCluster:
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
         folder = self._folder / "workloads" / workload.name
-        alive, slot = FileLease.take(folder / "alive"), self._slots.pop(workload.name)
+        alive = FileLease.take(folder / "alive")
+        slot = self._slots.pop(workload.name)
         assert alive, "a workload's name is new"
         inherited = {name: value for name, value in os.environ.items() if value not in self._withheld}
         inherited.pop("BENCH_CHECKPOINT", None)
@@ -133,8 +139,11 @@ class LocalCluster:
 
 
 class _LocalFollower:
+    """Reads a workload's state from the report that its shepherd writes."""
+
     def __init__(self, folder: Path, workload: Workload) -> None:
-        self._folder, self._workload = folder, workload
+        self._folder = folder
+        self._workload = workload
 
     def state(self) -> State:
         running = _is_alive(self._folder)  # asked first: the shepherd writes its last report before it exits
@@ -142,10 +151,8 @@ class _LocalFollower:
             report = json.loads((self._folder / shepherd.REPORT).read_text())
         except FileNotFoundError:
             report = {}
-        state, code = (
-            State(started_at=report.get("started_at")),
-            report.get("exit_code"),
-        )
+        state = State(started_at=report.get("started_at"))
+        code = report.get("exit_code")
         if running:
             return state
         if code is None:
@@ -153,12 +160,12 @@ class _LocalFollower:
             return replace(
                 state, ending=Ending(failure="lost", message="The workload vanished without an exit status.")
             )
-        killed = f"The command was killed by signal {-code}." if code < 0 else None
-        ending = (
-            self._workload.out_of_time()
-            if report["timed_out"]
-            else Ending(128 - code if code < 0 else code, message=killed)
-        )
+        if report["timed_out"]:
+            ending = self._workload.out_of_time()
+        elif code < 0:
+            ending = Ending(128 - code, message=f"The command was killed by signal {-code}.")
+        else:
+            ending = Ending(code)
         return replace(
             state, ended_at=report["ended_at"], run_s=report["ended_at"] - report["started_at"], ending=ending
         )
@@ -183,7 +190,7 @@ def _stop(folder: Path) -> None:
 
 
 def _end_strays(workload_name: str) -> None:
-    """With their shepherd dead, the command's processes are known only by the name that they were given."""
+    """Kill what a dead shepherd left running. Those processes are known only by their `BENCH_RUN_NAME`."""
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get("BENCH_RUN_NAME") == workload_name:

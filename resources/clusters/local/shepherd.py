@@ -17,7 +17,8 @@ from typing import Any
 
 import psutil
 
-REPORT, STOP = "report.json", "stop"
+REPORT = "report.json"
+STOP = "stop"
 GRACE_S = 3
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -25,6 +26,7 @@ _POLL_S = 0.05
 
 
 def shepherd(folder: Path, orders: dict[str, Any]) -> None:
+    """Run the command until it ends, runs out of time or is stopped, and report on it in `folder`."""
     if sys.platform == "linux":  # a child that leaves its session and its parent then still counts as ours
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -45,7 +47,8 @@ def shepherd(folder: Path, orders: dict[str, Any]) -> None:
 def _end_descendants(command: subprocess.Popen[bytes]) -> None:
     if command.returncode is not None and _descendants():
         time.sleep(4 * _POLL_S)  # a `tee` behind the command may still be writing its last lines
-    number, grace_ends = signal.SIGTERM, time.monotonic() + GRACE_S
+    number = signal.SIGTERM
+    grace_ends = time.monotonic() + GRACE_S
     while True:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(command.pid, number)
@@ -57,7 +60,8 @@ def _end_descendants(command: subprocess.Popen[bytes]) -> None:
             time.sleep(_POLL_S)
         if not _descendants():
             return
-        number, grace_ends = signal.SIGKILL, time.monotonic() + _POLL_S
+        number = signal.SIGKILL
+        grace_ends = time.monotonic() + _POLL_S
 
 
 def _descendants() -> list[psutil.Process]:

@@ -10,7 +10,7 @@ from bench_core.attempts.attempt import Attempt, timestamp
 from resources.errors import StoreError
 from resources.storage.bucket import BucketStore
 from resources.storage.checkpoints import Checkpoints
-from resources.storage.store import FolderStore
+from resources.storage.folder import FolderStore
 from tests.projects import CELL, NIGHT, benchmark, steps, wait_for
 
 
