@@ -29,10 +29,6 @@ from resources.services import Services
 STEP_RETRY_WAITS_S = (2, 8, 32)  # short, since nothing watches the workload meanwhile
 
 
-def digest_decides(project, cell, name):  # type: ignore  # noqa
-    return cell.image_template != "local"
-
-
 @lru_cache(maxsize=1)
 def _ledger_of(services: Services) -> Ledger:
     """The steps in one process share a ledger, so that they wait out an outage and store the rows only once."""
@@ -46,7 +42,7 @@ class CellRun:
         """`stage` is the one that this step may launch."""
         self._context, self._instance, self._stage = context, context.instance, stage
         self.dagster_run_id: str | None = context.run.run_id
-        self.services, self._config = scope.begin(context)
+        self.services, config = scope.begin(context)
         self.ledger = _ledger_of(self.services)
         project = self.services.project
         if context.partition_key not in project.cells:
@@ -54,14 +50,10 @@ class CellRun:
         self.cell = project.cells[context.partition_key]
         if has_own_pod(self._instance, context.run):
             require_hosted(project, self.cell)
-        self.asked = Asked.read(self._config, self._stored_run().tags)
+        self.asked = Asked.read(config, self._stored_run().tags)
         self._handover = Handover.read(self._instance, context.run)
-        if self._config.image_digest and not any(
-            digest_decides(project, self.resolved, name) for name in self.cell.stages
-        ):
-            raise BadInput(
-                f"{self.cell.key} runs an image that no digest decides: it is `local`, or never pulled. Remove image_digest."
-            )
+        if config.image_digest:
+            self._require_use_for_a_digest()
 
     @property
     def resolved(self) -> Cell:
@@ -168,6 +160,14 @@ class CellRun:
             and self._context.retry_number < len(STEP_RETRY_WAITS_S)
             and not isinstance(error, BadInput | LeaseLost | dg.Failure)
         )
+
+    def _require_use_for_a_digest(self) -> None:
+        """Only the config's is refused. A sensor tags a confirmation with the digest that its pod reported."""
+        if not any(self.services.clusters.digest_decides(self.resolved, stage) for stage in self.cell.stages):
+            raise BadInput(
+                f"{self.cell.key} runs an image that no digest decides: it is `local`, or never pulled. "
+                "Remove image_digest."
+            )
 
     @cached_property
     def _night(self) -> str:

@@ -7,7 +7,7 @@ from bench_assets.metadata import Metadata
 from bench_assets.scope import Scope
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.report import report_html
-from resources.storage.store import REPORT_KEY
+from resources.storage import keys
 
 
 def report_asset(scope: Scope) -> dg.AssetsDefinition:
@@ -28,11 +28,11 @@ def report_asset(scope: Scope) -> dg.AssetsDefinition:
         services = scope.begin_without_a_cell(context)
         history = History(services, forgiving=True)
         html = report_html(history).encode()
-        services.artifacts.store.write(REPORT_KEY, [html])
+        services.artifacts.store.write(keys.REPORT, [html])
         for problem in history.problems:
             context.log.warning(problem)
         shown: Metadata = {
-            "path": dg.MetadataValue.path(services.artifacts.store.uri(REPORT_KEY)),
+            "path": dg.MetadataValue.path(services.artifacts.store.uri(keys.REPORT)),
             "open_incidents": sum(each.status == "open" for each in history.incidents),
             "megabytes": round(len(html) / 1e6, 1),
         }

@@ -36,8 +36,6 @@ class LocalSettings(CommonClusterSettings):
 
     kind: Literal["local"]
 
-    gke: ClassVar[None] = None
-
 
 class Gke(Section):
     """A GKE cluster, reached with Google's application default credentials."""

@@ -89,10 +89,8 @@ def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: s
 
 def see_through(services: Services, attempt: Attempt, say: Callable[[str], None] = lambda message: None) -> None:
     """Supervise and close an attempt whose launch has died. If that lives, it keeps the lease and does so itself."""
-    term_s = services.project.settings.clusters[attempt.cluster or ""].lease_timeout
-    launcher, deadline = (
-        Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id, say)),
-        time.monotonic() + 1.2 * term_s + 2,
-    )
+    lease_timeout_s = services.clusters.kind(attempt.cluster or "").lease_timeout_s
+    deadline = time.monotonic() + 1.2 * lease_timeout_s + 2
+    launcher = Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id, say))
     while not launcher.rescue() and time.monotonic() < deadline:
         time.sleep(0.5)

@@ -64,7 +64,7 @@ def _exact_reruns(history: History, cause: Cause) -> Iterator[Rerun]:
         if not episode.wants_a_rerun:
             continue
         cell, last = services.recipes.resolve_if_possible(history.cells[episode.series.cell]), episode.runs[-1]
-        is_pinned = last["image_digest"] or services.project.cluster_settings(cell, "train").kind == "local"
+        is_pinned = last["image_digest"] or services.clusters.repeats_without_digest(cell, "train")
         is_repeatable = last["cluster"] and is_pinned and last["recipe_hash"] == cell.recipe_hash
         is_recent = last["night"] >= str(history.today - RECENT)
         if is_repeatable and is_recent and not history.quarantine.holding(cell.key, cell.suite_name, history.today):

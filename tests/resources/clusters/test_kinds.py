@@ -20,9 +20,6 @@ KUBERNETES = {"kind": "kubernetes", "kubeconfig": "${env:BENCH_TEST_UNSET}", "co
 NEVER_PULLS = {"pod": {"containers": [{"name": "main", "imagePullPolicy": "Never"}]}}
 IMAGE = "registry.example/trainer:1"
 
-# These two still ask. Remove each from here as it moves to `Clusters.repeats_without_digest` or `cloud_project`.
-STILL_ASKING = {"jobs/confirm.py", "bench_engine/records/derive.py"}
-
 
 def switches_on(kind, source):
     """The lines that compare with a kind's name, or use its settings class, its folder or a key that only it has."""
@@ -59,7 +56,7 @@ def test_no_code_outside_a_kinds_folder_asks_for_that_kind(kind):
     for package in PACKAGES:
         for path in (REPOSITORY / package).rglob("*.py"):
             name = path.relative_to(REPOSITORY).as_posix()
-            if not name.startswith((*own, *STILL_ASKING)):
+            if not name.startswith(tuple(own)):
                 found += [f"{name}:{line}" for line in switches_on(kind, path.read_text())]
     assert found == []
 
@@ -129,7 +126,6 @@ class BatchSettings(CommonClusterSettings):
     kind: Literal["batch"]
     partition: Text
     artifacts: Text
-    gke: ClassVar[None] = None
 
     @property
     def own_artifacts(self):
