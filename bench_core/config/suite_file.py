@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -24,12 +24,17 @@ from bench_core.config.values import (
     Volumes,
     listed,
 )
+from bench_core.logs.formats import FRAMEWORKS
 
 MAX_SWEEP_POINTS = 5_000
 
 StageName = Literal["convert", "compile", "train"]
 STAGES: tuple[StageName, ...] = get_args(StageName)
 Expandable = Annotated[Text, AfterValidator(check_references)]
+if TYPE_CHECKING:
+    Framework = str  # a type checker takes no computed Literal
+else:
+    Framework = Literal[FRAMEWORKS]
 
 
 class Helm(Section):
@@ -112,7 +117,7 @@ class Benchmark(Section):
     sweep: dict[Variable, Annotated[list[Text], Field(min_length=1)]] = Field(
         {}, description="Environment variables and their values. Each combination is a cell."
     )
-    framework: Literal["maxtext", "nemo", "megatron", "torchtitan", "jsonl"] | None = None
+    framework: Framework | None = None
     global_batch: Count | None = None
     seq_len: Count | None = None
     precision: Precision | None = None

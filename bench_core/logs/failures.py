@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from bench_core.logs.model import Evidence, LogFailure, Rule, Training
+from bench_core.logs.model import Evidence, LogFailure, Training
+from bench_core.logs.parser import Rule
 from bench_core.logs.stream import HOST_SKEW_STEPS, Stream
 
 _LINE_CHARS = 400

@@ -14,9 +14,9 @@ from typing import IO
 from bench_core.encoding import detect_encoding
 from bench_core.errors import BadInput
 from bench_core.logs import cloud_logging
-from bench_core.logs.formats import KNOWN_FORMATS
 from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
+from bench_core.logs.registry import KNOWN_FORMATS
 
 STDIN = Path("-")
 MAX_FILES = 10_000

@@ -5,17 +5,19 @@ from operator import itemgetter
 from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from bench_core.logs import failures, versions
-from bench_core.logs.formats import TEXT_FORMATS, maxtext
-from bench_core.logs.model import Rule
+from bench_core.logs.parser import RepeatedStep, Rule
+from bench_core.logs.registry import PARSERS
 
 Match = tuple[int, int, int]  # a marker, and where it starts and ends
 
 _GROUP_SIZE = 32  # the library uses SIMD only for a few dozen patterns, and four such passes beat one without
+_REPEATED = [parser.repeated_step for parser in PARSERS if parser.repeated_step]
 
 
 def _by_marker() -> dict[bytes, list[Rule]]:
-    table: dict[bytes, list[Rule]] = {maxtext.STEP_MARKER: []}
-    for rules in (*(format.rules for format in TEXT_FORMATS), versions.RULES, failures.RULES):
+    """The rules of each marker. The markers of repeated step lines come first."""
+    table: dict[bytes, list[Rule]] = {step.marker: [] for step in _REPEATED}
+    for rules in (*(parser.rules for parser in PARSERS), versions.RULES, failures.RULES):
         for marker, rule in rules.items():
             table.setdefault(marker, []).append(rule)
     return table
@@ -23,10 +25,10 @@ def _by_marker() -> dict[bytes, list[Rule]]:
 
 _TABLE = _by_marker()
 _MARKERS = list(_TABLE)
-_STEPS = BytesAhoCorasick(_MARKERS[:1])
+_STEPS = BytesAhoCorasick(_MARKERS[: len(_REPEATED)])
 _GROUPS = {
     first: BytesAhoCorasick(_MARKERS[first : first + _GROUP_SIZE], MatchKind.LeftmostLongest)
-    for first in range(1, len(_MARKERS), _GROUP_SIZE)
+    for first in range(len(_REPEATED), len(_MARKERS), _GROUP_SIZE)
 }
 
 # A marker is known by its position.
@@ -34,12 +36,14 @@ RULES = list(_TABLE.values())
 FAILURE_MARKERS = frozenset(index for index, marker in enumerate(_MARKERS) if marker in failures.RULES)
 
 
-def find_markers(text: memoryview) -> tuple[list[Match], bool]:
-    """The matches in order, and whether all are of MaxText's step lines."""
+def find_markers(text: memoryview) -> tuple[list[Match], RepeatedStep | None]:
+    """Find the markers in a text, in order. If all are of one kind of repeated step line, that kind is given too."""
     steps = _STEPS.find_matches_as_indexes(text)
     others = [
         (first + index, start, end)
         for first, group in _GROUPS.items()
         for index, start, end in group.find_matches_as_indexes(text)
     ]
-    return sorted(steps + others, key=itemgetter(1)), not others
+    kinds = set(map(itemgetter(0), steps))
+    repeated = _REPEATED[kinds.pop()] if len(kinds) == 1 and not others else None
+    return sorted(steps + others, key=itemgetter(1)), repeated

@@ -3,16 +3,12 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
-
-if TYPE_CHECKING:
-    from bench_core.logs.stream import Stream
+from typing import Any, Literal, NamedTuple
 
 FIRST_SIZE = "the size of the first step"  # a key of our own, which stands in for a config where a log has none
 
 LogFailure = Literal["nan_loss", "oom", "time_limit", "preempted", "collective_timeout", "crashed"]
 Config = Mapping[str, str]
-Rule = Callable[[str, "Stream"], bool]  # takes a line that holds the rule's marker; true if it understood the line
 
 
 class Step(NamedTuple):
@@ -56,9 +52,7 @@ class Format:
     """One way of logging steps. Formats that share a `setup` read each other's config lines."""
 
     framework: str
-    title: str
     setup: Callable[[Config], Setup]
-    rules: Mapping[bytes, Rule] = field(default_factory=dict)  # by a marker: bytes that the line must hold
     first_step: int | None  # None where the trainer may count from 0 or from 1
     warmup_steps: int = 1  # steps at the start whose times are never steady
     time_resolution_s: float = 0.0  # the last printed digit

@@ -12,7 +12,7 @@ from bench_core.logs import failures
 from bench_core.logs.markers import FAILURE_MARKERS, RULES, find_markers
 from bench_core.logs.model import Log, Setup, Training
 from bench_core.logs.repeats import Repeats
-from bench_core.logs.stream import Run, Stream, agree
+from bench_core.logs.stream import RunFindings, Stream, agree
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
@@ -34,7 +34,7 @@ class LogReader:
     ) -> None:
         """With `pods`, the lines of any other pod are passed over."""
         self._pods = None if pods is None else {pod.encode() for pod in pods}
-        self.run = Run(expected_steps, expected_trainings, keeps_scalars)
+        self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
         self._repeats = Repeats()
@@ -107,10 +107,10 @@ class LogReader:
         plain = self.stream(source)
         if not plain.opening_line and (stamped := _STAMPED_LINE.search(text, 0, _OPENING_BYTES)):
             plain.opening_line = stamped[0].decode(errors="replace")
-        matches, only_steps = find_markers(memoryview(text)[:stop])
-        if only_steps:
+        matches, repeated_step = find_markers(memoryview(text)[:stop])
+        if repeated_step:
             streams = [stream for (name, _), stream in self._streams.items() if name == source]
-            matches = self._repeats.thin(text, matches, streams)
+            matches = self._repeats.thin(text, matches, repeated_step, streams)
         line, stream, start, end, tried = "", plain, 0, 0, set[int]()
         for marker, at, _ in matches:
             if at < done:

@@ -34,7 +34,7 @@ def without_generated(text: str) -> str:
 
 
 @dataclass
-class Run:
+class RunFindings:
     """What all the streams of one run share."""
 
     expected_steps: int | None = None
@@ -48,7 +48,7 @@ class Run:
 
 
 class Stream:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunFindings) -> None:
         self.run = run
         self.training: Training | None = None
         self.last_step: int | None = None

@@ -2,7 +2,7 @@
 
 import re
 
-from bench_core.logs.model import Rule
+from bench_core.logs.parser import Rule
 from bench_core.logs.stream import Stream
 
 _MARKERS = {

@@ -1,14 +1,11 @@
-"""The log formats. Each module offers a `Format`: rules for its lines, and how to read its config."""
+"""The log formats, with a module for each framework. docs/logs.md tells how to add one."""
 
-from bench_core.logs.formats import jsonl, maxtext, megatron, nemo, torchtitan
-
-TEXT_FORMATS = (
-    maxtext.OUTPUT,
-    maxtext.METRICS,
-    nemo.OUTPUT,
-    nemo.DLLOGGER,
-    megatron.OUTPUT,
-    torchtitan.OUTPUT,
-    jsonl.LINES,
+# Each names a module here, and is a value of a suite's `framework`. Only names, so that loading a suite imports no
+# parser. Where two frameworks match a line or an event file, the earlier one is asked first.
+FRAMEWORKS = (
+    "maxtext",
+    "nemo",
+    "megatron",
+    "torchtitan",
+    "jsonl",
 )
-KNOWN_FORMATS = ", ".join([*(format.title for format in TEXT_FORMATS), "TensorBoard event files"])

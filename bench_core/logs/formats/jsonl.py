@@ -7,6 +7,7 @@ from bench_core.catalogue.architecture import DIMENSIONS
 from bench_core.catalogue.hardware import precision_named
 from bench_core.logs.fields import count, json_object, json_scalars, number, positive, whole, word
 from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream
 
 _FLAGS = ("gated", "tied")
@@ -50,11 +51,9 @@ def _config(line: str, stream: Stream) -> bool:
     return False  # the line may also hold a step
 
 
-LINES = Format(
-    framework="jsonl",
+LINES = Format(framework="jsonl", setup=setup, first_step=None, scalars=json_scalars)
+PARSER = Parser(
     title='JSON lines such as {"step": 3, "step_time_s": 0.41, "loss": 2.7}',
-    setup=setup,
-    first_step=None,
-    scalars=json_scalars,
     rules={b'"step_time_s"': _step, b"'step_time_s'": _step, b'"config"': _config},
+    event_tags=EventTags(format=LINES, step_time_s="step_time_s", loss="loss", loss_tag_is_unique=False),
 )

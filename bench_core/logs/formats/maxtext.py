@@ -15,6 +15,7 @@ from bench_core.logs.fields import (
     word,
 )
 from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 
 _STEP = re.compile(r"completed (?:profiler activation/deactivation )?step: (\d{1,15}),", re.ASCII)
@@ -169,13 +170,16 @@ RATE_TAGS = ("perf/step_time_seconds", "perf/per_device_tflops_per_sec", "perf/p
 # Dispatch is asynchronous, so of the first two steps one holds the compilation and the other is impossibly fast.
 OUTPUT = Format(
     framework="maxtext",
-    title="MaxText output and compile reports",
     setup=setup,
     first_step=0,
     warmup_steps=2,
     time_resolution_s=0.001,
     tflops_resolution=0.001,
     scalars=_scalars,
+)
+METRICS = Format(framework="maxtext", setup=setup, first_step=0, warmup_steps=2, scalars=json_scalars)
+PARSER = Parser(
+    title="MaxText output and compile reports, MaxText metrics JSON lines",
     rules={
         STEP_MARKER: _step,
         b"completed profiler activation": _step,
@@ -184,14 +188,14 @@ OUTPUT = Format(
         b"Jitting and compilation complete": _compiled,
         b"CompiledMemoryStats(": _compiled,
         b"Ran out of memory": _did_not_fit,
+        b'"perf/step_time_seconds"': _metrics,
     },
-)
-METRICS = Format(
-    framework="maxtext",
-    title="MaxText metrics JSON lines",
-    setup=setup,
-    first_step=0,
-    warmup_steps=2,
-    scalars=json_scalars,
-    rules={b'"perf/step_time_seconds"': _metrics},
+    event_tags=EventTags(
+        format=METRICS,
+        step_time_s=RATE_TAGS[0],
+        loss=LOSS_TAG,
+        tflops_per_device=RATE_TAGS[1],
+        tokens_per_s_per_device=RATE_TAGS[2],
+    ),
+    repeated_step=RepeatedStep(marker=STEP_MARKER, after_number=b", seconds:"),
 )

@@ -1,10 +1,12 @@
 """The iteration lines of Megatron-LM, Megatron-Bridge and their forks."""
 
 import re
+from dataclasses import replace
 
 from bench_core.logs.fields import Field, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Evidence, Format, Setup, Step
+from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream, finished
 
 _ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
@@ -32,11 +34,19 @@ def _step(line: str, stream: Stream) -> bool:
 
 OUTPUT = Format(
     framework="megatron",
-    title="Megatron-LM and Megatron-Bridge output",
     setup=megatron_config.setup,
     first_step=1,
     time_resolution_s=0.0001,
     tflops_resolution=0.1,
     scalars=lambda line: labelled_numbers(line, _ITERATION.pattern),
+)
+PARSER = Parser(
+    title="Megatron-LM and Megatron-Bridge output",
     rules={b"elapsed time per iteration": _step, b"[after training is done]": finished} | megatron_config.RULES,
+    event_tags=EventTags(
+        format=replace(OUTPUT, time_resolution_s=0, tflops_resolution=0),  # events are not rounded
+        step_time_s="iteration-time",
+        loss="lm loss",
+        tflops_per_device="throughput",
+    ),
 )

@@ -6,7 +6,8 @@ from typing import Any
 
 from bench_core.catalogue.hardware import precision_named
 from bench_core.logs.fields import count, word
-from bench_core.logs.model import Config, Rule, Setup
+from bench_core.logs.model import Config, Setup
+from bench_core.logs.parser import Rule
 from bench_core.logs.stream import Stream
 
 _DIMENSIONS = {

@@ -5,6 +5,7 @@ import re
 from bench_core.logs.fields import Field, json_object, labelled_numbers, number, positive, whole
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Format, Setup, Step
+from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream, finished
 
 TIME_TAG, LOSS_TAG, TFLOPS_TAG = "train_step_timing in s", "reduced_train_loss", "TFLOPS_per_GPU"
@@ -49,13 +50,19 @@ def _dllogger(line: str, stream: Stream) -> bool:
 
 OUTPUT = Format(
     framework="nemo",
-    title="NeMo 1.x and 2.x output",
     setup=megatron_config.setup,
     first_step=0,
     tflops_resolution=1,
     scalars=lambda line: labelled_numbers(line, r"iteration \d+/\d+ \||(?<=[, ])(?=[\w ]{1,40}=)"),
-    rules={b"reduced_train_loss=": _step, b"reduced_train_loss: ": _step, b"fit` stopped: `max_steps": finished},
 )
-DLLOGGER = Format(
-    framework="nemo", title="NeMo dllogger", setup=megatron_config.setup, first_step=0, rules={b"DLLL {": _dllogger}
+DLLOGGER = Format(framework="nemo", setup=megatron_config.setup, first_step=0)
+PARSER = Parser(
+    title="NeMo 1.x and 2.x output, NeMo dllogger",
+    rules={
+        b"reduced_train_loss=": _step,
+        b"reduced_train_loss: ": _step,
+        b"fit` stopped: `max_steps": finished,
+        b"DLLL {": _dllogger,
+    },
+    event_tags=EventTags(format=DLLOGGER, step_time_s=TIME_TAG, loss=LOSS_TAG, tflops_per_device=TFLOPS_TAG),
 )

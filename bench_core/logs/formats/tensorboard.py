@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,29 +10,40 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from bench_core.logs.fields import number, positive, whole
-from bench_core.logs.formats import jsonl, maxtext, megatron, nemo, torchtitan
 from bench_core.logs.model import Setup, Step
+from bench_core.logs.parser import EventTags
+from bench_core.logs.registry import PARSERS
 from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, MAX_TAGS, Stream
 
 MAX_RECORD_BYTES = 64 << 20
 _HEADER = struct.Struct("<QI")  # a record is its length, that length's checksum, its data and the data's checksum
 _PACKED = {1: "<f", 2: "<d"}  # TensorFlow's DT_FLOAT and DT_DOUBLE
+_BATCH_TAG = "batch-size"
+_FRAMEWORK_TAGS = [parser.event_tags for parser in PARSERS if parser.event_tags]
 
-# Each framework's tags for the step time, the loss, TFLOP/s and tokens/s.
-_TAGS = {
-    maxtext.METRICS: (maxtext.RATE_TAGS[0], maxtext.LOSS_TAG, *maxtext.RATE_TAGS[1:]),
-    nemo.DLLOGGER: (nemo.TIME_TAG, nemo.LOSS_TAG, nemo.TFLOPS_TAG, ""),
-    replace(megatron.OUTPUT, time_resolution_s=0, tflops_resolution=0): ("iteration-time", "lm loss", "throughput", ""),
-    torchtitan.OUTPUT: ("time_metrics/end_to_end(s)", "loss_metrics/global_avg_loss", "tflops", "throughput(tps)"),
-    jsonl.LINES: ("step_time_s", "loss", "", ""),
-}
+Scalars = dict[str, dict[int, float]]  # by tag and step
 
 
 def read_events(chunks: Iterable[bytes], stream: Stream) -> None:
-    scalars: dict[str, dict[int, float]] = {tag: {} for tags in _TAGS.values() for tag in tags if tag}
-    scalars["batch-size"] = {}
+    """Give a stream the steps of an event file, as those of the first framework whose tags it has."""
+    scalars, config = _summaries(chunks, keeps_all=stream.run.keeps_scalars)
+    for tags in _FRAMEWORK_TAGS:
+        if scalars.get(tags.step_time_s) or (scalars.get(tags.loss) and tags.loss_tag_is_unique):
+            stream.configure(tags.format.setup, config)
+            _add_steps(stream, tags, scalars)
+            return
+
+
+def _step_tags(tags: EventTags) -> tuple[str, ...]:
+    return tags.step_time_s, tags.loss, tags.tflops_per_device, tags.tokens_per_s_per_device
+
+
+def _summaries(chunks: Iterable[bytes], keeps_all: bool) -> tuple[Scalars, dict[str, str]]:
+    """A file's scalars and its texts. Without `keeps_all`, only the scalars that make a step are kept."""
+    scalars: Scalars = {tag: {} for tags in _FRAMEWORK_TAGS for tag in _step_tags(tags) if tag}
+    scalars[_BATCH_TAG] = {}
     config: dict[str, str] = {}
-    event, keeps_all = _event_class()(), stream.run.keeps_scalars
+    event = _event_class()()
     for data in _records(chunks):
         try:
             event.ParseFromString(data)
@@ -47,21 +57,27 @@ def read_events(chunks: Iterable[bytes], stream: Stream) -> None:
                     series.setdefault(event.step, scalar)
             elif (texts := value.tensor.string_val) and len(config) < MAX_CONFIG_KEYS:
                 config[tag.removesuffix("/text_summary")] = texts[0].decode(errors="replace").strip()
-    for format, tags in _TAGS.items():
-        seconds, losses, tflops, tokens = (scalars.get(tag, {}) for tag in tags)
-        if not seconds and not (losses and format is not jsonl.LINES):
-            continue
-        stream.configure(format.setup, config)
-        for step in sorted(seconds.keys() | losses.keys()):
-            rates = positive(tflops.get(step)), positive(tokens.get(step))
-            found = Step(step, positive(seconds.get(step)), number(losses.get(step)), *rates)
-            stream.step(format, found._replace(batch=whole(scalars["batch-size"].get(step)) or None))
-        if batches := [int(batch) for batch in scalars["batch-size"].values() if positive(batch)]:
-            stream.observe(Setup(global_batch=batches[-1] or None))
-        for tag, series in scalars.items() if keeps_all else ():
+    return scalars, config
+
+
+def _add_steps(stream: Stream, tags: EventTags, scalars: Scalars) -> None:
+    seconds, losses, tflops, tokens = (scalars.get(tag, {}) for tag in _step_tags(tags))
+    for step in sorted(seconds.keys() | losses.keys()):
+        found = Step(
+            number=step,
+            time_s=positive(seconds.get(step)),
+            loss=number(losses.get(step)),
+            tflops_per_device=positive(tflops.get(step)),
+            tokens_per_s_per_device=positive(tokens.get(step)),
+            batch=whole(scalars[_BATCH_TAG].get(step)) or None,
+        )
+        stream.step(tags.format, found)
+    if batches := [int(batch) for batch in scalars[_BATCH_TAG].values() if positive(batch)]:
+        stream.observe(Setup(global_batch=batches[-1] or None))
+    if stream.run.keeps_scalars:
+        for tag, series in scalars.items():
             for step, scalar in series.items():
                 stream.note(step, {tag: scalar})
-        return
 
 
 def _scalar(value: Any) -> float | None:
@@ -130,7 +146,8 @@ def _event_class() -> Any:
             label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
             added = message.field.add(name=field_name, number=wire_number, label=label)
             if isinstance(kind, str):
-                added.type, added.type_name = field.TYPE_MESSAGE, f".events.{kind}"
+                added.type = field.TYPE_MESSAGE
+                added.type_name = f".events.{kind}"
             else:
                 added.type = kind
     pool = descriptor_pool.DescriptorPool()

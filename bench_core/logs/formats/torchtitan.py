@@ -3,7 +3,8 @@
 import re
 
 from bench_core.logs.fields import Field, count, labelled_numbers, positive, whole
-from bench_core.logs.model import Config, Format, Rule, Setup, Step
+from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.parser import EventTags, Parser, Rule
 from bench_core.logs.stream import Stream, finished
 
 _STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("tps", "wps"), Field("tflops")
@@ -69,11 +70,13 @@ def _quantized(line: str, stream: Stream) -> bool:
 
 OUTPUT = Format(
     framework="torchtitan",
-    title="TorchTitan output",
     setup=setup,
     first_step=1,
     tflops_resolution=0.01,
     scalars=lambda line: labelled_numbers(_BARE_COLOUR.sub("", line).replace("GiB", " "), r"step: *\d+"),
+)
+PARSER = Parser(
+    title="TorchTitan output",
     rules={
         b"tps: ": _step,
         b"wps: ": _step,
@@ -89,4 +92,11 @@ OUTPUT = Format(
         b"Converted modules to use": _quantized,
         b"INFO - Training completed": finished,
     },
+    event_tags=EventTags(
+        format=OUTPUT,
+        step_time_s="time_metrics/end_to_end(s)",
+        loss="loss_metrics/global_avg_loss",
+        tflops_per_device="tflops",
+        tokens_per_s_per_device="throughput(tps)",
+    ),
 )

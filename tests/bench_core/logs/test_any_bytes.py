@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench_core.logs import failures, versions
-from bench_core.logs.formats import TEXT_FORMATS
+from bench_core.logs.registry import PARSERS
 from bench_core.mfu.explain import arithmetic
 from tests import log_samples as samples
 from tests.bench_core.logs.test_arrival import FORMS
 from tests.bench_core.logs.test_formats import METRICS, arguments
 from tests.event_files import event_file
 
-MARKERS = sorted({*failures.RULES, *versions.RULES, *(marker for each in TEXT_FORMATS for marker in each.rules)})
+MARKERS = sorted({*failures.RULES, *versions.RULES, *(marker for each in PARSERS for marker in each.rules)})
 SEEDS = [
     text if isinstance(text, bytes) else text.encode()
     for text in (

@@ -131,8 +131,8 @@ def test_passing_over_repeats_changes_nothing(monkeypatch, in_turn, crashes_at, 
     monkeypatch.setattr(files, "CHUNK_BYTES", 20_000)
     thinned, thin = [], repeats.Repeats.thin
 
-    def counted(self, text, matches, streams):
-        kept = thin(self, text, matches, streams)
+    def counted(self, text, matches, line, streams):
+        kept = thin(self, text, matches, line, streams)
         thinned.append(len(matches) - len(kept))
         return kept
 

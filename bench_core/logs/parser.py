@@ -1,0 +1,43 @@
+"""What the module of a log format offers: the rules for its lines, and its tags in TensorBoard."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from bench_core.logs.model import Format
+from bench_core.logs.stream import Stream
+
+Rule = Callable[[str, Stream], bool]  # takes a line that holds the rule's marker; true if it understood the line
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventTags:
+    """The tags under which a framework writes its steps to TensorBoard. An empty one is not written."""
+
+    format: Format
+    step_time_s: str
+    loss: str
+    tflops_per_device: str = ""
+    tokens_per_s_per_device: str = ""
+    loss_tag_is_unique: bool = True  # so a file with that tag and no step times is still this framework's
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatedStep:
+    """The start of a step line that every host prints, so that its repeats can be passed over in bulk.
+
+    The line holds `marker`, the step's number and `after_number`, with nothing between them. Repeats are told by as
+    many bytes as `after_number` has and one more, so it must be longer than any step's number.
+    """
+
+    marker: bytes
+    after_number: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parser:
+    """How to read one framework's logs. Each module that `FRAMEWORKS` names has one, as `PARSER`."""
+
+    title: str  # for the list of known formats in an error
+    rules: Mapping[bytes, Rule]  # by a marker: bytes that the line must hold
+    event_tags: EventTags | None = None
+    repeated_step: RepeatedStep | None = None
