@@ -1,24 +1,28 @@
 """Split a CSV or JSON export into records, however a spreadsheet or `bq` saved it."""
 
-import csv
 import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench_core.encoding import detect_encoding
 from bench_core.errors import BadInput
 from bench_core.logs.files import opened, unpacked
+from bench_core.text import best_reading, first_line_not_utf8
 
 MAX_BYTES = 256 << 20
 
 _KEY = "run_id"
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
+_SPARE_COLUMNS = 10  # read beyond the header, to find values that have slipped
 _FORMATS = "Save it as CSV, or export it as JSON."
+_EXCEL_CODE_PAGES = ("cp1252", "shift_jis")  # of its plain CSV, in Western Europe and the Americas, and in Japan
+_ENCODING_SAMPLES = 10_000  # an export may have one accented letter in all its rows
+_UTF8_LETTERS = re.compile(rb"(?<![\x80-\xff])(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})+(?![\x80-\xff])")
+_JSON_START = re.compile(r"[^\s\ufeff]")
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Record(NamedTuple):
@@ -44,10 +48,18 @@ def _text(path: Path) -> str:
                 raise BadInput(f"{path} is larger than {MAX_BYTES >> 20} MiB. Split it, or import the table itself.")
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"Obj\1")):
         raise BadInput(f"{path} is a workbook, an archive, Parquet or Avro. {_FORMATS}")
-    try:
-        return data.decode(detect_encoding(bytes(data[:512]))).rstrip("\x1a\0")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Excel's plain CSV is
+    return _decoded(bytes(data), path).rstrip("\x1a\0")
+
+
+def _decoded(data: bytes, path: Path) -> str:
+    """Refuses UTF-8 that has a stray byte, since a code page would garble all its other letters."""
+    reading = best_reading(data, also=_EXCEL_CODE_PAGES, samples=_ENCODING_SAMPLES)
+    if reading is None or (reading.encoding in _EXCEL_CODE_PAGES and _UTF8_LETTERS.search(data)):
+        raise BadInput(
+            f"{path}:{first_line_not_utf8(data)}: this line is not UTF-8, and no other encoding clearly fits the whole "
+            'file. Mend the line, or save the file as UTF-8 ("CSV UTF-8" in Excel).'
+        )
+    return str(reading)
 
 
 def _column(heading: str) -> str:
@@ -55,48 +67,87 @@ def _column(heading: str) -> str:
 
 
 def _json_records(text: str, path: Path) -> Iterator[Record]:
-    """One array, or one object after another."""
-    decoder, space, at, count = json.JSONDecoder(), re.compile(r"[\s\ufeff]*"), 0, 0
-    while (blank := space.match(text, at)) and (at := blank.end()) < len(text):
+    """Read one array, or one object after another. pandas would round large numbers, and names no line."""
+    for number, item in enumerate(_json_items(text, path), start=1):
+        place = f"{path}: row {number}"
+        if not isinstance(item, dict):
+            raise BadInput(f"{place}: expected an object with the columns of run_summary.")
+        yield Record(place, {_column(key): value for key, value in item.items()})
+
+
+def _json_items(text: str, path: Path) -> Iterator[Any]:
+    decoder = json.JSONDecoder()
+    at = 0
+    while start := _JSON_START.search(text, at):
         try:
-            value, at = decoder.raw_decode(text, at)
+            value, at = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             raise BadInput(f"{path}:{error.lineno}: not JSON: {error.msg}. Is the file cut short?") from None
         except (ValueError, RecursionError):
             raise BadInput(f"{path}: a value is too long or nested too deeply to be a row.") from None
-        for item in value if isinstance(value, list) else [value]:
-            place = f"{path}: row {(count := count + 1)}"
-            if not isinstance(item, dict):
-                raise BadInput(f"{place}: expected an object with the columns of run_summary.")
-            yield Record(place, {_column(key): each for key, each in item.items()})
+        yield from value if isinstance(value, list) else [value]
 
 
 def _csv_records(text: str, path: Path) -> Iterator[Record]:
-    csv.field_size_limit(MAX_BYTES)
     lines = list(io.StringIO(text, newline=""))
     start, delimiter, header = _header(lines, path)
     if twice := next((name for name in header if name and header.count(name) > 1), None):
         raise BadInput(f"{path}:{start + 1}: the column {twice} is there twice. Remove one.")
-    reader, read = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True), 0
     width = max(index for index, name in enumerate(header, start=1) if name)
-    for cells in reader:
-        place, read = f"{path}:{start + read + 1}", reader.line_num
-        if not "".join(cells).strip() or any(_column(cell) == _KEY for cell in cells[: header.index(_KEY) + 1]):
+    rows, ends_in_a_quote = _split("".join(lines[start:]), delimiter, len(header) + _SPARE_COLUMNS)
+    for cells in rows:
+        place = f"{path}:{start + 1}"
+        if ends_in_a_quote and cells is rows[-1]:
+            raise BadInput(f"{place}: a quote opens here and never closes.")
+        # pandas pads a short row, so the row's own lines tell how many values it has.
+        content = " ".join(cells)
+        end = start + 1 + len(_LINE_END.findall(content))
+        written = "".join(lines[start:end])
+        start = end
+        count = 1 + written.count(delimiter) - content.count(delimiter)
+        if "\0" in written:
+            raise BadInput(f"{place}: this row holds a NUL character. Remove it, or export the table again.")
+        if not content.strip() or any(_column(cell) == _KEY for cell in cells[: header.index(_KEY) + 1]):
             continue  # an empty row, or the header of a further export
-        if len(cells) < width or "".join(cells[len(header) :]).strip():
+        if not width <= count <= len(cells) or "".join(cells[len(header) :]).strip():
             raise BadInput(
-                f"{place}: this row has {len(cells)} values for {width} columns. Remove it if it is a note or a "
+                f"{place}: this row has {count} values for {width} columns. Remove it if it is a note or a "
                 f"total. Otherwise the file is cut short, or a value that holds {delimiter!r} lacks its quotes."
             )
-        if start + read == len(lines) and "\n" in cells[-1] and not text.rstrip().endswith('"'):
-            raise BadInput(f"{place}: a quote opens here and never closes.")
-        yield Record(place, {name: cell for name, cell in zip(header, cells, strict=False) if name})
+        yield Record(place, {name: cell for name, cell in zip(header, cells[:count], strict=False) if name})
 
 
 def _header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(islice(lines, _TITLE_ROWS)):
+    """Find the header below any title rows: the index of its line, its delimiter and its columns."""
+    for index, line in enumerate(lines[:_TITLE_ROWS]):
         for delimiter in _DELIMITERS:
-            names = [_column(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            if _KEY in names and sum(map(bool, names)) > 1:
-                return index, delimiter, names
+            if delimiter in line and _KEY in _column(line):
+                rows, _ = _split(line, delimiter, line.count(delimiter) + 1)
+                names = [_column(cell) for cell in rows[0]]
+                if _KEY in names and sum(map(bool, names)) > 1:
+                    return index, delimiter, names
     raise BadInput(f"{path} is no export of run_summary: none of its first {_TITLE_ROWS} rows names a column {_KEY}.")
+
+
+def _split(text: str, delimiter: str, columns: int) -> tuple[list[list[str]], bool]:
+    """Split CSV into rows of `columns` texts, and tell whether a quote in the last row never closes."""
+    import pandas as pd  # slow to import, and other commands import this module
+
+    def read(csv: str) -> list[list[str]]:
+        table = pd.read_csv(
+            io.StringIO(delimiter * columns + "\n" + csv),  # the first row sets the width
+            sep=delimiter,
+            header=None,
+            usecols=range(columns),
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+        return list(table.to_numpy().tolist()[1:])
+
+    try:
+        return read(text), False
+    except pd.errors.ParserError:
+        return read(text + '"'), True

@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from bench_core.encoding import detect_encoding
 from bench_core.errors import BadInput
+from bench_core.text import best_reading, first_line_not_utf8
 
 MAX_BYTES = 8 << 20
 MAX_VALUES = 1_000_000  # with every alias written out
@@ -51,13 +51,25 @@ class Document:
     data: Any
 
     def place(self, location: Location) -> str:
-        """`file:line: key`. A part of the location that the file lacks is left to the message."""
-        node, line, key = self.data, 1, ""
+        """Name a location as `file:line: key`. A part of it that the file lacks is left to the message."""
+        line, key = self._find(location)
+        place = f"{shown(self.path)}:{line}"
+        return f"{place}: {key.removeprefix('.')}" if key else place
+
+    def line(self, location: Location) -> int:
+        """The line of a location, or of as much of it as the file has."""
+        return self._find(location)[0]
+
+    def _find(self, location: Location) -> tuple[int, str]:
+        node = self.data
+        line = 1
+        key = ""
         for part in location:
             if part in getattr(node, "lines", ()):
-                node, line = node[part], node.lines[part]
+                line = node.lines[part]
+                node = node[part]
                 key += f"[{part}]" if isinstance(part, int) else f".{part[:60]}"
-        return f"{shown(self.path)}:{line}" + (f": {key[1:] if key[0] == '.' else key}" if key else "")
+        return line, key
 
     def error(self, location: Location, message: str) -> BadInput:
         return BadInput(f"{self.place(location)}: {message}")
@@ -93,11 +105,11 @@ def read_text(path: Path) -> str:
         raise BadInput(f"Cannot read {shown(path)}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise BadInput(f"{shown(path)}:1: the file is larger than {MAX_BYTES >> 20} MiB. Split it, or use a sweep.")
-    try:
-        text = raw.decode(detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{shown(path)}:{line}: this line is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+    reading = best_reading(raw)
+    if reading is None:
+        line = first_line_not_utf8(raw)
+        raise BadInput(f"{shown(path)}:{line}: this line is not UTF-8 or UTF-16. Save the file as UTF-8.")
+    text = str(reading)
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise BadInput(f"{shown(path)}:{line}: this line holds the control character {control[0]!r}. Remove it.")

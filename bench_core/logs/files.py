@@ -11,12 +11,12 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from bench_core.encoding import detect_encoding
 from bench_core.errors import BadInput
 from bench_core.logs import cloud_logging
 from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
 from bench_core.logs.registry import KNOWN_FORMATS
+from bench_core.text import best_reading
 
 STDIN = Path("-")
 MAX_FILES = 10_000
@@ -24,6 +24,7 @@ MAX_BYTES = 64 << 30  # of one file, unpacked
 CHUNK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
+_ENCODING_SAMPLE_BYTES = 1024
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
@@ -74,7 +75,7 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
 
         read_events(chunks, reader.stream(name))
     elif is_log(head):
-        head, chunks = _peek(_as_utf8(chunks, detect_encoding(head)))
+        head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
         for chunk in cloud_logging.export_as_text(chunks, name) if cloud_logging.is_export(head) else chunks:
             reader.feed(name, chunk)
         reader.close(name)
@@ -82,8 +83,15 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
 
 def is_log(head: bytes) -> bool:
     """Whether a file that starts so is text or an event file."""
-    sample = head[:_HEAD_BYTES].decode(detect_encoding(head), errors="replace").strip("\0")  # rotation leaves zeros
+    sample = head[:_HEAD_BYTES].decode(_encoding(head), errors="replace").strip("\0")  # rotation leaves zeros
     return _is_event_file(head) or len(_NOT_TEXT.findall(sample)) <= 0.3 * len(sample)
+
+
+def _encoding(head: bytes) -> str:
+    """The encoding in which to stream a log. One with damaged bytes is read as UTF-8, and loses only those."""
+    whole_units = min(len(head), _ENCODING_SAMPLE_BYTES) // 4 * 4
+    reading = best_reading(head[:whole_units].replace(b"\x1b", b" "))  # the library takes colours for damage
+    return "utf_8" if reading is None or reading.encoding == "ascii" else reading.encoding
 
 
 def _is_event_file(head: bytes) -> bool:
@@ -116,7 +124,7 @@ def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    if encoding == "utf-8-sig":
+    if encoding == "utf_8":
         return chain([next(chunks, b"").removeprefix(codecs.BOM_UTF8)], chunks)
     return (text.encode(errors="replace") for text in codecs.iterdecode(chunks, encoding, errors="replace"))
 

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,8 @@ import yaml
 
 from bench_core.config.environment import expand
 from bench_core.config.suite_file import Helm
-from bench_core.encoding import detect_encoding
 from bench_core.errors import BadInput
+from bench_core.text import best_reading
 
 _HELM_S = 120
 _TYPED = re.compile(r"true|false|null|0|-?[1-9]\d{0,17}")
@@ -58,9 +57,8 @@ def template(helm: Helm, folder: Path, fields: Mapping[str, str], namespace: str
 def plain_text(path: Path) -> bytes:
     """A BOM or a carriage return would end up inside a pod's script or config."""
     data = path.read_bytes()
-    with suppress(UnicodeDecodeError):
-        return data.decode(detect_encoding(data)).replace("\r\n", "\n").encode()
-    return data
+    reading = best_reading(data)
+    return data if reading is None else str(reading).replace("\r\n", "\n").encode()
 
 
 def _key(key: str) -> str:

@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -80,6 +82,10 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, name):
     [
         (CLEAN[:-40], "export:4: this row has 13 values for 17 columns"),
         (CLEAN.replace("3.25", "3,25"), "export:3: this row has 18 values"),
+        (CLEAN.replace("3.437", "3,437"), "export:2: this row has 18 values"),
+        ("Title\n" + CLEAN.replace(", weekly", "\nweekly") + "\nTotal,3\n", "export:8: this row has 2 values"),
+        (CLEAN.replace("Café", '"Café'), "export:4: a quote opens here and never closes"),
+        (CLEAN.replace("3.25", "3.\x0025"), "export:3: this row holds a NUL"),
         (CLEAN.replace("3.25", '"3,25"'), "export:3: metrics_step_time: '3,25' is not a number"),
         (CLEAN.replace("1280", "12.5"), "workload_gbs: '12.5' is not a whole number"),
         (CLEAN.replace("2025-03-14 14:30:00 UTC", "30:00.0"), "update_timestamp: '30:00.0' is not a"),
@@ -107,3 +113,13 @@ def test_what_the_file_leaves_open_is_asked_for(tmp_path):
         read(tmp_path, text)
     (run,) = read(tmp_path, text, decimal=",", day_first=True)
     assert (run["metrics_step_time"], run["night"]) == (3.437, "2025-02-01")
+
+
+def test_text_that_pandas_would_convert_stays_as_written(tmp_path):
+    runs = read(tmp_path, CLEAN.replace("run-1", "007").replace("run-2", "NA").replace("run-3", "1e3"))
+    assert [run["run_id"] for run in runs] == ["007", "NA", "1e3"]
+
+
+def test_pandas_is_imported_only_to_read_an_export():
+    script = "import sys, bench_core.airflow_import.runs; assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
