@@ -2,18 +2,56 @@
 
 import atexit
 import gc
+from collections import UserDict
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
-from bench_cli import clusters, compare, history, incidents, logs, project, report, run, transfer, ui
 from bench_cli.output import plain
 from bench_core.errors import BadInput
 from resources.errors import ServiceError
 
+# Each command as `module:function` in this package, in the order of the help.
+_COMMANDS = {
+    "init": "project:init",
+    "validate": "project:validate",
+    "ls": "project:ls",
+    "run": "run:run",
+    "ui": "ui:ui",
+    "runs": "history:runs",
+    "results": "history:results",
+    "explain": "history:explain",
+    "mfu": "logs:mfu",
+    "flops": "logs:flops",
+    "ingest": "logs:ingest",
+    "recompute": "history:recompute",
+    "import": "transfer:import_",
+    "export": "transfer:export",
+    "incidents": "incidents:incidents",
+    "accept": "incidents:accept",
+    "quarantine": "incidents:quarantine",
+    "compare": "compare:compare",
+    "report": "report:report",
+    "plan": "clusters:plan",
+    "doctor": "clusters:doctor",
+    "gc": "clusters:gc",
+    "schemas": "project:schemas",
+}
+
+
+class _LazyCommands(UserDict[str, Any]):
+    """The commands by name. Each is imported when it is looked up, so that one command does not pay for the rest."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, _, function = self.data[name].partition(":")
+        return getattr(import_module(f"bench_cli.{module}"), function)
+
 
 class _Bench(click.Group):
+    """The `bench` group, which turns our errors into a message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -29,12 +67,7 @@ class _Bench(click.Group):
 
 @click.group(
     cls=_Bench,
-    commands=[
-        *(project.init, project.validate, project.ls, run.run, ui.ui, history.runs, history.results, history.explain),
-        *(logs.mfu, logs.flops, logs.ingest, history.recompute, transfer.import_, transfer.export),
-        *(incidents.incidents, incidents.accept, incidents.quarantine, compare.compare, report.report),
-        *(clusters.plan, clusters.doctor, clusters.gc, project.schemas),
-    ],
+    commands=_LazyCommands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(
