@@ -53,6 +53,7 @@ class _Bench(click.Group):
     """The `bench` group, which turns our errors into a message and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the command, and report an error that the user can act on without a traceback."""
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -62,6 +63,7 @@ class _Bench(click.Group):
             ctx.exit(1 if isinstance(error, ServiceError) else 2)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """List the commands in the order of their use, not of the alphabet."""
         return list(self.commands)
 
 
@@ -88,11 +90,15 @@ def main(ctx: click.Context, root: Path | None) -> None:
 
 
 def collect_less_often() -> None:
-    """At Python's defaults, a fifth of a run's CPU goes to looking for cycles among Dagster's modules and our rows."""
+    """Make the garbage collector run less often.
+
+    At Python's defaults, a fifth of a run's CPU goes to looking for cycles among Dagster's modules and our rows.
+    """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
 def start() -> None:
+    """Run `bench` as a program."""
     collect_less_often()
     main()

@@ -50,8 +50,10 @@ def validate(as_json: bool) -> None:
     project = load_services().project
     QuarantineFile.read(project.root)
     AcceptedFile.read(project.root)
-    catalogue, notes = project.catalogue, {}
-    for cell in {(cell.suite_name, cell.index, cell.hardware): cell for cell in project.cells.values()}.values():
+    catalogue = project.catalogue
+    notes = {}
+    one_for_each_hardware = {(cell.suite_name, cell.index, cell.hardware): cell for cell in project.cells.values()}
+    for cell in one_for_each_hardware.values():
         if not catalogue.model(cell.model):
             unless = "Its MFU will be null, unless its log states its architecture."
             notes[cell.place("model")] = f"{catalogue.unknown_model(cell.model)} {unless}"

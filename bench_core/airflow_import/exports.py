@@ -26,11 +26,14 @@ _LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Record(NamedTuple):
+    """One row of an export by column, with its place for error messages."""
+
     place: str
     values: dict[str, Any]
 
 
 def read_export(path: Path) -> list[Record]:
+    """Read the rows of an export, or of standard input for `-`. A CSV's values stay text."""
     text = _text(path)
     is_json = re.match(r'\s*(?:\{\s*"|\[\s*[{\]])', text)
     records = list(_json_records(text, path) if is_json else _csv_records(text, path))
@@ -52,7 +55,10 @@ def _text(path: Path) -> str:
 
 
 def _decoded(data: bytes, path: Path) -> str:
-    """Refuses UTF-8 that has a stray byte, since a code page would garble all its other letters."""
+    """Turn an export into text.
+
+    UTF-8 with a stray byte is refused, since a code page would garble its other letters.
+    """
     reading = best_reading(data, also=_EXCEL_CODE_PAGES, samples=_ENCODING_SAMPLES)
     if reading is None or (reading.encoding in _EXCEL_CODE_PAGES and _UTF8_LETTERS.search(data)):
         raise BadInput(

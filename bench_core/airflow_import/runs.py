@@ -18,20 +18,20 @@ _TIMES = ("start_time", "end_time", "update_timestamp")
 _FIGURES = ("metrics_step_time", "metrics_mfu", "metrics_e2e_time", "metrics_tflops_per_second")
 _MOST_FAULTS = 10
 
-Run = dict[str, Any]
+ImportedRun = dict[str, Any]
 
 
 def imported_runs(
     records: Sequence[Record], decimal: str | None = None, day_first: bool | None = None, night: str | None = None
-) -> list[Run]:
-    """All of them, or an error that names the first faults. `night` is for rows that have no time."""
+) -> list[ImportedRun]:
+    """Turn records into runs, or raise `BadInput` with the first faults. `night` is for rows that have no time."""
     if len(records) > MAX_ROWS:
         raise BadInput(f"There are more than {MAX_ROWS:,} rows. Import them in parts.")
     spelling = Spelling.of((RUN_SUMMARY.get(name, "text"), v) for each in records for name, v in each.values.items())
     spelling = replace(
         spelling, decimal=decimal or spelling.decimal, day_first=spelling.day_first if day_first is None else day_first
     )
-    runs: dict[str, tuple[str, Run]] = {}
+    runs: dict[str, tuple[str, ImportedRun]] = {}
     faults = []
     for record in records:
         try:
@@ -48,8 +48,8 @@ def imported_runs(
     return [run for _, run in runs.values()]
 
 
-def result_of(run: Run) -> dict[str, Any]:
-    """The fields of a result that a run which succeeded can fill."""
+def result_of(run: ImportedRun) -> dict[str, Any]:
+    """Make the result of an imported run that succeeded, with the fields that it can fill."""
     warnings = ["Imported from run_summary, with no log. Its step time is a mean, and its MFU is as recorded there."]
     mfu = run["metrics_mfu"]
     if mfu and mfu >= 1:
@@ -87,8 +87,8 @@ def result_of(run: Run) -> dict[str, Any]:
     }
 
 
-def _run(record: Record, spelling: Spelling, night: str | None) -> Run:
-    run: Run = {}
+def _run(record: Record, spelling: Spelling, night: str | None) -> ImportedRun:
+    run: ImportedRun = {}
     for name, kind in RUN_SUMMARY.items():
         try:
             run[name] = spelling.read(kind, record.values.get(name))
@@ -109,9 +109,10 @@ def _run(record: Record, spelling: Spelling, night: str | None) -> Run:
     }
 
 
-def _drop_placeholders(run: Run) -> None:
+def _drop_placeholders(run: ImportedRun) -> None:
     for name in _FIGURES:
-        run[name] = run[name] if (run[name] or 0) > 0 else None
+        if (run[name] or 0) <= 0:
+            run[name] = None
     if (run["metrics_tokens_per_second"] or 0) <= 1:
         run["metrics_tokens_per_second"] = None
     if run["hardware_topology"] == "2X2" and run["hardware_num_chips"] != 4:

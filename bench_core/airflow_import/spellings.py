@@ -18,18 +18,24 @@ _FALSE = ("false", "0", "no", "n", "f", "falsch", "faux", "falso", "onwaar")
 _SPACE_IN_A_NUMBER = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))|\s(?=%)")
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(?:\d\d){1,2}(?!\d)")
-_SERIAL_DAYS, _EPOCH_S = (36_526, 73_051), (946_684_800, 4_102_444_800)  # the years 2000 to 2100
+# The years 2000 to 2100, as spreadsheets and as Unix count them.
+_SERIAL_DAYS = (36_526, 73_051)
+_EPOCH_S = (946_684_800, 4_102_444_800)
 _ZONES = {"CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "UTC": 0, "GMT": 0, "Z": 0}
 
 
 @dataclass(frozen=True)
 class Spelling:
+    """How one file writes its numbers and dates."""
+
     decimal: str | None = None  # None where nothing tells
     day_first: bool | None = None
 
     @classmethod
     def of(cls, values: Iterable[tuple[Kind, Any]]) -> "Spelling":
-        marks, orders = Counter[str](), set[bool]()
+        """Work out a file's spelling from all its values, each with the kind of its column."""
+        marks: Counter[str] = Counter()
+        day_first: set[bool] = set()  # what the dates prove, which may be both
         for kind, value in values:
             if not isinstance(value, str):
                 continue
@@ -37,13 +43,21 @@ class Spelling:
                 marks.update(_decimal_mark(_bare_number(value), kind))
             elif kind == "timestamp" and (date := _DAY_AND_MONTH.match(value.strip())):
                 first, second = int(date[1]), int(date[3])
-                orders |= {False} if second > 12 else {True} if first > 12 or date[2] == "." else set()
-        return cls(marks.most_common(1)[0][0] if marks else None, orders.pop() if len(orders) == 1 else None)
+                if second > 12:
+                    day_first.add(False)
+                elif first > 12 or date[2] == ".":
+                    day_first.add(True)
+        return cls(
+            decimal=marks.most_common(1)[0][0] if marks else None,
+            day_first=day_first.pop() if len(day_first) == 1 else None,
+        )
 
     def read(self, kind: Kind, value: Any) -> Any:
-        """Raises `ValueError` with what is wrong."""
-        if value is None or (kind == "text" and not isinstance(value, str)):
-            return value if value is None else str(value)
+        """Read one value as its column's kind, or raise `ValueError` with what is wrong."""
+        if value is None:
+            return None
+        if kind == "text" and not isinstance(value, str):
+            return str(value)
         text = str(value).strip()
         if kind == "text":
             return None if text in ("", "null", "NULL") else text.encode(errors="replace").decode()
@@ -71,7 +85,9 @@ class Spelling:
         found = re.fullmatch(rf"([-+]?(?:{whole})(?:[{mark}]\d*)?)(?:[eE]([-+]?\d{{1,3}}))?(%?)", text, re.ASCII)
         if not found or not re.search(r"\d", found[1]):
             raise ValueError(f"is not a number with {mark!r} as its decimal mark")
-        exponent = int(found[2] or 0) - 2 * len(found[3])
+        exponent = int(found[2] or 0)
+        if found[3] == "%":
+            exponent -= 2
         if not math.isfinite(number := float(f"{found[1].replace(group, '').replace(mark, '.')}e{exponent}")):
             raise ValueError("is too large")
         return number
@@ -79,9 +95,8 @@ class Spelling:
     def _time(self, text: str) -> datetime:
         if re.fullmatch(r"(?!20\d{6}$)\d+(?:[.,]\d+)?(?:[eE]\+?\d\d?)?", text):
             return _counted_time(float(text.replace(",", ".")))
-        text = re.sub(
-            r"(?:GMT|UTC) ?(?=[+-]\d)", " ", text
-        )  # the parser would read GMT+2 as POSIX does, two hours behind
+        # The parser would read GMT+2 as POSIX does, two hours behind.
+        text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)", " ", text)
         if re.match(r"\d\d-\d\d-\d\d(?!\d)", text):
             raise ValueError("could start or end with its year. Format the column as 2025-03-01 14:00:00")
         date = _DAY_AND_MONTH.match(text)
@@ -120,7 +135,7 @@ def _bare_number(text: str) -> str:
 
 
 def _decimal_mark(text: str, kind: Kind) -> str:
-    """The one that this value proves, or nothing."""
+    """The decimal mark that this value proves, or the empty text."""
     marks = re.findall("[.,]", text)
     if not marks:
         return ""

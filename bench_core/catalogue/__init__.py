@@ -13,6 +13,7 @@ from bench_core.catalogue.architecture import Architecture
 from bench_core.catalogue.hardware import Chip, Hardware
 from bench_core.catalogue.huggingface import read_huggingface_config
 from bench_core.config.document import read_text
+from bench_core.config.locate import project_file
 from bench_core.errors import BadInput, suggest
 
 _SLICES = re.compile(r"(?:([1-9]\d{0,4})x)?(.+)", re.DOTALL)
@@ -24,6 +25,8 @@ _CPU_MACHINE = re.compile(
 
 @dataclass(frozen=True)
 class Model:
+    """A named architecture, with where its dimensions come from."""
+
     name: str
     architecture: Architecture
     source: str
@@ -33,19 +36,22 @@ Entry = TypeVar("Entry", Model, Chip)
 
 
 class Catalogue:
+    """The known models and chips. Case and punctuation in a name do not matter."""
+
     def __init__(self, own: Path | None = None) -> None:
-        """`own` has the format of `builtin.yaml`, and its entries replace built-in ones of their name."""
+        """Hold the built-in entries and those of the file `own`, which replace built-in ones of their name."""
         self._models: dict[str, Model] = {}
         self._chips: dict[str, Chip] = {}
         self._add(_builtin())
         # Checking the project's file would double the time that `bench mfu` takes to start. So it is read only when
         # a name is looked up that it may hold.
-        self._unread, self._unread_text = own, _folded(read_text(own)) if own else ""
+        self._unread = own
+        self._unread_text = _folded(read_text(own)) if own else ""
 
     @classmethod
     def load(cls, project_root: Path | None = None) -> "Catalogue":
-        found = (project_root / name for name in ("catalogue.yaml", "catalogue.yml") if project_root)
-        return cls(next((path for path in found if path.is_file()), None))
+        """The catalogue of a project, or the built-in one alone."""
+        return cls(project_file(project_root, "catalogue") if project_root else None)
 
     def checked(self) -> "Catalogue":
         """Read the project's file now, and raise `BadInput` for its faults."""
@@ -53,11 +59,12 @@ class Catalogue:
             from bench_core.config.catalogue_file import read_catalogue_file
 
             self._add(read_catalogue_file(self._unread))
-            self._unread, self._unread_text = None, ""
+            self._unread = None
+            self._unread_text = ""
         return self
 
     def model(self, name: str) -> Model | None:
-        """Also finds a hub's name for it, such as `meta-llama/Meta-Llama-3.1-8B-Instruct`."""
+        """Find a model by its name, an alias, or a hub's name such as `meta-llama/Meta-Llama-3.1-8B-Instruct`."""
         bare = re.sub(r"^meta-|(-(instruct|chat|base|hf|v0\.\d))+$", "", name.lower().rpartition("/")[2])
         return self._find(self._models, name) or self._find(self._models, bare)
 
@@ -71,15 +78,21 @@ class Catalogue:
         raise BadInput(f"{self.unknown_model(name_or_path)} Or give the path of its Hugging Face config.json.")
 
     def unknown_model(self, name: str) -> str:
+        """The message for a model that is not in the catalogue, with the nearest name."""
         known = {model.name for model in self.checked()._models.values()}
         return f"The model {name!r} is not in the catalogue. {suggest(name, known)}"
 
     def hardware(self, name: str) -> Hardware:
-        """An unknown name gives hardware without a chip, and so without a peak."""
+        """Work out what a hardware name stands for.
+
+        An unknown name gives hardware without a chip, and so without a peak.
+        """
         parts = _SLICES.fullmatch(name.lower())
-        slices, kind = (int(parts[1] or 1), parts[2]) if parts else (1, "")
-        if kind == "cpu" or (machine := _CPU_MACHINE.fullmatch(kind)):
-            machines = 1 if kind == "cpu" or not machine else int(machine[1] or 1)
+        slices = int(parts[1] or 1) if parts else 1
+        kind = parts[2] if parts else ""
+        machine = _CPU_MACHINE.fullmatch(kind)
+        if kind == "cpu" or machine:
+            machines = int(machine[1] or 1) if machine else 1
             return Hardware(name=name, chip=self._chip(kind), chips=slices * machines, slices=slices, is_cpu=True)
         counted = _COUNTED.fullmatch(kind)
         if counted and (chip := self._chip(counted[1])):
@@ -93,6 +106,7 @@ class Catalogue:
         return Hardware(name=name, chip=self._chip(kind), slices=slices)
 
     def unknown_chip(self, name: str) -> str:
+        """The message for hardware that is not in the catalogue, with the nearest name."""
         known = {chip.name for chip in self.checked()._chips.values()}
         return f"The hardware {name!r} is not in the catalogue. {suggest(name.rpartition('-')[0] or name, known)}"
 
@@ -119,7 +133,10 @@ def _register(table: dict[str, Any], item: Model | Chip, entry: Mapping[str, Any
 
 
 def _folded(name: str) -> str:
-    """`Llama-3.1-8B` and `llama3_1-8b` are one name; `qwen3-1.4b` and `qwen3-14b` are two."""
+    """The form in which names are compared.
+
+    `Llama-3.1-8B` and `llama3_1-8b` are one name; `qwen3-1.4b` and `qwen3-14b` are two.
+    """
     return re.sub(r"[-_. ]", "", re.sub(r"(?<=\d)[-_. ](?=\d)", "|", name.lower()))
 
 

@@ -8,7 +8,10 @@ _LARGEST = 10**9
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """A zero stands for the usual value, which `__post_init__` fills in, so equal shapes compare equal."""
+    """The dimensions of a model.
+
+    A zero stands for the usual value, which `__post_init__` fills in, so equal shapes compare equal.
+    """
 
     layers: int
     width: int
@@ -57,6 +60,7 @@ class Architecture:
             object.__setattr__(self, name, value)
 
     def differences(self, other: "Architecture") -> dict[str, tuple[Any, Any]]:
+        """The dimensions that differ, each with this value and the other's."""
         theirs = asdict(other)
         return {name: (value, theirs[name]) for name, value in asdict(self).items() if value != theirs[name]}
 

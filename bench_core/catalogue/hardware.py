@@ -21,6 +21,8 @@ def precision_named(text: str) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Chip:
+    """A kind of accelerator, with its peak TFLOP/s for each precision."""
+
     name: str
     peak_tflops: dict[str, float]
     source: str
@@ -31,6 +33,8 @@ class Chip:
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
+    """What a job runs on: a kind of chip, and how many. What its name does not tell is None."""
+
     name: str
     chip: Chip | None = None
     chips: int | None = None  # over all slices; a CPU machine counts as one
@@ -38,6 +42,7 @@ class Hardware:
     is_cpu: bool = False
 
     def chip_hours(self, seconds: float) -> float | None:
+        """The chip-hours of running this long. A CPU costs none, and an unknown number of chips gives None."""
         chips = 0 if self.is_cpu else self.chips
         return None if chips is None else chips * seconds / 3600
 

@@ -37,6 +37,10 @@ _TIED_UNLESS_STATED = ("gpt2", "gemma", "smollm3")
 
 
 def read_huggingface_config(path: Path) -> Architecture:
+    """Read the architecture in a `config.json`, or in a folder that has one.
+
+    A model whose FLOPs we cannot count raises `BadInput`.
+    """
     path = path / "config.json" if path.is_dir() else path
     try:
         if path.stat().st_size > MAX_BYTES:

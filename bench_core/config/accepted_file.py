@@ -18,12 +18,16 @@ _HEADING = (
 
 
 class Level(Section):
+    """The step time that is accepted for one training of one cell."""
+
     cell: Text
     training: Text = "main"
     step_time_s: float = Field(gt=0, allow_inf_nan=False, description="A later, slower level is a new incident.")
 
 
 class Acceptance(Section):
+    """The decision to live with one slowdown, and its reason."""
+
     incident: Text
     onset: Day
     last_night: Day | None = Field(None, description="A slowdown that begins after this night is a new incident.")
@@ -34,16 +38,23 @@ class Acceptance(Section):
 
 
 class AcceptedFile(Section):
+    """The slowdowns that someone has decided to live with."""
+
     accepted: list[Acceptance] = []
 
     @classmethod
     def read(cls, root: Path) -> "AcceptedFile":
+        """Read a project's `accepted.yaml`. A project without one has accepted nothing."""
         return validated(read_document(path), cls) if (path := project_file(root, "accepted")) else cls()
 
 
 def append_acceptance(root: Path, entry: Acceptance) -> Path:
-    """As text, so that the file keeps its comments and its history shows one added block."""
-    before, path = AcceptedFile.read(root).accepted, project_file(root, "accepted") or root / "accepted.yaml"
+    """Add an entry to `accepted.yaml`, and return the file's path.
+
+    It is added as text, so that the file keeps its comments and its history shows one added block.
+    """
+    before = AcceptedFile.read(root).accepted
+    path = project_file(root, "accepted") or root / "accepted.yaml"
     text = read_text(path).rstrip() + "\n" if before else _HEADING
     indent = next((line[: line.index("-")] for line in text.splitlines() if line.lstrip().startswith("- ")), "  ")
     block = yaml.safe_dump([entry.model_dump(exclude_defaults=True)], sort_keys=False, allow_unicode=True, width=110)

@@ -16,15 +16,21 @@ from bench_core.errors import BadInput
 _DIMENSIONS: dict[str, Any] = {
     f.name: (f.type, ... if f.default is MISSING else f.default) for f in fields(Architecture)
 }
-Dimensions = create_model("Dimensions", __base__=Section, **_DIMENSIONS)
+Dimensions = create_model(
+    "Dimensions", __doc__="The shape of a decoder-only transformer.", __base__=Section, **_DIMENSIONS
+)
 
 
 class Entry(Section):
+    """What a model and a chip both have: other names, and a source."""
+
     aliases: list[Name] = []
     source: Text = Field("the project's catalogue.yaml", description="Where the figures come from.")
 
 
 class ModelEntry(Entry):
+    """A model, described by its dimensions or by a Hugging Face config."""
+
     architecture: Dimensions | None = None  # type: ignore[valid-type]
     huggingface: Text | None = Field(None, description="The path of a Hugging Face config.json.")
 
@@ -36,12 +42,16 @@ class ModelEntry(Entry):
 
 
 class Nodes(Section):
+    """How Kubernetes offers a chip: its resource, and the nodes that have it."""
+
     resource: Text = Field(description="Such as nvidia.com/gpu.")
     chips: Count = Field(description="On one node.")
     selector: dict[str, Text] = {}
 
 
 class ChipEntry(Entry):
+    """A chip, with the peaks that an MFU is measured against."""
+
     peak_tflops: dict[Precision, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
         description="The dense peak of one chip, for each precision."
     )
@@ -51,22 +61,23 @@ class ChipEntry(Entry):
 
 
 class CatalogueFile(Section):
+    """A project's own models and chips. They replace built-in ones of the same name."""
+
     models: dict[Name, ModelEntry] = {}
     chips: dict[Name, ChipEntry] = {}
 
 
 def read_catalogue_file(path: Path) -> dict[str, Any]:
-    """The entries, in the form that `Catalogue` takes."""
+    """Read and check a `catalogue.yaml`, giving its entries in the form that `Catalogue` takes."""
     document = read_document(path)
     entries = validated(document, CatalogueFile).model_dump()
     for name, entry in entries["models"].items():
         key = "huggingface" if entry["huggingface"] else "architecture"
         try:
-            shape = (
-                read_huggingface_config(path.parent / entry[key])
-                if entry["huggingface"]
-                else Architecture(**entry[key])
-            )
+            if entry["huggingface"]:
+                shape = read_huggingface_config(path.parent / entry["huggingface"])
+            else:
+                shape = Architecture(**entry["architecture"])
         except (BadInput, ValueError) as error:
             raise document.error(("models", name, key), str(error)) from None
         entry["architecture"] = vars(shape)

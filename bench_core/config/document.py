@@ -38,15 +38,21 @@ class Unquoted(str):
 
 
 class Mapping(dict[str, Any]):
+    """A YAML mapping that knows the line of each key."""
+
     lines: dict[str | int, int]
 
 
 class Items(list[Any]):
+    """A YAML list that knows the line of each item."""
+
     lines: dict[str | int, int]
 
 
 @dataclass(frozen=True)
 class Document:
+    """The values of a YAML file, with the means to name the place of any of them."""
+
     path: Path
     data: Any
 
@@ -72,14 +78,17 @@ class Document:
         return line, key
 
     def error(self, location: Location, message: str) -> BadInput:
+        """Make the error for a fault at a location."""
         return BadInput(f"{self.place(location)}: {message}")
 
 
 def shown(path: Path) -> Path:
+    """A path as messages show it: relative, if it is inside the current folder."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def read_document(path: Path) -> Document:
+    """Read a YAML file, or raise `BadInput` with the line that is not YAML and a hint."""
     text = read_text(path)
     try:
         return Document(
@@ -90,7 +99,8 @@ def read_document(path: Path) -> Document:
         hint = next(
             (hint for sign, hint in _HINTS.items() if sign in str(error.problem)), "Check the indentation and quotes."
         )
-        hint = "Replace the file's no-break spaces with plain ones." if "\u00a0" in text else hint
+        if "\u00a0" in text:
+            hint = "Replace the file's no-break spaces with plain ones."
         begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise BadInput(
             f"{shown(path)}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}{begun}. {hint}"
@@ -98,6 +108,7 @@ def read_document(path: Path) -> Document:
 
 
 def read_text(path: Path) -> str:
+    """Read one of the project's files as text. It must be Unicode, without control characters."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -117,25 +128,30 @@ def read_text(path: Path) -> str:
 
 
 class _Builder:
-    """Works from the parser's events, since PyYAML's own composer has no bound on depth or on aliases."""
+    """Builds values from the parser's events. PyYAML's own composer has no bound on depth or on aliases."""
 
     def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
-        self._path, self._events = path, events
+        self._path = path
+        self._events = events
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # each with its size and its height
         self._size = self._deepest = 0
 
     def document(self) -> Any:
+        """Build the file's one document. An empty file gives None."""
         data = None
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 more = self._value(next(self._events), 0)
                 if data is not None and more is not None:
                     raise self._error(event, "a second document starts here. Keep one in each file.")
-                data = data if more is None else more
+                if more is not None:
+                    data = more
         return data
 
     def _value(self, event: Any, depth: int) -> Any:
-        size_before, deepest_before, self._deepest = self._size, self._deepest, depth
+        size_before = self._size
+        deepest_before = self._deepest
+        self._deepest = depth
         self._size += 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -143,7 +159,8 @@ class _Builder:
                     event, f"no anchor &{event.anchor} is complete before here. Define it, or quote the *."
                 )
             value, size, height = self._anchors[event.anchor]
-            self._size, self._deepest = self._size + size, depth + height
+            self._size += size
+            self._deepest = depth + height
         if self._size > MAX_VALUES:
             raise self._error(event, f"the file expands to more than {MAX_VALUES:,} values. Use fewer nested aliases.")
         if self._deepest > MAX_DEPTH:
@@ -180,14 +197,19 @@ class _Builder:
                 raise self._error(event, "a key must be text. Quote a value that starts with { or [.")
             if key in mapping:
                 raise self._error(event, f"{key[:60]}: this key is repeated from line {mapping.lines[key]}. Keep one.")
-            mapping[str(key)], mapping.lines[key] = self._value(next(self._events), depth), _line(event)
+            mapping[str(key)] = self._value(next(self._events), depth)
+            mapping.lines[key] = _line(event)
         if "<<" in mapping:
-            merged, line = mapping.pop("<<"), mapping.lines.pop("<<")
-            for other in merged if isinstance(merged, list) else [merged]:
+            merged = mapping.pop("<<")
+            line = mapping.lines.pop("<<")
+            others = merged if isinstance(merged, list) else [merged]
+            for other in others:
                 if not isinstance(other, Mapping):
                     raise BadInput(f"{shown(self._path)}:{line}: <<: only a mapping can be merged. Name one's anchor.")
-                for key in (key for key in other if key not in mapping):
-                    mapping[key], mapping.lines[key] = other[key], other.lines[key]
+                for key in other:
+                    if key not in mapping:
+                        mapping[key] = other[key]
+                        mapping.lines[key] = other.lines[key]
         return mapping
 
     def _error(self, event: Any, message: str) -> BadInput:

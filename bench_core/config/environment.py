@@ -17,13 +17,17 @@ class Unset(BadInput):
 
 
 def check_references(text: str) -> str:
+    """Return the text, or raise `ValueError` if a `${env:` in it is malformed."""
     if "${env:" in re.sub(_REFERENCE, "", text):
         raise ValueError("write ${env:NAME} or ${env:NAME:-default}")
     return text
 
 
 def placeholder_in(text: str) -> str | None:
-    """What to say if a variable is unset, and its default only stands in for a real value."""
+    """The message for a value that is still a placeholder, or None.
+
+    It is one while its variable is unset and its default only stands in for a real value.
+    """
     references = re.finditer(_REFERENCE, text)
     names = [r["name"] for r in references if PLACEHOLDER in (r["default"] or "") and not os.environ.get(r["name"])]
     return f"this is a placeholder. Set {' and '.join(names)}, or edit the value." if names else None

@@ -12,6 +12,7 @@ from bench_core.config.validation import Section
 
 
 def schemas() -> dict[str, str]:
+    """The text of each schema, by its file's name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     models: dict[str, type[Section]] = {"bench.json": Settings, "suite.json": Suite, "catalogue.json": CatalogueFile}
     models |= {"quarantine.json": QuarantineFile, "accepted.json": AcceptedFile}
@@ -19,6 +20,7 @@ def schemas() -> dict[str, str]:
 
 
 def write_schemas(project_root: Path) -> Path:
+    """Write the schemas into a project's `schemas` folder, and return that folder."""
     folder = project_root / "schemas"
     folder.mkdir(exist_ok=True)
     for name, text in schemas().items():

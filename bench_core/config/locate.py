@@ -9,11 +9,12 @@ PROJECT_VARIABLE = "BENCH_PROJECT"
 
 
 def project_file(folder: Path, name: str = "bench") -> Path | None:
+    """Find `NAME.yaml` or `NAME.yml` in a folder."""
     return next((path for suffix in ("yaml", "yml") if (path := folder / f"{name}.{suffix}").is_file()), None)
 
 
 def find_project(given: Path | None = None) -> Path | None:
-    """The folder given, else `BENCH_PROJECT`, else the nearest folder with a `bench.yaml`."""
+    """Find the project's folder: the one given, else `BENCH_PROJECT`, else the nearest with a `bench.yaml`."""
     if named := given or os.environ.get(PROJECT_VARIABLE):
         folder = Path(named).expanduser().resolve()
         if folder == project_file(folder.parent):
@@ -26,6 +27,7 @@ def find_project(given: Path | None = None) -> Path | None:
 
 
 def require_project(given: Path | None = None) -> Path:
+    """Find the project's folder as `find_project` does, or raise `BadInput`."""
     if folder := find_project(given):
         return folder
     raise BadInput("There is no bench.yaml here or above. Give --project DIR, or make a project with: bench init DIR")

@@ -38,6 +38,8 @@ else:
 
 
 class Helm(Section):
+    """A Helm chart with its values, which renders a stage's workload."""
+
     repo: Expandable | None = Field(None, description="A git repository. Without one, paths are inside the project.")
     ref: Text | None = Field(None, description="Its commit, tag or branch. By default its default branch.")
     chart: Text
@@ -50,13 +52,15 @@ class Helm(Section):
 
     @property
     def paths(self) -> dict[tuple[str | int, ...], str]:
-        """By their place below `helm`."""
+        """The files and folders that the recipe names, by their place below `helm`."""
         paths: dict[tuple[str | int, ...], str] = {("chart",): self.chart}
         paths |= {("values", index): path for index, path in enumerate(self.values)}
         return paths | {("set_file", key): path for key, path in self.set_file.items()}
 
 
 class Stage(Section):
+    """One workload of a benchmark: what to run, where, and for how long."""
+
     cluster: Name | None = Field(None, description="A cluster of bench.yaml. Optional when there is only one.")
     hardware: Name | None = Field(None, description="Where a convert or compile stage runs.")
     command: Text | None = Field(None, description="Runs under bash -e -o pipefail. Nothing is substituted in it.")
@@ -80,6 +84,8 @@ class Stage(Section):
 
 
 class ConvertStage(Stage):
+    """The stage that makes the checkpoint from which a training starts."""
+
     reuse: bool = Field(True, description="False converts again every night.")
 
 
@@ -105,11 +111,14 @@ class ViewSettings(Section):
     exclude: Patterns = Field([], description="These win over `include`.")
 
     def shows(self, tag: str) -> bool:
+        """Whether the views include a metric with this tag."""
         wanted = not self.include or any(re.match(pattern, tag) for pattern in self.include)
         return wanted and not any(re.match(pattern, tag) for pattern in self.exclude)
 
 
 class Benchmark(Section):
+    """A model and the stages that measure it. Each hardware, image and point of its sweep is a cell."""
+
     model: Name
     hardware: Names = Field(description="Such as v6e-256, 2xv5p-8, h100-8 or cpu; or a list.")
     images: Names = Field(description="Names from bench.yaml.")
@@ -129,6 +138,7 @@ class Benchmark(Section):
     history: ViewSettings | None = None
 
     def stage(self, name: StageName) -> Stage | None:
+        """The stage of this name, if the benchmark has it."""
         stage: Stage | None = getattr(self, name)
         return stage
 
@@ -161,6 +171,8 @@ class Benchmark(Section):
 
 
 class Suite(Section):
+    """Benchmarks that share an owner and a schedule."""
+
     owner: Text | None = None
     schedule: Cron | None = Field(None, description="A cron expression. None means manual.")
     timezone: Timezone = Field("UTC", description="For the schedule, and for the date of a night.")
@@ -176,4 +188,5 @@ class Suite(Section):
 
 
 def axis_name(variable: str) -> str:
+    """The name that a sweep's variable has in a cell's key."""
     return variable.removeprefix("M_").lower()

@@ -66,6 +66,7 @@ def _seconds(text: Any) -> float:
 
 
 def duration_text(seconds: float) -> str:
+    """Write seconds as a suite would, in the largest unit that divides them, such as `90m`."""
     unit = next((unit for unit, size in _UNIT_S.items() if seconds % size == 0), "s")
     return f"{seconds / _UNIT_S[unit]:f}".rstrip("0").rstrip(".") + unit
 
@@ -151,6 +152,7 @@ def _quantity(text: str) -> str:
 
 
 def listed(value: Any) -> Any:
+    """Take a single text as a list of one."""
     return [value] if isinstance(value, str) else value
 
 

@@ -27,13 +27,14 @@ _POD = re.compile(r"[^\w.-]")
 
 
 def is_export(head: bytes) -> bool:
+    """Whether a file that starts with these bytes is a Cloud Logging export or a Docker JSON log."""
     if _JSON_EXPORT.match(head):
         return b'Payload"' in head or b'"stream"' in head
     return bool(_JSON_ENTRY.match(head) or _CSV_EXPORT.match(head) or _YAML_EXPORT.match(head))
 
 
 def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-    """The same lines as `kubectl logs --prefix --timestamps` would give."""
+    """Turn an export into the lines that `kubectl logs --prefix --timestamps` would give."""
     data = bytearray()
     for chunk in chunks:
         data += chunk
@@ -43,8 +44,12 @@ def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
                 "gcloud logging read --order=asc --format='value(textPayload)'."
             )
     text = data.decode(errors="replace")
-    read = _yaml_entries if text.startswith("---") else _json_entries if text.lstrip()[:1] in "[{" else _csv_entries
-    entries = list(read(text))
+    if text.startswith("---"):
+        entries = list(_yaml_entries(text))
+    elif text.lstrip().startswith(("[", "{")):
+        entries = list(_json_entries(text))
+    else:
+        entries = list(_csv_entries(text))
     if entries and _time(entries[0]) > _time(entries[-1]):
         entries.reverse()  # which keeps lines with one timestamp in order
     for stamp, pod, payload in sorted(entries, key=_time):
@@ -53,13 +58,15 @@ def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
 
 
 def _time(entry: tuple[str, str, str]) -> tuple[str, str]:
-    """Fractions of a second are written without their trailing zeros."""
+    """The key that sorts entries by time. Fractions of a second are written without their trailing zeros."""
     seconds, _, fraction = entry[0].rstrip("Z").partition(".")
     return seconds, fraction.ljust(9, "0")
 
 
 def _json_entries(text: str) -> Iterator[tuple[str, str, str]]:
-    decoder, at = json.JSONDecoder(), wrapper.end() if (wrapper := _WRAPPER.match(text)) else 0
+    decoder = json.JSONDecoder()
+    wrapper = _WRAPPER.match(text)
+    at = wrapper.end() if wrapper else 0
     while (gap := _NEXT_OBJECT.match(text, at)) and gap.end() < len(text):
         try:
             entry, at = decoder.raw_decode(text, gap.end())
@@ -74,7 +81,7 @@ def _json_entries(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _yaml_entries(text: str) -> Iterator[tuple[str, str, str]]:
-    """From the parser's events, in which each value directly follows its key."""
+    """Read a YAML export from the parser's events, in which each value directly follows its key."""
     entry: dict[str, str] = {}
     key = ""
     with suppress(yaml.YAMLError):  # cut short
@@ -87,7 +94,8 @@ def _yaml_entries(text: str) -> Iterator[tuple[str, str, str]]:
                 )
                 entry = {}
             value = getattr(event, "value", "")
-            entry[key], key = value, value
+            entry[key] = value
+            key = value
 
 
 def _csv_entries(text: str) -> Iterator[tuple[str, str, str]]:

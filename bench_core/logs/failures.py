@@ -112,7 +112,7 @@ def _rule(failure: LogFailure, marker: str, pattern: str, **kind: bool) -> Rule:
 
 
 def _chained(line: str, stream: Stream) -> bool:
-    """The next traceback is part of the last."""
+    """Note that the next traceback is part of the last."""
     stream.traceback = "chained" if stream.traceback else None
     return False
 
@@ -127,17 +127,23 @@ RULES: dict[bytes, Rule] = {
 
 
 def most_telling(evidence: Iterable[Evidence]) -> Evidence | None:
-    """One fault sets off others: a rank out of memory times out the rest, and all of them print tracebacks."""
+    """Pick the failure that best explains the rest.
+
+    One fault sets off others: a rank out of memory times out the rest, and all of them print tracebacks.
+    """
     return min(evidence, key=lambda found: _TELLING_FIRST.index(found.failure), default=None)
 
 
 def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
-    """A launcher sends SIGTERM to the other ranks after one fails, which is no preemption."""
+    """Keep the evidence that may be a cause.
+
+    A launcher sends SIGTERM to the other ranks after one fails, which is no preemption.
+    """
     return [found for index, found in enumerate(evidence) if not found.signalled or index == 0]
 
 
 def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple[Evidence | None, list[str]]:
-    """A training's failure, and warnings about what went wrong only after it had finished."""
+    """Decide a training's failure, and warn of what went wrong only after it had finished."""
     diverged = training.failure and any(step.diverged for step in training.steps.values())
     fatal = [training.failure] if training.failure and diverged else []
     late: list[Evidence] = []
@@ -152,6 +158,9 @@ def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple
         grave = any(each.exited or each.failure in ("oom", "nan_loss") for each in found)
         # A file with no steps may be the standard error of an earlier try.
         ended_badly = later_stage_failed or (grave and stream.training is not None)
-        (late if training.finished() and not ended_badly else fatal).extend(found)
+        if training.finished() and not ended_badly:
+            late += found
+        else:
+            fatal += found
     after = most_telling(late)
     return most_telling(fatal), [f"After its last step the log shows: {after.line}"] if after else []

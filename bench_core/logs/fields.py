@@ -19,7 +19,10 @@ _JSON = json.JSONDecoder()
 
 
 class Field:
-    """The number after a label. Something must follow it, so that a line cut short gives no half number."""
+    """Reads the number after a label in a line.
+
+    Something must follow it, so that a line cut short gives no half number.
+    """
 
     def __init__(self, *labels: str) -> None:
         # Each label leads its pattern, since a search for one that starts with a look-behind is far slower.
@@ -34,14 +37,14 @@ class Field:
 
 
 def labelled_numbers(line: str, start: str) -> dict[str, float]:
-    """Every `label: number` or `label=number` from the first match of `start` on."""
+    """Read every `label: number` or `label=number` from the first match of `start` on."""
     begin = re.search(start, line)
     pairs = _LABELLED.findall(line[begin.end() :][:5000]) if begin else []
     return {label: float(value.replace(",", "").removesuffix(".0")) for label, value in pairs}
 
 
 def number(value: Any) -> float | None:
-    """Any float, NaN included."""
+    """Read a value as a float, which may be NaN or infinite."""
     try:
         return None if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -49,12 +52,13 @@ def number(value: Any) -> float | None:
 
 
 def positive(value: Any) -> float | None:
+    """Read a value as a number above zero and of a plausible size."""
     found = number(value)
     return found if found is not None and 1 / _LARGEST < found < _LARGEST else None
 
 
 def whole(value: Any) -> int | None:
-    """Zero or more. Some trainers print their step as a float."""
+    """Read a value as a whole number, zero or more. Some trainers print their step as a float."""
     found = number(value)
     return int(found) if found is not None and 0 <= found < _LARGEST and found == math.floor(found) else None
 
@@ -85,9 +89,11 @@ def json_object(line: str) -> dict[str, Any] | None:
 
 
 def json_scalars(line: str) -> dict[str, Any]:
+    """Read all that a JSON line states besides its step, by tag."""
     return {tag: value for tag, value in (json_object(line) or {}).items() if tag != "step"}
 
 
 def _as_json(found: re.Match[str]) -> str:
-    sign, word = found[1], found[2].lower()
-    return '": ' + ("NaN" if word == "nan" else f"{sign}0." if word == "." else f"{sign}Infinity")
+    sign = found[1]
+    word = found[2].lower()
+    return '": ' + {"nan": "NaN", ".": f"{sign}0.", "inf": f"{sign}Infinity"}[word]

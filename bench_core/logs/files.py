@@ -38,20 +38,26 @@ def read_logs(paths: Sequence[Path]) -> Log:
 
 
 def require_recognised(log: Log, paths: Sequence[Path]) -> Log:
+    """Return the log, or raise `BadInput` if it shows nothing in a known format."""
     if log.recognised:
         return log
     names = ", ".join("standard input" if path == STDIN else str(path) for path in paths)
     empty = all(path.is_file() and not path.stat().st_size for path in paths)
     found = "is empty" if empty else "shows no training step, compilation or failure in a known format"
-    found += f"; this line is not valid JSON: {log.unreadable}" if log.unreadable else ""
+    if log.unreadable:
+        found += f"; this line is not valid JSON: {log.unreadable}"
     raise BadInput(f"{names} {found}. The known formats are: {KNOWN_FORMATS}.")
 
 
 def log_files(paths: Sequence[Path]) -> list[Path]:
-    """Event files come first: the first report of a step stands, and theirs is not rounded."""
+    """List the files that these paths name, in the order to read them.
+
+    Event files come first: the first report of a step stands, and theirs is not rounded.
+    """
     files: list[Path] = []
     for path in paths:
-        for file in _walk(path) if path != STDIN and path.is_dir() else [path]:
+        found = _walk(path) if path != STDIN and path.is_dir() else [path]
+        for file in found:
             files.append(file)
             if len(files) > MAX_FILES:
                 raise BadInput(f"{path} holds more than {MAX_FILES:,} files. Give the folder of one run's logs.")
@@ -60,6 +66,7 @@ def log_files(paths: Sequence[Path]) -> list[Path]:
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, or standard input for `-`, as bytes. An error of the system becomes `BadInput`."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             yield file
@@ -68,7 +75,10 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
-    """A binary file that is no event file adds nothing, so a run's folder may also hold its checkpoints."""
+    """Feed one open file to a reader, whatever its packing, encoding and kind.
+
+    A binary file that is no event file adds nothing, so a run's folder may also hold its checkpoints.
+    """
     head, chunks = _peek(unpacked(file, name))
     if _is_event_file(head):
         from bench_core.logs.formats.tensorboard import read_events  # protobuf is slow to import
@@ -76,7 +86,9 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
         read_events(chunks, reader.stream(name))
     elif is_log(head):
         head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
-        for chunk in cloud_logging.export_as_text(chunks, name) if cloud_logging.is_export(head) else chunks:
+        if cloud_logging.is_export(head):
+            chunks = cloud_logging.export_as_text(chunks, name)
+        for chunk in chunks:
             reader.feed(name, chunk)
         reader.close(name)
 
@@ -99,9 +111,12 @@ def _is_event_file(head: bytes) -> bool:
 
 
 def unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
+    """Read a file in chunks, and unzip them if it is gzipped."""
     head, chunks = _peek(iter(lambda: file.read(CHUNK_BYTES), b""))
+    if head.startswith(b"\x1f\x8b"):
+        chunks = _gunzipped(chunks)
     size = 0
-    for chunk in _gunzipped(chunks) if head.startswith(b"\x1f\x8b") else chunks:
+    for chunk in chunks:
         size += len(chunk)
         if size > MAX_BYTES:
             raise BadInput(f"{name} is larger than {MAX_BYTES >> 30} GiB. Give a part of it.")
@@ -109,7 +124,7 @@ def unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
 
 
 def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Unlike the gzip module, this gives all that came before a cut or damaged end."""
+    """Unzip chunks. Unlike the gzip module, this gives all that came before a cut or damaged end."""
     member = zlib.decompressobj(wbits=31)
     for chunk in chunks:
         while chunk:
@@ -119,7 +134,8 @@ def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
                 return
             chunk = member.unconsumed_tail
             if member.eof:
-                chunk, member = member.unused_data, zlib.decompressobj(wbits=31)
+                chunk = member.unused_data
+                member = zlib.decompressobj(wbits=31)
     yield member.flush()
 
 
@@ -130,6 +146,7 @@ def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Give the first bytes of some chunks, and all the chunks again."""
     first = b""
     while len(first) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
         first += chunk

@@ -12,6 +12,8 @@ Config = Mapping[str, str]
 
 
 class Step(NamedTuple):
+    """One step of a training, with the figures that the log gives for it."""
+
     number: int
     time_s: float | None = None
     loss: float | None = None
@@ -22,6 +24,7 @@ class Step(NamedTuple):
 
     @property
     def diverged(self) -> bool:
+        """Whether the loss is NaN or infinite."""
         return self.loss is not None and not math.isfinite(self.loss)
 
 
@@ -44,12 +47,13 @@ class Setup:
     optimizer: str | None = None
 
     def filled_from(self, other: "Setup") -> "Setup":
+        """A copy that takes from `other` whatever this one does not state."""
         return replace(self, **{f.name: getattr(other, f.name) for f in fields(self) if getattr(self, f.name) is None})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Format:
-    """One way of logging steps. Formats that share a `setup` read each other's config lines."""
+    """How to interpret the steps of one kind of log. Formats that share a `setup` read each other's config lines."""
 
     framework: str
     setup: Callable[[Config], Setup]
@@ -71,6 +75,8 @@ class Evidence(NamedTuple):
 
 @dataclass(eq=False)
 class Training:
+    """One training in a log: its config, its steps and how it ended."""
+
     format: Format
     setup: Setup
     config: dict[str, str]
@@ -85,25 +91,34 @@ class Training:
 
     @property
     def stated_config(self) -> dict[str, str]:
+        """The config as the log printed it, without our own stand-in key."""
         return {key: value for key, value in self.config.items() if key != FIRST_SIZE}
 
     def final_step(self, total_steps: int) -> int:
         """The number that the last of `total_steps` steps has."""
         origin = self.format.first_step
-        return total_steps - 1 + (int(self.first == 1) if origin is None else origin)
+        if origin is None:
+            origin = 1 if self.first == 1 else 0
+        return origin + total_steps - 1
 
     def finished(self, declared_steps: int | None = None) -> bool:
-        """Its own word counts too, since a trainer that logs every tenth step may not log its last."""
+        """Whether the training reached its last step.
+
+        Its own word counts too, since a trainer that logs every tenth step may not log its last.
+        """
         total = max(self.setup.total_steps or 0, declared_steps or 0)
         believed = self.says_finished and total == (self.setup.total_steps or 0)
         return believed or bool(total and self.last >= self.final_step(total))
 
     def ordered_steps(self) -> list[Step]:
+        """The steps in the order of their numbers."""
         return [self.steps[number] for number in sorted(self.steps)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Log:
+    """All that was read from the output of one run."""
+
     trainings: list[Training]
     failure: Evidence | None  # of a log with no training; otherwise see each training's
     setup: Setup  # the last config block, for a log with no training
@@ -114,8 +129,10 @@ class Log:
 
     @property
     def recognised(self) -> bool:
+        """Whether the log shows a training, a failure or a compilation."""
         return bool(self.trainings or self.failure or self.compile_figures)
 
     @property
     def first_failure(self) -> Evidence | None:
+        """The failure of the log itself, or else that of its first training that failed."""
         return self.failure or next((training.failure for training in self.trainings if training.failure), None)

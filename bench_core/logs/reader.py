@@ -25,6 +25,8 @@ _OPENING_BYTES = 1 << 16
 
 
 class LogReader:
+    """Builds a `Log` from text that is fed to it. The log can be asked for at any time."""
+
     def __init__(
         self,
         expected_steps: int | None = None,
@@ -32,7 +34,7 @@ class LogReader:
         pods: Iterable[str] | None = None,
         keeps_scalars: bool = False,
     ) -> None:
-        """With `pods`, the lines of any other pod are passed over."""
+        """Start an empty log. With `pods`, the lines of any other pod are passed over."""
         self._pods = None if pods is None else {pod.encode() for pod in pods}
         self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars)
         self._streams: dict[tuple[str, bytes], Stream] = {}
@@ -42,9 +44,11 @@ class LogReader:
 
     @property
     def streams(self) -> list[Stream]:
+        """The streams seen so far, one for each file or pod."""
         return list(self._streams.values())
 
     def stream(self, source: str, pod: bytes = b"") -> Stream:
+        """The stream of a source, or of one pod in it, which is made on first use."""
         if (source, pod) not in self._streams:
             if len(self._streams) >= MAX_STREAMS:
                 raise BadInput(f"The log has more than {MAX_STREAMS:,} files or pods. Give a part of it.")
@@ -56,11 +60,15 @@ class LogReader:
         held = self._unfinished.get(source, b"\n")
         if source in self._after_return:
             data = data.removeprefix(b"\n")
-        (self._after_return.add if data.endswith(b"\r") else self._after_return.discard)(source)
+        if data.endswith(b"\r"):
+            self._after_return.add(source)
+        else:
+            self._after_return.discard(source)
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text = held + data
-        start, end = held.index(b"\n") + 1, text.rfind(b"\n") + 1
+        start = held.index(b"\n") + 1
+        end = text.rfind(b"\n") + 1
         if end > start:
             self._scan(source, text, start, end)
         last_line = text.rfind(b"\n", 0, end - 1) + 1
@@ -72,6 +80,7 @@ class LogReader:
             self._scan(source, held, held.index(b"\n") + 1, len(held))
 
     def log(self) -> Log:
+        """What has been read so far, with each training's failure decided."""
         streams = self.streams
         trainings = [self._judged(training, streams) for training in self.run.trainings]
         blocks = [setup(block) for stream in streams for setup, block in stream.blocks.items()]
@@ -102,7 +111,8 @@ class LogReader:
     def _scan(self, source: str, text: bytes, done: int, stop: int) -> None:
         """Apply the rules to the lines between two offsets. The line before them is context."""
         if b"\x1b" in text or (b"\\" in text and b"\\u001b" in text) or (b"#" in text and b"#033" in text):
-            text, done = _ESCAPE.sub(b"", text[:stop]), len(_ESCAPE.sub(b"", text[:done]))
+            done = len(_ESCAPE.sub(b"", text[:done]))
+            text = _ESCAPE.sub(b"", text[:stop])
             stop = len(text)
         plain = self.stream(source)
         if not plain.opening_line and (stamped := _STAMPED_LINE.search(text, 0, _OPENING_BYTES)):
@@ -111,17 +121,23 @@ class LogReader:
         if repeated_step:
             streams = [stream for (name, _), stream in self._streams.items() if name == source]
             matches = self._repeats.thin(text, matches, repeated_step, streams)
-        line, stream, start, end, tried = "", plain, 0, 0, set[int]()
+        line = ""
+        stream = plain
+        start = end = 0  # of the line
+        tried: set[int] = set()  # the markers already found in it
         for marker, at, _ in matches:
             if at < done:
                 continue
             if at >= end:
-                start, end = text.rfind(b"\n", 0, at) + 1, text.find(b"\n", at) + 1 or len(text)
-                line, pod = text[start:end].decode(errors="replace"), _POD_PREFIX.match(text, start)
+                start = text.rfind(b"\n", 0, at) + 1
+                end = text.find(b"\n", at) + 1 or len(text)
+                line = text[start:end].decode(errors="replace")
+                pod = _POD_PREFIX.match(text, start)
                 if pod and self._pods is not None and pod[0][5:-1].partition(b"/")[0] not in self._pods:
                     done = end
                     continue
-                line = _RAY_SUFFIX.sub("", line) if "across cluster]" in line else line
+                if "across cluster]" in line:
+                    line = _RAY_SUFFIX.sub("", line)
                 stream = self.stream(source, pod[0]) if pod else plain
                 stream.opening_line = stream.opening_line or plain.opening_line
                 tried.clear()

@@ -16,11 +16,16 @@ _WORTHWHILE_LINES = 100
 
 
 class Repeats:
+    """Remembers which steps of each training have been read, so that their repeats can be dropped."""
+
     def __init__(self) -> None:
         self._seen: dict[Training, set[bytes]] = defaultdict(set)
 
     def thin(self, text: bytes, matches: list[Match], line: RepeatedStep, streams: Sequence[Stream]) -> list[Match]:
-        """`matches` are all of step lines. Drops none unless the streams are all quietly in one healthy training."""
+        """Drop the matches of step lines that say nothing new.
+
+        All `matches` must be of `line`. None is dropped unless the streams are all quietly in one healthy training.
+        """
         trainings = {stream.training for stream in streams if stream.training}
         busy = any(
             stream.evidence or stream.starting_another or (not stream.training and stream.blocks) for stream in streams

@@ -30,12 +30,13 @@ _MAX_WARNINGS = 5
 
 
 def without_generated(text: str) -> str:
+    """Remove the dates, times and addresses from a text, so that it is the same on each host and night."""
     return _GENERATED.sub("", text)
 
 
 @dataclass
 class RunFindings:
-    """What all the streams of one run share."""
+    """What all the streams of one run have found so far, and what its suite expects of them."""
 
     expected_steps: int | None = None
     expected_trainings: int | None = None
@@ -48,6 +49,8 @@ class RunFindings:
 
 
 class Stream:
+    """The state of reading one file or one pod. A format's rules report config, steps and failures to it."""
+
     def __init__(self, run: RunFindings) -> None:
         self.run = run
         self.training: Training | None = None
@@ -75,16 +78,17 @@ class Stream:
             self.training.setup = setup.filled_from(self.training.setup)
 
     def suspect(self, evidence: Evidence) -> None:
+        """Note a sign of failure, which counts unless a further step follows it."""
         if all(known._replace(line="") != evidence._replace(line="") for known in self.evidence):
             self.evidence.append(evidence)
 
     @property
     def starting_another(self) -> bool:
-        """A config block has come since the last step."""
+        """Whether a config block has come since the last step."""
         return self.training is not None and self.training.format.setup in self.blocks
 
     def skip_repeat(self, number: int) -> bool:
-        """Take a step by its number alone if all else about it is known."""
+        """Take a step by its number alone if all else about it is known, and say whether that was done."""
         training = self.training
         if training is None or self._steps_compared < 3 or self.evidence or number <= training.first:
             return False
@@ -95,11 +99,15 @@ class Stream:
         return True
 
     def unreadable(self, line: str) -> None:
+        """Note a line that looks like a step but cannot be read, for the error if no step is found."""
         if line.endswith("\n"):  # else it is only cut short
             self.run.unreadable = self.run.unreadable or line.strip()[:200]
 
     def step(self, format: Format, step: Step, line: str = "", size: float | None = None) -> None:
-        """`size` is the step's batch, in any unit. With no config to go by, another size is another training."""
+        """Add a step to the training that it belongs to, which may be a new one.
+
+        `size` is the step's batch, in any unit. With no config to go by, another size is another training.
+        """
         before = self.training
         starts_again = before is None or (step.number == before.first and {*before.config} <= {FIRST_SIZE})
         if size and starts_again and format.setup not in self.blocks:
@@ -108,10 +116,12 @@ class Stream:
         if training is not before:
             if before and self.evidence and len(self.left_behind) < MAX_TRAININGS:
                 self.left_behind.append((before, self.evidence))
-            self.evidence, self._steps_compared = [], 0
+            self.evidence = []
+            self._steps_compared = 0
         elif step.number != self.last_step:
             self.evidence = []  # the training went on, or was restarted
-        self.training, self.last_step = training, step.number
+        self.training = training
+        self.last_step = step.number
         if not training.steps:
             training.first = step.number
             training.startup_s = seconds_between(self.opening_line, line) or None
@@ -131,7 +141,7 @@ class Stream:
                     kept.setdefault(tag, {}).setdefault(number, float(value))
 
     def _record(self, training: Training, step: Step, line: str) -> None:
-        """The first report of a step stands, unless it lacked a figure or a restart mended its loss."""
+        """Store a step. Its first report stands, unless that lacked a figure or a restart mended its loss."""
         known = training.steps.get(step.number)
         if known and not known.diverged:
             if known.loss and step.loss and abs(step.loss - known.loss) > 0.05 * abs(known.loss) + 0.01:
@@ -143,7 +153,8 @@ class Stream:
         if step.diverged and training.failure is None:
             training.failure = Evidence("nan_loss", line.strip() or f"step {step.number}: loss {step.loss}")
         training.steps[step.number] = step
-        training.first, training.last = min(training.first, step.number), max(training.last, step.number)
+        training.first = min(training.first, step.number)
+        training.last = max(training.last, step.number)
 
     def _training_for(self, format: Format, number: int) -> Training:
         current = self.training if self.training and self.training.format.setup is format.setup else None
@@ -161,19 +172,25 @@ class Stream:
         return self._join(format, block)
 
     def _another_is_due(self, current: Training) -> bool:
-        """Only the declared number tells a second run of one command from a second host."""
+        """Whether the suite expects a further training.
+
+        Only the declared number tells a second run of one command from a second host.
+        """
         expected = self.run.expected_trainings or 1
         return len(self._joined) < expected and current.finished(self.run.expected_steps)
 
     def _join(self, format: Format, block: dict[str, str]) -> Training:
         """The first training of another stream that this one can be and has not yet been, or else a new one."""
-        setup, mine = format.setup(block), {training for training, _ in self._joined}
+        setup = format.setup(block)
+        mine = {training for training, _ in self._joined}
         for training in self.run.trainings:
             if training not in mine and training.format.framework == format.framework and agree(setup, training.setup):
-                shared = (block.keys() & training.config.keys()) - {FIRST_SIZE} if training.format is format else ()
-                if differing := sorted(key for key in shared if not _repeats({key: block[key]}, training.config)):
+                shared = (block.keys() & training.config.keys()) - {FIRST_SIZE}
+                differing = sorted(key for key in shared if not _repeats({key: block[key]}, training.config))
+                if differing and training.format is format:
                     _warn(training, f"The logs' configs differ in {', '.join(differing[:5])}. {_ADVICE}")
-                training.setup, training.config = training.setup.filled_from(setup), block | training.config
+                training.setup = training.setup.filled_from(setup)
+                training.config = block | training.config
                 break
         else:
             if len(self.run.trainings) >= MAX_TRAININGS:

@@ -10,7 +10,10 @@ _LONGEST_STARTUP_S = 24 * 3600
 
 
 def seconds_between(earlier: str, later: str) -> float | None:
-    """None unless both lines are stamped in one style: two styles may be in two timezones."""
+    """The time from one line to another, by their stamps.
+
+    None unless both are stamped in one style: two styles may be in two timezones.
+    """
     for style in (_ISO, _GLOG):
         start, end = _stamp(style, earlier), _stamp(style, later)
         if start and end and 0 <= (seconds := (end - start).total_seconds()) < _LONGEST_STARTUP_S:

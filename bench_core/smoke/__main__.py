@@ -14,10 +14,12 @@ from bench_core.catalogue.architecture import Architecture
 from bench_core.smoke.checkpoint import converted, published_weights
 from bench_core.smoke.transformer import loss_and_gradients
 
-_LEARNING_RATE, _DECAY = 1e-3, 0.99
+_LEARNING_RATE = 1e-3
+_DECAY = 0.99
 
 
 def convert(name: str, checkpoint: Path) -> None:
+    """Write the checkpoint of a model of the catalogue into a folder."""
     model = Catalogue.load(Path.cwd()).require_model(name).architecture
     weights = converted(model, published_weights(model))
     np.savez(checkpoint / "weights.npz", allow_pickle=False, **weights)
@@ -26,6 +28,7 @@ def convert(name: str, checkpoint: Path) -> None:
 
 
 def train(checkpoint: Path, batch: int, seq_len: int, steps: int) -> None:
+    """Train from a checkpoint, printing the config and each step as JSON lines."""
     model = Architecture(**json.loads((checkpoint / "architecture.json").read_text()))
     weights = dict(np.load(checkpoint / "weights.npz"))
     config = {"global_batch": batch, "seq_len": seq_len, "steps": steps, "precision": "fp32", "optimizer": "rmsprop"}
@@ -46,13 +49,15 @@ def train(checkpoint: Path, batch: int, seq_len: int, steps: int) -> None:
 
 
 def main() -> None:
+    """Run the command that the arguments name."""
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("convert").add_argument("model")
     training = commands.add_parser("train")
     for flag in ("--batch", "--seq-len", "--steps"):
         training.add_argument(flag, type=int, required=True)
-    arguments, checkpoint = parser.parse_args(), Path(os.environ["BENCH_CHECKPOINT"])
+    arguments = parser.parse_args()
+    checkpoint = Path(os.environ["BENCH_CHECKPOINT"])
     if arguments.command == "convert":
         convert(arguments.model, checkpoint)
     else:

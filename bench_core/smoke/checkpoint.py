@@ -14,7 +14,7 @@ _FUSED = {
 
 
 def published_weights(model: Architecture) -> Weights:
-    """Seeded random float16 weights, one [out, in] matrix for each projection."""
+    """Make seeded random float16 weights, one [out, in] matrix for each projection."""
     queries, keys = model.heads * model.head_dim, model.kv_heads * model.head_dim
     outputs = {"q_proj": queries, "k_proj": keys, "v_proj": keys, "gate_proj": model.mlp_dim, "up_proj": model.mlp_dim}
     layer = {name: (size, model.width) for name, size in outputs.items()}
@@ -26,7 +26,7 @@ def published_weights(model: Architecture) -> Weights:
 
 
 def converted(model: Architecture, published: Weights) -> Weights:
-    """Float32 [in, out] matrices, with the projections of one input fused."""
+    """Convert published weights to float32 [in, out] matrices, with the projections of one input fused."""
     weights = {"embedding": published["embed_tokens"], "head": published["lm_head"].T}
     for index in range(model.layers):
         for name, parts in _FUSED.items():

@@ -14,7 +14,7 @@ Backward = Callable[[Array], Array]  # from the gradient of an output to that of
 
 
 def loss_and_gradients(model: Architecture, weights: Weights, tokens: Array) -> tuple[float, Weights]:
-    """The cross-entropy of each next token. `tokens` is [batch, sequence + 1]; matrices are [in, out]."""
+    """Compute the next-token loss and its gradients. `tokens` is [batch, sequence + 1]; matrices are [in, out]."""
     inputs, targets = tokens[:, :-1], tokens[:, 1:].ravel()
     gradients: Weights = {}
 
@@ -72,7 +72,8 @@ def _swiglu(fused: Array) -> tuple[Array, Backward]:
 
 
 def _attention(model: Architecture, fused: Array, batch: int) -> tuple[Array, Backward]:
-    length, size = len(fused) // batch, model.head_dim
+    length = len(fused) // batch
+    size = model.head_dim
 
     def split(x: Array) -> Array:
         """To [batch, key head, query head within it, position, dimension]."""

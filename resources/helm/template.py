@@ -21,7 +21,7 @@ _TYPED = re.compile(r"true|false|null|0|-?[1-9]\d{0,17}")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """As Kubernetes reads YAML: a date is text."""
+    """Loads YAML as Kubernetes does, where a date is text."""
 
 
 for _tag in ("timestamp", "value"):
@@ -29,7 +29,10 @@ for _tag in ("timestamp", "value"):
 
 
 def template(helm: Helm, folder: Path, fields: Mapping[str, str], namespace: str, queue: str | None) -> list[Any]:
-    """`fields` fill the braces in `set`, and name the `release`. `queue` is for a chart that takes one."""
+    """Render a recipe's chart into Kubernetes objects.
+
+    `fields` fill the braces in `set`, and name the `release`. `queue` is for a chart that takes one.
+    """
     if not (program := shutil.which(os.environ.get("BENCH_HELM") or "helm")):
         raise BadInput("helm was not found. Put Helm 3 or 4 on the PATH, or name the program in BENCH_HELM.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -37,14 +40,16 @@ def template(helm: Helm, folder: Path, fields: Mapping[str, str], namespace: str
         command += ["--skip-tests", "--api-versions=jobset.x-k8s.io/v1alpha2"]
 
         def in_a_file(data: bytes) -> str:
-            Path(scratch, name := str(len(command))).write_bytes(data)
+            name = str(len(command))
+            Path(scratch, name).write_bytes(data)
             return name
 
         for path in helm.values:
             command.append(f"--values={in_a_file(plain_text(folder / path))}")
         typed = {key: expand(value, fields) for key, value in helm.set.items()}
         texts = {key: expand(value, fields) for key, value in helm.set_string.items()}
-        for key, value in (({"queue": queue} if queue else {}) | typed | texts).items():
+        defaults = {"queue": queue} if queue else {}
+        for key, value in (defaults | typed | texts).items():
             if key in typed and _TYPED.fullmatch(value):
                 command.append(f"--set={_key(key)}={value}")
             else:
@@ -55,7 +60,11 @@ def template(helm: Helm, folder: Path, fields: Mapping[str, str], namespace: str
 
 
 def plain_text(path: Path) -> bytes:
-    """A BOM or a carriage return would end up inside a pod's script or config."""
+    """Read a file for Helm, as UTF-8 with Unix line ends.
+
+    A BOM or a carriage return would end up inside a pod's script or config. A file that is not Unicode is given as it
+    is.
+    """
     data = path.read_bytes()
     reading = best_reading(data)
     return data if reading is None else str(reading).replace("\r\n", "\n").encode()

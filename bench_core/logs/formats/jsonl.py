@@ -14,6 +14,7 @@ _FLAGS = ("gated", "tied")
 
 
 def setup(config: Config) -> Setup:
+    """Read what ran from the values of a `config` line."""
     dimensions = {
         key: bool(word(config, key)) if key in _FLAGS else whole(config[key]) for key in DIMENSIONS & {*config}
     }

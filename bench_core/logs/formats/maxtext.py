@@ -19,8 +19,11 @@ from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 
 _STEP = re.compile(r"completed (?:profiler activation/deactivation )?step: (\d{1,15}),", re.ASCII)
-_SECONDS, _LOSS, _WEIGHTS = Field("seconds"), Field("loss"), Field("total_weights")
-_TFLOPS, _TOKENS = Field("TFLOP/s/device", "TFLOP/s"), Field("Tokens/s/device")
+_SECONDS = Field("seconds")
+_LOSS = Field("loss")
+_WEIGHTS = Field("total_weights")
+_TFLOPS = Field("TFLOP/s/device", "TFLOP/s")
+_TOKENS = Field("Tokens/s/device")
 _WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|nan|-?inf)$")
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
@@ -54,8 +57,13 @@ _OTHER_WORK = ("use_dpo", "use_multimodal", "use_indexer", "share_kv_projections
 
 
 def setup(config: Config) -> Setup:
-    quantization, model = word(config, "quantization"), word(config, "model_name")
-    quantized = quantization not in (None, "te_no_quant")
+    """Read what ran from the values of MaxText's `Config param` lines."""
+    model = word(config, "model_name")
+    quantization = word(config, "quantization")
+    if quantization and quantization != "te_no_quant":
+        precision: str | None = precision_named(quantization) or quantization
+    else:
+        precision = precision_named(config.get("dtype", ""))
     return Setup(
         name=config.get("run_name") or None,
         model=None if model == "default" else model,
@@ -63,9 +71,7 @@ def setup(config: Config) -> Setup:
         uncountable=_uncountable(config),
         global_batch=count(config, "global_batch_size_to_train_on"),
         seq_len=count(config, "max_target_length"),
-        precision=(precision_named(quantization or "") or quantization)
-        if quantized
-        else precision_named(config.get("dtype", "")),
+        precision=precision,
         devices=count(config, "Num_devices", "num_target_devices"),
         chip="cpu" if word(config, "hardware") == "cpu" else None,
         on_gpus=(word(config, "hardware") or "").startswith("gpu") or None,
@@ -119,7 +125,7 @@ def _step(line: str, stream: Stream) -> bool:
 
 
 def _scalars(line: str) -> dict[str, float]:
-    """Under the tags that MaxText gives them in TensorBoard."""
+    """Read a step line's numbers, under the tags that MaxText gives them in TensorBoard."""
     tags = dict(zip(("seconds", "TFLOP/s/device", "Tokens/s/device"), RATE_TAGS, strict=True))
     tags["TFLOP/s"] = tags["TFLOP/s/device"]
     return {tags.get(label, f"learning/{label}"): v for label, v in labelled_numbers(line, _STEP.pattern).items()}

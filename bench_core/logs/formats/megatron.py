@@ -10,16 +10,20 @@ from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream, finished
 
 _ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
-_MILLISECONDS, _SECONDS = Field("elapsed time per iteration (ms)"), Field("elapsed time per iteration (s)")
-_LOSS, _BATCH = Field("lm loss", "lm_loss"), Field("global batch size")
-_TFLOPS, _NANS = Field("throughput per GPU (TFLOP/s/GPU)", "TFLOPs"), Field("number of nan iterations")
+_MILLISECONDS = Field("elapsed time per iteration (ms)")
+_SECONDS = Field("elapsed time per iteration (s)")
+_LOSS = Field("lm loss", "lm_loss")
+_BATCH = Field("global batch size")
+_TFLOPS = Field("throughput per GPU (TFLOP/s/GPU)", "TFLOPs")
+_NANS = Field("number of nan iterations")
 
 
 def _step(line: str, stream: Stream) -> bool:
     found = _ITERATION.search(line)
     if not found:
         return False
-    step, loss = int(found[1]), _LOSS(line)
+    step = int(found[1])
+    loss = _LOSS(line)
     if (loss is None and not line.endswith("\n")) or (loss is not None and stream.skip_repeat(step)):
         return True
     milliseconds = positive(_MILLISECONDS(line))

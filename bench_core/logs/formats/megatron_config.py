@@ -1,11 +1,12 @@
 """The config of Megatron-LM, Megatron-Bridge and NeMo, which all name a model as Megatron Core does."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from bench_core.catalogue.hardware import precision_named
-from bench_core.logs.fields import count, word
+from bench_core.logs.fields import count, whole, word
 from bench_core.logs.model import Config, Setup
 from bench_core.logs.parser import Rule
 from bench_core.logs.stream import Stream
@@ -45,6 +46,7 @@ _ARGUMENT = re.compile(r"(?:^|\s)(\w{1,100}) \.{3,80} (.*)\n")
 
 
 def setup(config: Config) -> Setup:
+    """Read what ran from the values of Megatron's arguments or a YAML dump."""
     low = next((key for key in ("fp4", "fp8") if word(config, key)), None)
     half = next((key for key in ("bf16", "fp16") if word(config, key)), None)
     return Setup(
@@ -74,10 +76,9 @@ def _dimensions(config: Config) -> dict[str, Any] | None:
     if "vocab" not in found and "GPT2BPETokenizer" in (config.get("tokenizer/type"), config.get("tokenizer_type")):
         multiple = count(config, "make_vocab_size_divisible_by") or 1
         multiple *= count(config, "tensor_model_parallel_size") or 1
-        found["vocab"] = -(-_GPT2_VOCAB // multiple) * multiple
-    found["gated"] = bool(word(config, "gated_linear_unit", "swiglu", "quick_geglu")) or "glu" in config.get(
-        "activation", ""
-    )
+        found["vocab"] = math.ceil(_GPT2_VOCAB / multiple) * multiple
+    gating_flag = word(config, "gated_linear_unit", "swiglu", "quick_geglu")
+    found["gated"] = bool(gating_flag) or "glu" in config.get("activation", "")
     if "share_embeddings_and_output_weights" in config:
         found["tied"] = bool(word(config, "share_embeddings_and_output_weights"))
     else:
@@ -92,10 +93,11 @@ def _dimensions(config: Config) -> dict[str, Any] | None:
 def _sparse_layers(config: Config, found: dict[str, Any]) -> dict[str, Any]:
     expert_dim = count(config, "moe_ffn_hidden_size", "ffn_hidden_size") or 1
     shared, spare = divmod(count(config, "moe_shared_expert_intermediate_size") or 0, expert_dim)
-    layers, pattern = found.get("layers", 0), config.get("moe_layer_freq", "1")
+    layers = found.get("layers", 0)
+    pattern = config.get("moe_layer_freq", "1")
     dense: int | None = None  # not known, as when a YAML dump spreads the pattern over many lines
-    if every := count({"": pattern}, ""):
-        dense = layers - -(-layers // every)
+    if every := whole(pattern):
+        dense = layers - math.ceil(layers / every)
     elif re.fullmatch(r"\[[01, ]+\]", pattern):
         dense = pattern.count("0")
     return {"shared_experts": None if spare else shared, "dense_layers": dense}

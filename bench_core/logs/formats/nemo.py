@@ -8,10 +8,15 @@ from bench_core.logs.model import Format, Setup, Step
 from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream, finished
 
-TIME_TAG, LOSS_TAG, TFLOPS_TAG = "train_step_timing in s", "reduced_train_loss", "TFLOPS_per_GPU"
+TIME_TAG = "train_step_timing in s"
+LOSS_TAG = "reduced_train_loss"
+TFLOPS_TAG = "TFLOPS_per_GPU"
 
-_STEP, _BATCH = Field("global_step"), Field("global_batch_size")
-_SECONDS, _LOSS, _TFLOPS = Field(TIME_TAG, "train_step_timing"), Field(LOSS_TAG), Field(TFLOPS_TAG, "tflops_per_GPU")
+_STEP = Field("global_step")
+_BATCH = Field("global_batch_size")
+_SECONDS = Field(TIME_TAG, "train_step_timing")
+_LOSS = Field(LOSS_TAG)
+_TFLOPS = Field(TFLOPS_TAG, "tflops_per_GPU")
 _COUNTER = re.compile(r"(?:\| *|iteration )(\d{1,15})/\d", re.ASCII)
 _ROUNDED_STEP = re.compile(r"global_step[:=] ?[\d.]{1,20}e\+")
 _FOUR_DIGITS_AT_END = re.compile(r": (?:[1-9][\d.]{4}|0\.\d{4})$")
@@ -19,7 +24,8 @@ _FOUR_DIGITS_AT_END = re.compile(r": (?:[1-9][\d.]{4}|0\.\d{4})$")
 
 def _step(line: str, stream: Stream) -> bool:
     text = line + "\n" if _FOUR_DIGITS_AT_END.search(line) else line  # 2.x prints no more than four
-    step, seconds = whole(_STEP(text)), positive(_SECONDS(text))
+    step = whole(_STEP(text))
+    seconds = positive(_SECONDS(text))
     if step is None or (seconds is None and not line.endswith("\n")):
         return False
     counter = _COUNTER.search(line)
@@ -40,8 +46,10 @@ def _dllogger(line: str, stream: Stream) -> bool:
         config = {key.removeprefix("cfg/"): str(value) for key, value in data.items()}
         stream.configure(megatron_config.setup, config, line)
     elif (step := whole(record.get("step"))) is not None and (TIME_TAG in data or LOSS_TAG in data):
-        seconds, tflops = positive(data.get(TIME_TAG)), positive(data.get(TFLOPS_TAG))
-        loss, ended_at = number(data.get(LOSS_TAG)), positive(record.get("timestamp"))
+        seconds = positive(data.get(TIME_TAG))
+        tflops = positive(data.get(TFLOPS_TAG))
+        loss = number(data.get(LOSS_TAG))
+        ended_at = positive(record.get("timestamp"))
         stream.step(DLLOGGER, Step(step, seconds, loss, tflops, ended_at=ended_at), line)
     if (step := whole(record.get("step"))) is not None:
         stream.note(step, data)  # a validation has a record of its own

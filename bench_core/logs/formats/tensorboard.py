@@ -98,7 +98,10 @@ def _checksum(data: bytes) -> int:
 
 
 def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Skips a record whose data is damaged. Stops at one that is cut short, or whose length is damaged."""
+    """Split an event file into its records.
+
+    Skips a record whose data is damaged. Stops at one that is cut short, or whose length is damaged.
+    """
     buffer = b""
     for chunk in chunks:
         buffer += chunk

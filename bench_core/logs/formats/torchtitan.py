@@ -1,5 +1,6 @@
 """TorchTitan's output. It prints tokens/s for each GPU and no step time."""
 
+import math
 import re
 
 from bench_core.logs.fields import Field, count, labelled_numbers, positive, whole
@@ -7,7 +8,10 @@ from bench_core.logs.model import Config, Format, Setup, Step
 from bench_core.logs.parser import EventTags, Parser, Rule
 from bench_core.logs.stream import Stream, finished
 
-_STEP, _LOSS, _TOKENS, _TFLOPS = Field("step"), Field("loss"), Field("tps", "wps"), Field("tflops")
+_STEP = Field("step")
+_LOSS = Field("loss")
+_TOKENS = Field("tps", "wps")
+_TFLOPS = Field("tflops")
 _BARE_COLOUR = re.compile(r"\[[\d;]{1,20}m")  # pasting a log drops the escape byte and leaves the rest
 _QUANTIZED = re.compile(r"(?i:float8|fp[48])|\bMX")
 _DEGREES = re.compile(r"\b(?:pp|dp_replicate|dp_shard|cp|tp)=(\d{1,6})\b")
@@ -15,6 +19,7 @@ _MESH = re.compile(r"device mesh with \[[^\]]{0,200}\], \[([\d, ]{1,60})\]")
 
 
 def setup(config: Config) -> Setup:
+    """Read what ran from the values of TorchTitan's start-up lines."""
     # It announces quantization, so a start-up that announces none ran in its default mixed precision.
     default = "bf16" if "global_batch" in config and "model" in config else None
     return Setup(
@@ -31,7 +36,8 @@ def setup(config: Config) -> Setup:
 
 def _step(line: str, stream: Stream) -> bool:
     text = _BARE_COLOUR.sub("", line)
-    step, loss = whole(_STEP(text)), _LOSS(text)
+    step = whole(_STEP(text))
+    loss = _LOSS(text)
     if step is None or loss is None or "validate step" in text:
         return False
     tokens = positive(_TOKENS(text))
@@ -53,16 +59,18 @@ def _states(pattern: str) -> Rule:
 
 def _mesh(line: str, stream: Stream) -> bool:
     listed = _MESH.search(line)
-    devices = 1
-    for degree in (degrees := re.findall(r"\d+", listed[1]) if listed else _DEGREES.findall(line)[:5]):
-        devices *= int(degree)
+    degrees = re.findall(r"\d+", listed[1]) if listed else _DEGREES.findall(line)[:5]
     if degrees:
+        devices = math.prod(map(int, degrees))
         stream.configure(setup, {"devices": str(devices), "mesh": line.partition("mesh with")[2].strip()}, line)
     return bool(degrees)
 
 
 def _quantized(line: str, stream: Stream) -> bool:
-    """The wording changes with nearly every release, and the names of the formats do not."""
+    """Note that the run is quantized.
+
+    The wording changes with nearly every release, and the names of the formats do not.
+    """
     if found := _QUANTIZED.search(line):
         stream.configure(setup, {"fp4" if "fp4" in line.lower() else "fp8": "on"}, line)
     return bool(found)
