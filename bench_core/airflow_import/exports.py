@@ -16,6 +16,7 @@ MAX_BYTES = 256 << 20
 _KEY = "run_id"
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
+_NUL_STAND_IN = "\uffff"  # no text has this, and pandas would silently end a value at a NUL
 _SPARE_COLUMNS = 10  # read beyond the header, to find values that have slipped
 _FORMATS = "Save it as CSV, or export it as JSON."
 _EXCEL_CODE_PAGES = ("cp1252", "shift_jis")  # of its plain CSV, in Western Europe and the Americas, and in Japan
@@ -111,8 +112,6 @@ def _csv_records(text: str, path: Path) -> Iterator[Record]:
         written = "".join(lines[start:end])
         start = end
         count = 1 + written.count(delimiter) - content.count(delimiter)
-        if "\0" in written:
-            raise BadInput(f"{place}: this row holds a NUL character. Remove it, or export the table again.")
         if not content.strip() or any(_column(cell) == _KEY for cell in cells[: header.index(_KEY) + 1]):
             continue  # an empty row, or the header of a further export
         if not width <= count <= len(cells) or "".join(cells[len(header) :]).strip():
@@ -141,7 +140,7 @@ def _split(text: str, delimiter: str, columns: int) -> tuple[list[list[str]], bo
 
     def read(csv: str) -> list[list[str]]:
         table = pd.read_csv(
-            io.StringIO(delimiter * columns + "\n" + csv),  # the first row sets the width
+            io.StringIO(delimiter * columns + "\n" + csv.replace("\0", _NUL_STAND_IN)),  # the first row sets the width
             sep=delimiter,
             header=None,
             usecols=range(columns),
@@ -151,6 +150,8 @@ def _split(text: str, delimiter: str, columns: int) -> tuple[list[list[str]], bo
             skipinitialspace=True,
             low_memory=False,
         )
+        if "\0" in csv:
+            table = table.replace(_NUL_STAND_IN, "\0", regex=True)
         return list(table.to_numpy().tolist()[1:])
 
     try:

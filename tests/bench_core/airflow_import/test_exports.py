@@ -85,7 +85,7 @@ def test_it_reads_the_same_however_it_was_saved(tmp_path, name):
         (CLEAN.replace("3.437", "3,437"), "export:2: this row has 18 values"),
         ("Title\n" + CLEAN.replace(", weekly", "\nweekly") + "\nTotal,3\n", "export:8: this row has 2 values"),
         (CLEAN.replace("Café", '"Café'), "export:4: a quote opens here and never closes"),
-        (CLEAN.replace("3.25", "3.\x0025"), "export:3: this row holds a NUL"),
+        (CLEAN.replace("3.25", "3.\x0025"), r"export:3: metrics_step_time: '3.\x0025' is not a number"),
         (CLEAN.replace("3.25", '"3,25"'), "export:3: metrics_step_time: '3,25' is not a number"),
         (CLEAN.replace("1280", "12.5"), "workload_gbs: '12.5' is not a whole number"),
         (CLEAN.replace("2025-03-14 14:30:00 UTC", "30:00.0"), "update_timestamp: '30:00.0' is not a"),
