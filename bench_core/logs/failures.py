@@ -95,8 +95,6 @@ _HANDLED = re.compile(r"Exception ignored|Exception in thread|Logging error|\bWA
 
 
 def _rule(failure: LogFailure, marker: str, pattern: str, **kind: bool) -> Rule:
-    search = re.compile(pattern).search
-
     def rule(line: str, stream: Stream) -> bool:
         at = line.find(marker)
         line = line[max(0, at - _LINE_CHARS // 2) : at + _LINE_CHARS]
@@ -104,7 +102,7 @@ def _rule(failure: LogFailure, marker: str, pattern: str, **kind: bool) -> Rule:
         if marker.startswith("Traceback"):
             handled = stream.traceback == "chained" or bool(_HANDLED.search(stream.previous_line + line))
             stream.traceback = "handled" if handled else None
-        if not handled and search(line) and not _QUOTED.search(line):
+        if not handled and re.search(pattern, line) and not _QUOTED.search(line):
             stream.suspect(Evidence(failure, line.strip(), **kind))
         return False  # the line may say more
 

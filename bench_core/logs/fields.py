@@ -4,6 +4,7 @@ import json
 import math
 import re
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from bench_core.logs.model import Config
@@ -25,13 +26,18 @@ class Field:
     """
 
     def __init__(self, *labels: str) -> None:
+        self._labels = labels
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        """Compiled on first use, since a log needs only its own format's fields."""
         # Each label leads its pattern, since a search for one that starts with a look-behind is far slower.
-        patterns = (rf"{label}(?<![A-Za-z_/]{label}) ?[:=] *{_VALUE}" for label in map(re.escape, labels))
-        self._searches = [re.compile(pattern, re.ASCII).search for pattern in patterns]
+        labels = map(re.escape, self._labels)
+        return [re.compile(rf"{label}(?<![A-Za-z_/]{label}) ?[:=] *{_VALUE}", re.ASCII) for label in labels]
 
     def __call__(self, line: str) -> float | None:
-        for search in self._searches:
-            if found := search(line):
+        for pattern in self._patterns:
+            if found := pattern.search(line):
                 return float(found[1].replace(",", "").removesuffix(".0"))
         return None
 

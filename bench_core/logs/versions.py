@@ -20,10 +20,10 @@ _FLAGS = re.compile(r"""\b(XLA_FLAGS|LIBTPU_INIT_ARGS)['"]? ?[=:][ '"]{0,3}(--.{
 
 
 def _rule(marker: str, library: str) -> Rule:
-    search = re.compile(re.escape(marker) + r"([\w.+-]{1,60}(?: \d{1,9})?)\s").search
+    pattern = re.escape(marker) + r"([\w.+-]{1,60}(?: \d{1,9})?)\s"
 
     def rule(line: str, stream: Stream) -> bool:
-        if found := search(line):
+        if found := re.search(pattern, line):
             stream.run.versions.setdefault(library, found[1])
         return bool(found)
 

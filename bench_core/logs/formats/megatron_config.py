@@ -104,10 +104,10 @@ def _sparse_layers(config: Config, found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _yaml_rule(key: str) -> Rule:
-    search = re.compile(rf"  {key}: *(\S{{0,200}}) *\n").search
+    pattern = rf"  {key}: *(\S{{0,200}}) *\n"  # compiled on first use, to keep the start of `bench` short
 
     def rule(line: str, stream: Stream) -> bool:
-        found = search(line)
+        found = re.search(pattern, line)
         # Several sections repeat a key, and leave it null where another section decides.
         if found and (found[1] != "null" or key != "vocab_size"):
             stream.configure(setup, {key: found[1]}, line)
@@ -123,10 +123,8 @@ def _argument(line: str, stream: Stream) -> bool:
 
 
 def _stated(key: str, pattern: str) -> Rule:
-    search = re.compile(pattern).search
-
     def rule(line: str, stream: Stream) -> bool:
-        found = search(line)
+        found = re.search(pattern, line)
         # Ranks that start late print these among the steps, where they open no new training.
         if found and (setup in stream.blocks or stream.training is None):
             stream.configure(setup, {key: found[1]}, line)

@@ -47,10 +47,8 @@ def _step(line: str, stream: Stream) -> bool:
 
 
 def _states(pattern: str) -> Rule:
-    search = re.compile(pattern).search
-
     def rule(line: str, stream: Stream) -> bool:
-        if found := search(line):
+        if found := re.search(pattern, line):
             stream.configure(setup, {key: value for key, value in found.groupdict().items() if value}, line)
         return bool(found)
 
