@@ -1,5 +1,9 @@
-"""Turn a file's bytes into text, with charset-normalizer."""
+"""Turn a file's bytes into text, with charset-normalizer.
 
+Its own `best()` silently garbles files that are almost all ASCII, as ours are. So we take only a clear winner.
+"""
+
+import re
 from collections.abc import Sequence
 
 from charset_normalizer import CharsetMatch, from_bytes
@@ -27,11 +31,16 @@ def best_reading(data: bytes, also: Sequence[str] = (), samples: int = 32) -> Ch
     for reading in readings:
         if reading.bom or reading.encoding in ("ascii", "utf_8"):
             return reading
-    # A banner of ASCII signs scores well as UTF-16, but then has no space or line end.
-    guesses = [reading for reading in readings if " " in str(reading) or "\n" in str(reading)]
+    guesses = [reading for reading in readings if _is_plausible(reading)]
     least_chaos = min((guess.chaos for guess in guesses), default=0)
     best = [guess for guess in guesses if guess.chaos == least_chaos]
     return best[0] if len(best) == 1 and least_chaos < _MOST_CHAOS_IN_A_GUESS else None
+
+
+def _is_plausible(reading: CharsetMatch) -> bool:
+    if reading.encoding == "shift_jis":  # any accented letter with the byte after it can pass for one kanji
+        return bool(re.search("[\u3040-\u9fff]{2}", str(reading)))
+    return " " in str(reading) or "\n" in str(reading)  # a banner of ASCII signs passes for UTF-16
 
 
 def first_line_not_utf8(data: bytes) -> int:
