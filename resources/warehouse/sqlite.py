@@ -1,6 +1,5 @@
 """The embedded warehouse: one SQLite file in WAL mode. It needs a local disk."""
 
-import fcntl
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -80,10 +79,13 @@ class SqliteWarehouse:
             ) from error
 
     def _migrate(self, db: sqlite3.Connection) -> None:
+        if _version(db) == schema.VERSION:
+            return
+        from filelock import FileLock  # slow to import, and most commands find the warehouse up to date
+
         # SQLite does not wait for a lock when it changes its journal mode, so the first writers take turns here.
-        with self.path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            version = db.execute("PRAGMA user_version").fetchone()[0]
+        with FileLock(self.path.with_suffix(".lock")):
+            version = _version(db)
             schema.require_readable(self.name, version)
             if not version and db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise BadInput(f"{self.name} holds tables that bench-assets did not make. Name another file.")
@@ -94,6 +96,10 @@ class SqliteWarehouse:
                     db.execute(statement)
                 db.execute(f"PRAGMA user_version = {schema.VERSION}")
                 db.execute("COMMIT")
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _migration(version: int) -> Iterator[str]:

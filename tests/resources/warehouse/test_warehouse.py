@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import replace
 
 import pytest
+from filelock import FileLock
 
 from resources.errors import WarehouseError
 from resources.warehouse import RunKey, schema
@@ -121,3 +122,10 @@ def test_eight_writers_at_once_on_a_new_file_lose_nothing(sqlite):
 def test_it_is_in_wal_mode(sqlite):
     sqlite.rows(RESULTS)
     assert sqlite3.connect(sqlite.path).execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+@pytest.mark.timeout(20)
+def test_a_warehouse_that_is_up_to_date_does_not_wait_for_the_migration_lock(sqlite):
+    store(sqlite, result("a"))
+    with FileLock(sqlite.path.with_suffix(".lock")):
+        assert SqliteWarehouse(sqlite.path).rows(RESULTS) == [result("a")]
