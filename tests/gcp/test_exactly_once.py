@@ -132,9 +132,10 @@ def test_no_request_passes_bigquerys_limits(table):
     rows = {RunKey(f"run-{n}", f"{2000 + n % 26}-01-01"): [row] for n in range(4_500)}
     rows[RunKey("long", NIGHT)] = [row] * (30_000 if table is STEPS else 1)
     sent = list(statements.merges("t", table, rows))
-    assert max(len(json.dumps(each.parameters)) + len(each.sql) for each in sent) < 10_000_000
-    assert max(len(each.parameters[2]["parameterValue"]["arrayValues"]) for each in sent) <= 4_000
-    counts = [len(each.parameters[3]["parameterValue"]["arrayValues"]) for each in sent]
+    requests = [connection._config(each).to_api_repr() | {"sql": each.sql} for each in sent]
+    assert max(len(json.dumps(request)) for request in requests) < 10_000_000
+    assert max(len(each.parameters[2].values) for each in sent) <= 4_000
+    counts = [len(each.parameters[3].values) for each in sent]
     assert sum(counts) == sum(map(len, rows.values()))
 
 

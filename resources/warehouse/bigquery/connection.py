@@ -119,10 +119,9 @@ def _submit(client: bigquery.Client, statement: Statement, config: bigquery.Quer
 
 
 def _config(statement: Statement) -> bigquery.QueryJobConfig:
-    query = {"useLegacySql": False, "parameterMode": "NAMED", "queryParameters": list(statement.parameters)}
-    config = bigquery.QueryJobConfig.from_api_repr({"query": query, "jobTimeoutMs": str(_JOB_S * 1000)})
-    assert isinstance(config, bigquery.QueryJobConfig)
-    return config
+    return bigquery.QueryJobConfig(
+        use_legacy_sql=False, query_parameters=statement.parameters, job_timeout_ms=_JOB_S * 1000
+    )
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -3,7 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from google.cloud.bigquery import (
+    ArrayQueryParameter,
+    ScalarQueryParameter,
+    ScalarQueryParameterType,
+    StructQueryParameter,
+    StructQueryParameterType,
+)
 
 from bench_core.hashing import short_hash
 from resources.warehouse import Nights, Row, RunKey
@@ -24,7 +31,7 @@ TYPES = {
 
 _ALL_NIGHTS = ("0001-01-01", "9999-12-31")
 
-Parameter = dict[str, Any]  # as the REST API spells one
+Parameter = ScalarQueryParameter | ArrayQueryParameter
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,11 @@ class Statement:
 def select(
     name: str, table: Table, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
 ) -> Statement:
-    where, parameters = "night BETWEEN @first AND @last", _between(nights or _ALL_NIGHTS)
+    where = "night BETWEEN @first AND @last"
+    parameters = _between(nights or _ALL_NIGHTS)
     for column, values in among.items():
         where += f" AND {column} IN UNNEST(@{column})"
-        parameters.append(_array(column, {"type": "STRING"}, [{"value": value} for value in values]))
+        parameters.append(ArrayQueryParameter(column, "STRING", values))
     return Statement(
         f"SELECT {_names(columns)} FROM {name} WHERE {where} ORDER BY {', '.join(table.order)}", parameters
     )
@@ -49,35 +57,43 @@ def select(
 def merges(name: str, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> Iterator[Statement]:
     """One statement replaces each run's rows at once, unless they are too many for one request."""
     runs: list[RunKey] = []
-    rows: list[Parameter] = []
-    size, is_rest = 0, False
+    rows: list[StructQueryParameter] = []
+    size = 0
+    is_continuation = False  # the statement holds further rows of a run that an earlier one began
     for run, own in rows_by_run.items():
         structs = [_struct(table, row) for row in own]
-        sizes = [len(json.dumps(struct)) + 2 for struct in structs]
-        if runs and (is_rest or size + sum(sizes) > MAX_REQUEST_BYTES or len(runs) == MAX_RUNS):
-            yield _merge(name, table, runs, rows, is_rest)
-            runs, rows, size, is_rest = [], [], 0, False
+        sizes = [_request_bytes(struct) for struct in structs]
+        if runs and (is_continuation or size + sum(sizes) > MAX_REQUEST_BYTES or len(runs) == MAX_RUNS):
+            yield _merge(name, table, runs, rows, is_continuation)
+            runs = []
+            rows = []
+            size = 0
+            is_continuation = False
         runs.append(run)
         for struct, its_size in zip(structs, sizes, strict=True):
             if rows and size + its_size > MAX_REQUEST_BYTES:
-                yield _merge(name, table, runs, rows, is_rest)
-                rows, size, is_rest = [], 0, True
+                yield _merge(name, table, runs, rows, is_continuation)
+                rows = []
+                size = 0
+                is_continuation = True
             rows.append(struct)
             size += its_size
     if runs:
-        yield _merge(name, table, runs, rows, is_rest)
+        yield _merge(name, table, runs, rows, is_continuation)
 
 
-def _merge(name: str, table: Table, runs: list[RunKey], rows: list[Parameter], is_rest: bool) -> Statement:
+def _merge(
+    name: str, table: Table, runs: list[RunKey], rows: list[StructQueryParameter], is_continuation: bool
+) -> Statement:
     nights = [run.night for run in runs if run.night]
-    fields = [{"name": column.name, "type": {"type": TYPES[column.kind]}} for column in table.columns]
+    fields = [ScalarQueryParameterType(TYPES[column.kind], name=column.name) for column in table.columns]
     parameters = [
         *_between((min(nights), max(nights)) if len(nights) == len(runs) else _ALL_NIGHTS),
-        _array("runs", {"type": "STRING"}, [{"value": run.run_id} for run in runs]),
-        _array("new_rows", {"type": "STRUCT", "structTypes": fields}, rows),
+        ArrayQueryParameter("runs", "STRING", [run.run_id for run in runs]),
+        ArrayQueryParameter("new_rows", StructQueryParameterType(*fields), rows),  # typed even when it is empty
     ]
     present = "t.night BETWEEN @first AND @last AND t.run_id IN UNNEST(@runs)"
-    if is_rest:
+    if is_continuation:
         on = " AND ".join([present, *(f"t.`{key}` = s.`{key}`" for key in table.key)])
     else:  # only a condition that is always false lets BigQuery prune partitions for this deletion
         on = f"FALSE WHEN NOT MATCHED BY SOURCE AND {present} THEN DELETE"
@@ -92,22 +108,16 @@ def _names(columns: Sequence[Column], alias: str = "") -> str:
     return ", ".join(f"{alias}`{column.name}`" for column in columns)
 
 
-def _struct(table: Table, row: Row) -> Parameter:
-    texts = (value if value is None or isinstance(value, str) else json.dumps(value) for value in stored(table, row))
-    return {"structValues": {c.name: {"value": text} for c, text in zip(table.columns, texts, strict=True)}}
+def _struct(table: Table, row: Row) -> StructQueryParameter:
+    values = zip(table.columns, stored(table, row), strict=True)
+    fields = (ScalarQueryParameter(column.name, TYPES[column.kind], value) for column, value in values)
+    return StructQueryParameter(None, *fields)
+
+
+def _request_bytes(row: StructQueryParameter) -> int:
+    """Measure what a row adds to a request: its values and a separator. An array states its type only once."""
+    return len(json.dumps(row.to_api_repr()["parameterValue"])) + len(", ")
 
 
 def _between(nights: Nights) -> list[Parameter]:
-    return [_scalar("first", "DATE", nights[0]), _scalar("last", "DATE", nights[1])]
-
-
-def _scalar(name: str, kind: str, value: str) -> Parameter:
-    return {"name": name, "parameterType": {"type": kind}, "parameterValue": {"value": value}}
-
-
-def _array(name: str, kind: Parameter, items: list[Parameter]) -> Parameter:
-    return {
-        "name": name,
-        "parameterType": {"type": "ARRAY", "arrayType": kind},
-        "parameterValue": {"arrayValues": items},
-    }
+    return [ScalarQueryParameter("first", "DATE", nights[0]), ScalarQueryParameter("last", "DATE", nights[1])]
