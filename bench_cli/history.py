@@ -9,7 +9,7 @@ import click
 from bench_cli.options import json_option, load_services, night_range, required_selectors_argument, selectors_argument
 from bench_cli.output import plain, print_csv, print_json, print_labelled, print_results, print_table
 from bench_core.errors import BadInput
-from resources.warehouse import Row
+from bench_core.rows import ResultRow, RowT
 from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def explain(selectors: tuple[str, ...], night: str | None, as_json: bool) -> Non
     if as_json:
         from bench_core.mfu.explain import arithmetic
 
-        print_json([row | {"arithmetic": dict(arithmetic(row))} for row in rows])
+        print_json([{**row, "arithmetic": dict(arithmetic(row))} for row in rows])
         return
     for row in rows:
         _explain(services, row)
@@ -104,7 +104,7 @@ def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
     click.get_current_context().exit(1 if report.problems else 0)
 
 
-def _stored(services: "Services", table: Table, selectors: Sequence[str], night: str | None = None) -> list[Row]:
+def _stored(services: "Services", table: Table[RowT], selectors: Sequence[str], night: str | None = None) -> list[RowT]:
     """A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells."""
     from bench_core.project import selects
     from bench_engine.records.ledger import Ledger
@@ -124,7 +124,7 @@ def _stored(services: "Services", table: Table, selectors: Sequence[str], night:
     return [row for row in rows if row["cell"] in chosen or not selectors]
 
 
-def _explain(services: "Services", row: Row) -> None:
+def _explain(services: "Services", row: ResultRow) -> None:
     from bench_core.mfu.explain import arithmetic
 
     if row["imported"]:

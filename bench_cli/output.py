@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
+from bench_core.rows import AnyRow
+
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _UNBOUNDED = 100_000
 _LABEL_CHARS = 14
-
-Row = Mapping[str, Any]
 
 
 def plain(text: str) -> str:
@@ -27,7 +27,7 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
+def print_csv(rows: Iterable[AnyRow], columns: Sequence[str]) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value)
@@ -38,7 +38,7 @@ def print_csv(rows: Iterable[Row], columns: Sequence[str]) -> None:
     writer.writerows([cell(row[column]) for column in columns] for row in rows)
 
 
-def print_table(rows: Iterable[Row], columns: Mapping[str, tuple[str, str]]) -> None:
+def print_table(rows: Iterable[AnyRow], columns: Mapping[str, tuple[str, str]]) -> None:
     """`columns` maps each heading to its field and that field's format. A field with a format is a number."""
     from rich.console import Console
     from rich.table import Table
@@ -62,7 +62,7 @@ def print_labelled(lines: Iterable[tuple[str, Any]]) -> None:
             click.echo(wrapper.fill(plain(str(value))))
 
 
-def print_results(rows: Sequence[Row]) -> None:
+def print_results(rows: Sequence[AnyRow]) -> None:
     columns = {"cell": ("cell", ""), "night": ("night", "")}
     if any(row["training"] != "main" for row in rows):
         columns["training"] = ("training", "")

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import Verdict
@@ -13,8 +14,8 @@ from bench_core.cell import Cell
 from bench_core.hashing import short_hash
 from bench_engine.records.ledger import Ledger
 from resources.services import Services
-from resources.warehouse import Row, RunKey
-from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table
+from resources.warehouse import RunKey
+from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, AnyTable
 
 _STEPS = 30
 _NIGHTS_WITH_STEPS = 8  # the report reads those of few runs, and a year of them would only fill the disk
@@ -23,7 +24,7 @@ _NIGHTS_WITH_STEPS = 8  # the report reads those of few runs, and a year of them
 Story = Callable[[Cell, int], float | str]
 
 
-def write_fleet(root: Path, benchmarks: list[Row], nights: int, story: Story, last: date) -> Services:
+def write_fleet(root: Path, benchmarks: list[dict[str, Any]], nights: int, story: Story, last: date) -> Services:
     (root / "suites").mkdir(parents=True, exist_ok=True)
     images = {name: f"registry.example.com/maxtext-{name}:{{date}}" for name in ("stable", "nightly")}
     (root / "bench.yaml").write_text(json.dumps({"images": images, "clusters": {"main": {"kind": "local"}}}))
@@ -35,7 +36,7 @@ def write_fleet(root: Path, benchmarks: list[Row], nights: int, story: Story, la
     samples = {cell: _sample(services, cell, rng) for cell in services.project.cells.values()}
     for ago in reversed(range(nights)):
         night = str(last - timedelta(ago))
-        tables: dict[Table, dict[RunKey, list[Row]]] = {ATTEMPTS: {}, RESULTS: {}, STEPS: {}}
+        tables: dict[AnyTable, dict[RunKey, list[Any]]] = {ATTEMPTS: {}, RESULTS: {}, STEPS: {}}
         for cell, sample in samples.items():
             run = RunKey(f"{night[2:].replace('-', '')}-{rng.randrange(60000):06}-{rng.getrandbits(28):07x}", night)
             outcome = story(cell, ago)
@@ -48,7 +49,7 @@ def write_fleet(root: Path, benchmarks: list[Row], nights: int, story: Story, la
     return services
 
 
-def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[Table, list[Row]]:
+def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[AnyTable, list[Any]]:
     """One run through the real readers, at an MFU of 30 to 60%."""
     attempt, chips = (
         Attempt.of(cell, "train", "2026-01-01"),
@@ -71,13 +72,15 @@ def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[Table, l
         services.attempts.live_log(attempt).write_text("".join(json.dumps(line) + "\n" for line in lines))
         services.attempts.log(attempt, again=True)
         derived = Ledger(services).derive(attempt)
-        seconds *= derived.results[0]["mfu"] / mfu
+        measured_mfu = derived.results[0]["mfu"]
+        assert measured_mfu, f"{cell.key} has no MFU"
+        seconds *= measured_mfu / mfu
     return derived.tables
 
 
 def _night(
-    cell: Cell, sample: dict[Table, list[Row]], run: RunKey, outcome: float | str, rng: random.Random
-) -> Iterator[tuple[Table, Iterator[Row]]]:
+    cell: Cell, sample: dict[AnyTable, list[Any]], run: RunKey, outcome: float | str, rng: random.Random
+) -> Iterator[tuple[AnyTable, Iterator[Any]]]:
     night, is_nightly = run.night or "", cell.image == "nightly"
     own = run._asdict() | {
         "created_at": f"{night}T01:00:00.000000+00:00",
@@ -108,7 +111,7 @@ def small_fleet(root: Path) -> Services:
     rng = random.Random(2)
     pairs = [("mixtral-8x7b", "v6e-256"), ("mixtral-8x22b", "v6e-256"), ("llama3.1-70b", "a3ultra-256")]
     pairs += [("llama3.1-8b", "h100-8"), ("deepseek-v3", "v5p-512")]
-    benchmarks: list[Row] = [{"model": model, "hardware": hardware} for model, hardware in pairs]
+    benchmarks: list[dict[str, Any]] = [{"model": model, "hardware": hardware} for model, hardware in pairs]
     benchmarks.append(
         {"model": "maxtext-16b", "hardware": "v4-128", "sweep": {"M_PER_DEVICE_BATCH_SIZE": [1, 2, 4, 8, 16]}}
     )

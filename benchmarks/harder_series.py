@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bench_core.incidents.series import MOST_RERUNS, Series
 from benchmarks.regression_bench import GRACE, MISSING_RATE, NOISE_LEVELS, STEP_SIZES, WARM_UP, Case
@@ -52,7 +53,8 @@ def pages(case: KnownCase, rng: random.Random) -> Iterator[tuple[int, int, bool 
 
     The product's own episodes decide. A rerun has that night's true level, with noise and bad hosts of its own.
     """
-    runs, was_open = [], False
+    runs: list[Any] = []  # episodes are found from the step times alone
+    was_open = False
     for night, value in enumerate(case.values):
         if value is None:
             continue

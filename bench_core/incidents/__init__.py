@@ -1,9 +1,9 @@
 """What needs a person. Incidents are derived from the stored rows each time, and never stored themselves."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-Row = dict[str, Any]
+from bench_core.rows import Difference
 
 
 @dataclass(kw_only=True)
@@ -17,7 +17,7 @@ class Incident:
     onset: str
     summary: str
     change_pct: float | None = None
-    changed: list[Row] = field(default_factory=list)
+    changed: list[Difference] = field(default_factory=list)
     blame: str | None = None
     culprit: str | None = None
     failure: str | None = None

@@ -7,7 +7,7 @@ from typing import Literal
 
 from bench_core.cell import Cell
 from bench_core.config.quarantine_file import QuarantineFile
-from bench_core.incidents import Row
+from bench_core.rows import AttemptRow
 
 NIGHTS = 3
 _NOTICE = timedelta(days=7)
@@ -21,7 +21,7 @@ class Advice:
 
 
 def quarantine_advice(
-    outcomes: Mapping[str, list[Row]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
+    outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
 ) -> Iterator[Advice]:
     recent = {key: _recent(outcomes.get(key, [])) for key in cells}
     for key, cell in cells.items():
@@ -39,6 +39,6 @@ def quarantine_advice(
             )
 
 
-def _recent(rows: list[Row]) -> list[str]:
+def _recent(rows: list[AttemptRow]) -> list[str]:
     by_night = {row["night"]: row["status"] for row in rows if row["status"] != "missed"}
     return list(by_night.values())[-NIGHTS:]

@@ -136,6 +136,6 @@ def _image(series: Series) -> str:
     return series.cell.split("/")[2]
 
 
-def _changed(episode: Episode, column: str) -> bool:
+def _changed(episode: Episode, column: Literal["recipe_hash", "image_digest"]) -> bool:
     before, after = episode.last_good[column], episode.first_slow[column]
     return bool(before and after and before != after)

@@ -1,12 +1,11 @@
 """The difference between two step times, with its uncertainty."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, stdev
 
-from bench_core.incidents import Row
 from bench_core.incidents.series import Series
+from bench_core.rows import ResultRow, SeriesRun
 
 _RECENT_RUNS = 14
 _MEDIAN_ERROR = 1.253  # a median's standard error, against a mean's
@@ -22,23 +21,24 @@ class Estimate:
     basis: str
 
 
-def estimate(series: Series, row: Row, whole_cell: bool) -> Estimate:
+def estimate(series: Series, run: SeriesRun, result: ResultRow, whole_cell: bool) -> Estimate:
     """For a cell, its recent runs since its last change. For a run, that alone, with the noise of its cell."""
-    times = [run["step_time_s"] for run in series.steady_runs[-_RECENT_RUNS:]] if whole_cell else [row["step_time_s"]]
+    times = [each["step_time_s"] for each in series.steady_runs[-_RECENT_RUNS:]] if whole_cell else [run["step_time_s"]]
     count, noise = len(series.runs), series.analysis.noise
     if noise is None and count > 1:
-        noise = stdev(math.log(run["step_time_s"]) for run in series.runs)
+        noise = stdev(math.log(each["step_time_s"]) for each in series.runs)
     if noise is not None:
         margin = _student(count - 1) * noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
         return Estimate(median(times), len(times), margin, f"the noise between its {count} runs")
-    if row["step_time_spread"] is None:
+    spread = result["step_time_spread"]
+    steps = result["window_steps"]
+    if spread is None or steps is None:
         return Estimate(times[0], 1, None, "nothing: it has one run, of too few steps")
-    steps = row["window_steps"]
-    margin = _student(steps - 1) * _MEDIAN_ERROR * row["step_time_spread"] / _IQR_IN_SIGMAS / math.sqrt(steps)
+    margin = _student(steps - 1) * _MEDIAN_ERROR * spread / _IQR_IN_SIGMAS / math.sqrt(steps)
     return Estimate(times[0], 1, margin, "its own steps alone, which understates the noise between runs")
 
 
-def change_pct(a: Estimate, b: Estimate) -> tuple[float, Sequence[float] | None]:
+def change_pct(a: Estimate, b: Estimate) -> tuple[float, list[float] | None]:
     """Of the step time, from A to B, and its 95% interval."""
     ratio = b.step_time_s / a.step_time_s
     if a.margin is None or b.margin is None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench_core.attempts.attempt import RUN_ID
-from bench_core.incidents import Row
 from bench_core.logs.stream import without_generated
+from bench_core.rows import Difference, ResultRow
 
 MOST = 40
 
@@ -18,17 +18,17 @@ _OURS = re.compile(rf"{RUN_ID.pattern}(?:-\d+-\w{{4}}|-\w{{4}}\b)?")
 
 @dataclass(frozen=True)
 class RunFacts:
-    result: Row
+    result: ResultRow
     config: Mapping[str, str] = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
 
 
-def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = None) -> list[Row]:
+def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = None) -> list[Difference]:
     """Each with its `kind`, `name`, `before` and `after`. Config that had also changed since `earlier` always does."""
     old, new = _comparable(before), _comparable(after)
     older = _comparable(earlier) if earlier else old
-    found: list[Row] = []
+    found: list[Difference] = []
     for key in old | new:
         one, other = (_steady(key, side.get(key)) for side in (old, new))
         is_unknown = key[0] in ("image", "cluster", "version") and None in (one, other)
@@ -44,15 +44,22 @@ def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = No
     return sorted(found, key=lambda each: order.index(each["kind"]))[:MOST]
 
 
-def describe(difference: Row) -> str:
-    values = ("unset" if difference[side] is None else difference[side] for side in ("before", "after"))
-    before, after = (re.sub(r"(?<=[0-9a-f]{12})[0-9a-f]{28,}", "", value)[:100] for value in values)  # a short hash
-    return f"{difference['kind']} {difference['name']}: {before} → {after}"
+def describe(difference: Difference) -> str:
+    return f"{difference['kind']} {difference['name']}: {_shown(difference['before'])} → {_shown(difference['after'])}"
+
+
+def _shown(value: str | None) -> str:
+    """Shorten a value for display, and a hash in it to twelve digits."""
+    if value is None:
+        return "unset"
+    return re.sub(r"(?<=[0-9a-f]{12})[0-9a-f]{28,}", "", value)[:100]
 
 
 def _comparable(run: RunFacts) -> dict[tuple[str, str], str | None]:
     result = run.result
-    values = {("version", library): version for library, version in (result["versions"] or {}).items()}
+    values: dict[tuple[str, str], str | None] = {
+        ("version", library): version for library, version in (result["versions"] or {}).items()
+    }
     values |= {("image", "digest"): result["image_digest"], ("cluster", "name"): result["cluster"]}
     values["recipe", "commit"] = result["recipe_commit"]
     for kind, entries in (("config", run.config.items()), ("recipe", _flat(run.recipe))):

@@ -6,12 +6,13 @@ from itertools import groupby
 
 from bench_core.cell import Cell
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident, Row
+from bench_core.incidents import Incident
+from bench_core.rows import AttemptRow
 
 COLUMNS = ("run_id", "cell", "night", "created_at", "suite", "stage", "status", "failure", "retried", "dagster_run_id")
 
 
-def outcomes_by_cell(attempts: Iterable[Row], cells: Mapping[str, Cell]) -> dict[str, list[Row]]:
+def outcomes_by_cell(attempts: Iterable[AttemptRow], cells: Mapping[str, Cell]) -> dict[str, list[AttemptRow]]:
     """The attempts that passed, failed or missed their cell, oldest first. One that was tried again decides nothing."""
     outcomes = defaultdict(list)
     for row in attempts:
@@ -27,8 +28,8 @@ def outcomes_by_cell(attempts: Iterable[Row], cells: Mapping[str, Cell]) -> dict
     return outcomes
 
 
-def failure_incidents(outcomes: Mapping[str, list[Row]], cells: Mapping[str, Cell]) -> Iterator[Incident]:
-    gaps: dict[tuple[str, str], list[tuple[list[Row], bool]]] = defaultdict(list)
+def failure_incidents(outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell]) -> Iterator[Incident]:
+    gaps: dict[tuple[str, str], list[tuple[list[AttemptRow], bool]]] = defaultdict(list)
     for key, rows in outcomes.items():
         ran = [row for row in rows if row["status"] != "missed"]
         for streak in _streaks(ran, "failed"):
@@ -44,11 +45,13 @@ def failure_incidents(outcomes: Mapping[str, list[Row]], cells: Mapping[str, Cel
         yield _incident(suite, keys, rows, is_open, "missed", f"{what} did not run")
 
 
-def _streaks(rows: list[Row], status: str) -> list[list[Row]]:
+def _streaks(rows: list[AttemptRow], status: str) -> list[list[AttemptRow]]:
     return [list(streak) for matches, streak in groupby(rows, lambda row: row["status"] == status) if matches]
 
 
-def _incident(subject: str, keys: list[str], rows: list[Row], is_open: bool, failure: str, summary: str) -> Incident:
+def _incident(
+    subject: str, keys: list[str], rows: list[AttemptRow], is_open: bool, failure: str | None, summary: str
+) -> Incident:
     return Incident(
         id=f"f-{short_hash([subject, min(row['run_id'] for row in rows if row['night'] == rows[0]['night'])])[:8]}",
         kind="failure",

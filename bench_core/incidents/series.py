@@ -4,24 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Final, Literal, cast
 
-from bench_core.incidents import Row
 from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, analyse
+from bench_core.rows import ResultRow, SeriesRun
 
-BASELINE = ("global_batch", "seq_len", "precision", "chips")
-COLUMNS = (
-    "run_id",
-    "cell",
-    "night",
-    "training",
-    "step_time_s",
-    "mfu",
-    "cluster",
-    "image_digest",
-    "recipe_hash",
-    *BASELINE,
-)
+BASELINE: Final = ("global_batch", "seq_len", "precision", "chips")  # the runs of one series agree in these
+COLUMNS = tuple(SeriesRun.__annotations__)
 
 MOST_RERUNS = 2  # two bad runs in a row are too common to page for, where the noise hides how alike they are
 
@@ -35,7 +24,7 @@ class Series:
 
     cell: str
     training: str
-    runs: list[Row]
+    runs: list[SeriesRun]
     is_current: bool = True
 
     @cached_property
@@ -47,7 +36,7 @@ class Series:
         return list(_episodes(self))
 
     @property
-    def steady_runs(self) -> list[Row]:
+    def steady_runs(self) -> list[SeriesRun]:
         """Those since its last change."""
         return self.runs[max((c.at for c in self.analysis.changes if c.evidence >= FOUND), default=0) :]
 
@@ -60,15 +49,15 @@ class Episode:
     end: int  # the index after its last run
 
     @property
-    def last_good(self) -> Row:
+    def last_good(self) -> SeriesRun:
         return self.series.runs[self.change.at - 1]
 
     @property
-    def first_slow(self) -> Row:
+    def first_slow(self) -> SeriesRun:
         return self.series.runs[self.change.at]
 
     @property
-    def runs(self) -> list[Row]:
+    def runs(self) -> list[SeriesRun]:
         return self.series.runs[self.change.at : self.end]
 
     @property
@@ -90,14 +79,14 @@ class Episode:
         return self.status == "suspect" and self.end - self.change.at <= MOST_RERUNS
 
 
-def series_of(results: Iterable[Row]) -> list[Series]:
+def series_of(results: Iterable[ResultRow]) -> list[Series]:
     """A failure has no result, and an imported run has no median, so neither enters a baseline."""
     runs, latest = defaultdict(list), {}
     ids: dict[str, dict[str, None]] = defaultdict(dict)
     for row in results:
         if row["step_time_s"]:
             key = (row["cell"], row["training"], row["global_batch"], row["seq_len"], row["precision"], row["chips"])
-            runs[key].append(row)
+            runs[key].append(cast(SeriesRun, row))
             latest[key[:2]], ids[key[0]][row["run_id"]] = key, None
     recent = {cell: list(own)[-_ABSENT_RUNS:] for cell, own in ids.items()}
     return [

@@ -6,25 +6,14 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
-from bench_core.incidents import Row
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.mfu.explain import arithmetic
 from bench_core.regression.analysis import FOUND
+from bench_core.rows import AttemptRow, ResultRow, StepRow
 
 RECENT_RUNS = 7
 
 _MOST_STEPS = 120
-_LINEAGE = {
-    "suite": "suite",
-    "recipe": "recipe_hash",
-    "commit": "recipe_commit",
-    "image": "image_ref",
-    "digest": "image_digest",
-    "checkpoint": "checkpoint_uri",
-    "cluster": "cluster",
-    "attempt": "run_id",
-    "log": "log_uri",
-}
 
 
 def summary(series: Series, status: str | None) -> dict[str, Any]:
@@ -46,7 +35,7 @@ def summary(series: Series, status: str | None) -> dict[str, Any]:
     }
 
 
-def history(baselines: Sequence[Series], lost: Sequence[Row], details: Mapping[str, Any]) -> dict[str, Any]:
+def history(baselines: Sequence[Series], lost: Sequence[AttemptRow], details: Mapping[str, Any]) -> dict[str, Any]:
     """`baselines` are all the series of one cell and training. `lost` are its failed and missed attempts."""
     return {
         "baselines": [_baseline(each, details) for each in sorted(baselines, key=lambda each: each.is_current)],
@@ -55,12 +44,23 @@ def history(baselines: Sequence[Series], lost: Sequence[Row], details: Mapping[s
     }
 
 
-def detail(result: Row, steps: Sequence[Row]) -> dict[str, Any]:
+def detail(result: ResultRow, steps: Sequence[StepRow]) -> dict[str, Any]:
     timed = [step for step in steps if step["step_time_s"]]
     timed = timed[:: 1 + len(timed) // _MOST_STEPS]
+    lineage = {
+        "suite": result["suite"],
+        "recipe": result["recipe_hash"],
+        "commit": result["recipe_commit"],
+        "image": result["image_ref"],
+        "digest": result["image_digest"],
+        "checkpoint": result["checkpoint_uri"],
+        "cluster": result["cluster"],
+        "attempt": result["run_id"],
+        "log": result["log_uri"],
+    }
     return {
         "arithmetic": arithmetic(result),
-        "lineage": [[label, result[name]] for label, name in _LINEAGE.items() if result[name]],
+        "lineage": [[label, value] for label, value in lineage.items() if value],
         "warnings": result["warnings"],
         "dagsterRun": result["dagster_run_id"],
         "steps": [[step["step"], rounded(step["step_time_s"]), int(step["in_window"])] for step in timed],

@@ -7,9 +7,9 @@ from typing import Any
 
 from bench_core.cell import Cell
 from bench_core.config.suite_file import axis_name
-from bench_core.incidents import Row
 from bench_core.logs.fields import number
 from bench_core.report.cells import rounded
+from bench_core.rows import AttemptRow
 
 NIGHTS = 30
 
@@ -78,7 +78,7 @@ def sweeps(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, An
     return found
 
 
-def spending(attempts: Iterable[Row], last_night: str) -> dict[str, Any]:
+def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
     """The chip-hours of the latest nights. Those of attempts that failed or were cancelled are lost."""
     nights = [str(date.fromisoformat(last_night) - timedelta(days)) for days in reversed(range(NIGHTS))]
     used, lost, causes = (defaultdict[str, float](float) for _ in range(3))

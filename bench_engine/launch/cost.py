@@ -7,7 +7,7 @@ from statistics import median
 
 from bench_core.cell import Cell
 from bench_core.project import Project
-from resources.warehouse import Row
+from bench_core.rows import AttemptRow
 
 COLUMNS = ("cell", "night", "stage", "status", "chip_hours")
 
@@ -20,7 +20,7 @@ class Cost:
     usual_chip_hours: float | None  # the median of its successes
 
 
-def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iterable[Row]) -> list[Cost]:
+def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iterable[AttemptRow]) -> list[Cost]:
     past = defaultdict(list)
     for row in attempts:
         if row["status"] == "succeeded" and row["chip_hours"] is not None:

@@ -1,11 +1,12 @@
 """Read the stored rows once, and derive the series and the incidents from them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TypeVar
 
 from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.quarantine_file import QuarantineFile
@@ -14,38 +15,50 @@ from bench_core.incidents import Incident, failures, series, slowdowns
 from bench_core.incidents.advice import Advice, quarantine_advice
 from bench_core.incidents.blame import Cause, Inquiry
 from bench_core.incidents.differences import RunFacts, differences
+from bench_core.rows import AttemptRow, RowT, RunRow
 from resources.services import Services
-from resources.warehouse import Row
+from resources.warehouse import Nights
 from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, Table
+
+T = TypeVar("T")
 
 _EXPLAINED = 100  # incidents that get their differences: those that are not closed, and then the newest
 
 
 class History:
-    def __init__(self, services: Services, forgiving: bool = False, **scope: Any) -> None:
-        """`scope` narrows the rows. If `forgiving`, a file that cannot be read counts as empty, and is a `problem`."""
-        self.services, self.cells, self.today = services, services.project.cells, datetime.now(UTC).date()
-        self._scope, self.problems = scope, list[str]()
-        self.quarantine, self.accepted = QuarantineFile(), AcceptedFile()
-        for name, file in (("quarantine", QuarantineFile), ("accepted", AcceptedFile)):
-            try:
-                setattr(self, name, file.read(services.project.root))
-            except BadInput as error:
-                if not forgiving:
-                    raise
-                self.problems.append(str(error))
+    def __init__(
+        self,
+        services: Services,
+        forgiving: bool = False,
+        *,
+        cell: str | Sequence[str] | None = None,
+        nights: Nights | None = None,
+    ) -> None:
+        """Prepare to read the rows of these cells and nights, or of all.
+
+        If `forgiving`, a quarantine.yaml or accepted.yaml that cannot be read counts as empty, and joins `problems`.
+        """
+        self.services = services
+        self.cells = services.project.cells
+        self.today = datetime.now(UTC).date()
+        self.problems: list[str] = []
+        self._forgiving = forgiving
+        self._cell = cell
+        self._nights = nights
+        self.quarantine = self._read_file(QuarantineFile.read, empty=QuarantineFile())
+        self.accepted = self._read_file(AcceptedFile.read, empty=AcceptedFile())
 
     @cached_property
-    def attempts(self) -> list[Row]:
-        return self.services.warehouse.rows(ATTEMPTS, columns=(*failures.COLUMNS, "chip_hours"), **self._scope)
+    def attempts(self) -> list[AttemptRow]:
+        return self._rows(ATTEMPTS, (*failures.COLUMNS, "chip_hours"))
 
     @cached_property
-    def outcomes(self) -> dict[str, list[Row]]:
+    def outcomes(self) -> dict[str, list[AttemptRow]]:
         return failures.outcomes_by_cell(self.attempts, self.cells)
 
     @cached_property
     def series(self) -> list[series.Series]:
-        found = series.series_of(self.services.warehouse.rows(RESULTS, columns=series.COLUMNS, **self._scope))
+        found = series.series_of(self._rows(RESULTS, series.COLUMNS))
         slowdowns.mark_accepted((episode for each in found for episode in each.episodes), self.accepted)
         return found
 
@@ -70,19 +83,18 @@ class History:
     def advice(self) -> list[Advice]:
         return list(quarantine_advice(self.outcomes, self.cells, self.quarantine, self.today))
 
-    def rows_of(self, table: Table, runs: Sequence[Row], columns: Sequence[str] = ()) -> list[Row]:
-        nights, ids = sorted(run["night"] for run in runs), sorted({run["run_id"] for run in runs})
-        return (
-            self.services.warehouse.rows(table, nights=(nights[0], nights[-1]), columns=columns, run_id=ids)
-            if ids
-            else []
-        )
+    def rows_of(self, table: Table[RowT], runs: Sequence[RunRow], columns: Sequence[str] = ()) -> list[RowT]:
+        if not runs:
+            return []
+        nights = [run["night"] for run in runs]
+        run_ids = sorted({run["run_id"] for run in runs})
+        return self.services.warehouse.rows(table, nights=(min(nights), max(nights)), columns=columns, run_id=run_ids)
 
-    def facts(self, runs: Sequence[Row]) -> dict[tuple[str, str], RunFacts]:
+    def facts(self, runs: Sequence[RunRow]) -> dict[tuple[str, str], RunFacts]:
         """By run and training."""
         config: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-        for row in self.rows_of(CONFIG, runs):
-            config[row["run_id"], row["training"]][row["name"]] = row["value"]
+        for entry in self.rows_of(CONFIG, runs):
+            config[entry["run_id"], entry["training"]][entry["name"]] = entry["value"]
         found = {}
         for row in self.rows_of(RESULTS, runs):
             key, attempt = (row["run_id"], row["training"]), None
@@ -90,6 +102,19 @@ class History:
                 attempt = self.services.attempts.get(row["cell"], row["run_id"])
             found[key] = RunFacts(row, config[key], attempt.recipe if attempt else {}, attempt.nodes if attempt else [])
         return found
+
+    def _read_file(self, read: Callable[[Path], T], empty: T) -> T:
+        try:
+            return read(self.services.project.root)
+        except BadInput as error:
+            if not self._forgiving:
+                raise
+            self.problems.append(str(error))
+            return empty
+
+    def _rows(self, table: Table[RowT], columns: Sequence[str]) -> list[RowT]:
+        among = {} if self._cell is None else {"cell": self._cell}
+        return self.services.warehouse.rows(table, nights=self._nights, columns=columns, **among)
 
     def _with_owners(self, incident: Incident) -> Incident:
         cells = [self.cells[key] for key in incident.cells if key in self.cells]
@@ -99,10 +124,14 @@ class History:
         return incident
 
     def _add_messages(self, incidents: list[Incident]) -> None:
-        runs = [{"run_id": each.run_id, "night": each.last_night} for each in incidents]
+        runs = [
+            RunRow(run_id=each.run_id, cell=each.cells[0], night=each.last_night)
+            for each in incidents
+            if each.run_id and each.last_night
+        ]
         messages = {row["run_id"]: row["message"] for row in self.rows_of(ATTEMPTS, runs, ("run_id", "message"))}
         for incident in incidents:
-            incident.message = messages.get(incident.run_id)
+            incident.message = messages.get(incident.run_id or "")
 
     def _add_differences(self, found: list[tuple[Incident, Cause]]) -> None:
         compared = {}

@@ -10,8 +10,8 @@ from bench_core.incidents.differences import describe
 from bench_core.incidents.series import Series
 from bench_core.report import cells, sections
 from bench_core.report.page import packed, page
+from bench_core.rows import StepRow
 from bench_engine.monitoring.history import History
-from resources.warehouse import Row
 from resources.warehouse.schema import RESULTS, STEPS
 
 DETAILED_RUNS = 4_000
@@ -92,7 +92,7 @@ def _details(history: History, series: list[Series]) -> dict[Key, dict[str, Any]
     runs.sort(key=lambda run: run["night"])  # so that each query touches few partitions
     details: dict[Key, dict[str, Any]] = defaultdict(dict)
     for start in range(0, len(runs), _RUNS_AT_ONCE):
-        steps: dict[Key, list[Row]] = defaultdict(list)
+        steps: dict[Key, list[StepRow]] = defaultdict(list)
         for step in history.rows_of(STEPS, batch := runs[start : start + _RUNS_AT_ONCE]):
             steps[step["run_id"], step["training"]].append(step)
         for row in history.rows_of(RESULTS, batch):

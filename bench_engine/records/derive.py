@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean, median
+from typing import Any, cast
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.config.suite_file import ViewSettings
@@ -14,10 +15,10 @@ from bench_core.mfu.facts import settle
 from bench_core.mfu.measurement import Measurement, measure
 from bench_core.mfu.step_times import step_times
 from bench_core.project import Project
+from bench_core.rows import AttemptRow, ConfigRow, ResultRow, ScalarRow, StepRow, TrainingRow
 from bench_core.secrecy import without_secrets
 from resources.storage.attempts import Attempts
-from resources.warehouse import Row
-from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, SCALARS, STEPS, Table
+from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, SCALARS, STEPS, AnyTable
 
 _LONGEST_NAME, _LONGEST_VALUE = 1_000, 10_000
 
@@ -25,16 +26,16 @@ _LONGEST_NAME, _LONGEST_VALUE = 1_000, 10_000
 @dataclass(frozen=True)
 class Derived:
     attempt: Attempt
-    tables: dict[Table, list[Row]]  # in the order to store them
+    tables: dict[AnyTable, list[Any]]  # in the order to store them
     measurements: list[Measurement] = field(default_factory=list)
 
     @property
-    def results(self) -> list[Row]:
+    def results(self) -> list[ResultRow]:
         """None if any MFU is impossible."""
         return self.tables.get(RESULTS, [])
 
     @property
-    def steps(self) -> list[Row]:
+    def steps(self) -> list[StepRow]:
         return self.tables.get(STEPS, [])
 
 
@@ -46,27 +47,51 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
     measurements = measure(log, attempt.declared, project.catalogue, generated=(attempt.run_name, attempt.run_id))
     gate = attempts.get(attempt.cell, attempt.compile_run_id) if attempt.compile_run_id else None
     compiled = attempts.log(gate).compile_figures if gate else None
-    lineage = own | {name: attempt.recipe[name] for name in ("hardware", "image")} | {"imported": False}
-    tables: dict[Table, list[Row]] = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
+    tables: dict[AnyTable, list[Any]] = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
     for position, measurement in enumerate(measurements, start=1):
         measurement.failure = measurement.failure_line = None  # the attempt's warnings tell of it
         measurement.warnings += attempt.warnings
         measurement.compile = compiled or measurement.compile
-        row = lineage | vars(measurement) | {"position": position}
-        tables[RESULTS].append({column.name: row[column.name] for column in RESULTS.columns})
+        tables[RESULTS].append(_result_row(attempt, own, measurement, position))
     for training, measurement in zip(log.trainings, measurements, strict=False):
-        run = {name: own[name] for name in ("run_id", "cell", "night")} | {"training": measurement.training}
-        tables[STEPS] += [run | row for row in _steps(training, measurement, attempt, project)]
-        tables[SCALARS] += [run | row for row in _scalars(training, _history(attempt, project))]
-        tables[CONFIG] += [run | row for row in _config(training, project)]
+        key = TrainingRow(run_id=attempt.run_id, cell=attempt.cell, night=attempt.night, training=measurement.training)
+        tables[STEPS] += _step_rows(key, training, measurement, attempt, project)
+        tables[SCALARS] += _scalar_rows(key, training, _history(attempt, project))
+        tables[CONFIG] += _config_rows(key, training, project)
     if any(measurement.impossible for measurement in measurements):
         tables[RESULTS] = []
     return Derived(attempt, tables, measurements)
 
 
-def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Row:
-    history, cluster = _history(attempt, project), project.settings.clusters.get(attempt.cluster or "")
-    row = vars(attempt) | {
+def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> AttemptRow:
+    history = _history(attempt, project)
+    cluster = project.settings.clusters.get(attempt.cluster or "")
+    row: AttemptRow = {
+        "run_id": attempt.run_id,
+        "cell": attempt.cell,
+        "night": attempt.night,
+        "stage": attempt.stage,
+        "status": attempt.status,
+        "failure": attempt.failure,
+        "exit_code": attempt.exit_code,
+        "queue_s": attempt.queue_s,
+        "run_s": attempt.run_s,
+        "chip_hours": attempt.chip_hours,
+        "ended_at": attempt.ended_at,
+        "owner": attempt.owner,
+        "nodes": attempt.nodes,
+        "suite": attempt.suite,
+        "created_at": attempt.created_at,
+        "cluster": attempt.cluster,
+        "image_ref": attempt.image_ref,
+        "image_digest": attempt.image_digest,
+        "recipe_hash": attempt.recipe_hash,
+        "recipe_commit": attempt.recipe_commit,
+        "checkpoint_uri": attempt.checkpoint_uri,
+        "dagster_run_id": attempt.dagster_run_id,
+        "hardware": attempt.hardware,
+        "trigger": attempt.trigger,
+        "retried": attempt.retried,
         "log_uri": attempts.log_uri(attempt),
         "message": attempt.message or " ".join(attempt.warnings) or None,
         "hardware_family": re.sub(r"^\d+x|-\d+$", "", attempt.hardware),
@@ -74,14 +99,32 @@ def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Row:
         "framework": attempt.declared.framework,
         "job_name": history.job_name,
         "aggregation": history.aggregation,
+        "chips": None,
+        "slices": None,
+        "hosts": None,
+        "topology": None,
     }
     with suppress(BadInput):  # hardware that the catalogue lacks
         hardware = project.catalogue.hardware(attempt.hardware)
-        row |= {"chips": hardware.chips, "slices": hardware.slices}
+        row["chips"] = hardware.chips
+        row["slices"] = hardware.slices
         placement = placement_of(hardware)
-        topology = placement.pod.get("nodeSelector", {}).get("cloud.google.com/gke-tpu-topology")
-        row |= {"hosts": placement.pods, "topology": topology}
+        row["hosts"] = placement.pods
+        row["topology"] = placement.pod.get("nodeSelector", {}).get("cloud.google.com/gke-tpu-topology")
     return row
+
+
+def _result_row(attempt: Attempt, lineage: AttemptRow, measurement: Measurement, position: int) -> ResultRow:
+    """Join a measurement to its attempt's lineage. Where both have a field, the measurement's stands."""
+    values = {
+        **lineage,
+        "hardware": attempt.recipe["hardware"],
+        "image": attempt.recipe["image"],
+        "imported": False,
+        "position": position,
+        **vars(measurement),
+    }
+    return cast(ResultRow, {column.name: values[column.name] for column in RESULTS.columns})
 
 
 def _history(attempt: Attempt, project: Project) -> ViewSettings:
@@ -92,28 +135,43 @@ def _history(attempt: Attempt, project: Project) -> ViewSettings:
     )
 
 
-def _steps(training: Training, row: Measurement, attempt: Attempt, project: Project) -> list[Row]:
+def _step_rows(
+    key: TrainingRow, training: Training, measurement: Measurement, attempt: Attempt, project: Project
+) -> list[StepRow]:
     _, times = step_times(training, settle(training.setup, None, attempt.declared, project.catalogue))
-    window = range(row.window_first or 0, -1 if row.window_last is None else row.window_last + 1)
+    window = range(0)
+    if measurement.window_first is not None and measurement.window_last is not None:
+        window = range(measurement.window_first, measurement.window_last + 1)
     return [
-        {"step": number, "step_time_s": times.get(number), "loss": step.loss, "in_window": number in window}
+        {**key, "step": number, "step_time_s": times.get(number), "loss": step.loss, "in_window": number in window}
         for number, step in sorted(training.steps.items())
     ]
 
 
-def _scalars(training: Training, history: ViewSettings) -> list[Row]:
+def _scalar_rows(key: TrainingRow, training: Training, history: ViewSettings) -> list[ScalarRow]:
     rows = []
     for tag, series in sorted(training.scalars.items()):
-        figures = {"last": series[max(series)], "average": fmean(series.values()), "median": median(series.values())}
-        shown = figures[history.aggregation] if history.shows(tag) else None
-        rows += [{"tag": tag, "points": len(series), "value": shown} | figures] * _is_a_name(tag)
+        if not _is_a_name(tag):
+            continue
+        row: ScalarRow = {
+            **key,
+            "tag": tag,
+            "points": len(series),
+            "last": series[max(series)],
+            "average": fmean(series.values()),
+            "median": median(series.values()),
+            "value": None,
+        }
+        if history.shows(tag):
+            row["value"] = row[history.aggregation]
+        rows.append(row)
     return rows
 
 
-def _config(training: Training, project: Project) -> list[Row]:
+def _config_rows(key: TrainingRow, training: Training, project: Project) -> list[ConfigRow]:
     config = sorted(without_secrets(training.stated_config).items())
     return [
-        {"name": name, "value": project.hide_secrets(value)[:_LONGEST_VALUE]}
+        {**key, "name": name, "value": project.hide_secrets(value)[:_LONGEST_VALUE]}
         for name, value in config
         if _is_a_name(name)
     ]

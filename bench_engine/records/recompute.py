@@ -7,10 +7,10 @@ from typing import Any
 
 from bench_core.errors import BadInput
 from bench_core.project import selects
+from bench_core.rows import AnyRow, ResultRow
 from bench_engine.records.derive import Derived
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.transfer import restore_imports
-from resources.warehouse import Row
 from resources.warehouse.schema import RESULTS
 
 _BATCH_RUNS = 200
@@ -49,7 +49,7 @@ class Recomputed:
 
 def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
     report = Recomputed()
-    before: dict[str, list[Row]] = defaultdict(list)
+    before: dict[str, list[ResultRow]] = defaultdict(list)
     for row in ledger.warehouse.rows(RESULTS):
         before[row["run_id"]].append(row)
     stored = list(ledger.attempts.stored())
@@ -81,7 +81,7 @@ def _store(ledger: Ledger, batch: list[Derived]) -> None:
     ledger.write([each for each in batch if each.attempt.run_id not in owed])
 
 
-def _compare(derived: Derived, before: list[Row], report: Recomputed) -> None:
+def _compare(derived: Derived, before: list[ResultRow], report: Recomputed) -> None:
     attempt = derived.attempt
     report.attempts += 1
     report.rows += len(derived.results)
@@ -89,17 +89,23 @@ def _compare(derived: Derived, before: list[Row], report: Recomputed) -> None:
         report.problems.append(
             f"{attempt.run_id}: {attempt.cell} now has an MFU of 1 or more, so no row. Check catalogue.yaml."
         )
-    old, new = ({row["training"]: row for row in rows} for rows in (before, derived.results))
-    for name in old | new:
-        both = name in old and name in new
-        fields = (
-            {key: (old[name][key], value) for key, value in new[name].items() if value != old[name][key]}
-            if both
-            else {}
-        )
-        if fields or not both:
-            change = "changed" if both else "added" if name in new else "removed"
-            report.changes.append(Change(attempt.run_id, attempt.cell, attempt.night, name, change, fields))
+    old = {row["training"]: row for row in before}
+    new = {row["training"]: row for row in derived.results}
+    for training in old | new:
+        fields: dict[str, tuple[Any, Any]] = {}
+        if training not in old:
+            change = "added"
+        elif training not in new:
+            change = "removed"
+        elif fields := _changed_fields(old[training], new[training]):
+            change = "changed"
+        else:
+            continue
+        report.changes.append(Change(attempt.run_id, attempt.cell, attempt.night, training, change, fields))
+
+
+def _changed_fields(old: AnyRow, new: AnyRow) -> dict[str, tuple[Any, Any]]:
+    return {name: (old[name], value) for name, value in new.items() if value != old[name]}
 
 
 def _is_figure(*values: Any) -> bool:

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import cast
 
 from bench_core.airflow_import.runs import result_of
 from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
 from bench_core.errors import BadInput
+from bench_core.rows import ImportedRow, ResultRow
 from bench_engine.records.ledger import Ledger
-from resources.warehouse import Row, RunKey, Warehouse
+from resources.warehouse import RunKey, Warehouse
 from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
 
 _RUNS_AT_ONCE = 2_000
@@ -24,7 +26,7 @@ class Imported:
     ours: int  # rows of our own view, which already have their attempts
 
 
-def import_runs(ledger: Ledger, runs: Sequence[Row], source: str) -> Imported:
+def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imported:
     """They are kept in the artifact store too, so that `bench recompute` can rebuild their rows."""
     known = {row["run_id"]: row for row in ledger.warehouse.rows(IMPORTED)}
     own = {row["run_id"] for row in ledger.warehouse.rows(ATTEMPTS, columns=["run_id"])}
@@ -40,7 +42,7 @@ def import_runs(ledger: Ledger, runs: Sequence[Row], source: str) -> Imported:
 
 def restore_imports(ledger: Ledger) -> None:
     store = ledger.attempts.store
-    latest: dict[str, Row] = {}
+    latest: dict[str, ImportedRow] = {}
     for key in (f"imports/{name}" for name in store.names("imports")):
         try:
             runs = [json.loads(line) for line in (store.read(key) or b"").splitlines()]
@@ -71,11 +73,12 @@ def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
 
 def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
     """Ranges of nights, each with few enough runs to hold in memory."""
-    tables = (ATTEMPTS, IMPORTED) if with_imports else (ATTEMPTS,)
-    nights = sorted(row["night"] for table in tables for row in source.rows(table, columns=["night"]))
+    nights = [row["night"] for row in source.rows(ATTEMPTS, columns=["night"])]
+    if with_imports:
+        nights += [row["night"] for row in source.rows(IMPORTED, columns=["night"])]
     spans: list[tuple[str, str]] = []
     room = 0
-    for night, runs in groupby(nights):
+    for night, runs in groupby(sorted(nights)):
         if room <= 0:
             spans.append((night, night))
             room = _RUNS_AT_ONCE
@@ -83,9 +86,11 @@ def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
     return spans
 
 
-def _store(warehouse: Warehouse, runs: Sequence[Row]) -> None:
+def _store(warehouse: Warehouse, runs: Sequence[ImportedRow]) -> None:
     """A later import of a run may correct its night."""
-    warehouse.replace(
-        RESULTS, {RunKey(run["run_id"], None): [result_of(run)] if run["result_success"] else [] for run in runs}
-    )
+    results: dict[RunKey, list[ResultRow]] = {}
+    for run in runs:
+        # The warehouse stores a null in each column that an imported run cannot fill.
+        results[RunKey(run["run_id"], None)] = [cast(ResultRow, result_of(run))] if run["result_success"] else []
+    warehouse.replace(RESULTS, results)
     warehouse.replace(IMPORTED, {RunKey(run["run_id"], None): [run] for run in runs})

@@ -1,15 +1,16 @@
 """The tables, defined once for every warehouse.
 
 To migrate, raise `VERSION` and give the new columns and tables that number as `since`. Nothing is renamed or dropped.
-A change to a view also needs a new `VERSION`.
+A change to a view also needs a new `VERSION`. A new column also needs its field in `bench_core/rows.py`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Generic, Literal
 
 from bench_core.airflow_import.columns import RUN_SUMMARY
 from bench_core.errors import BadInput
+from bench_core.rows import AttemptRow, ConfigRow, ImportedRow, ResultRow, RowT, ScalarRow, StepRow
 
 VERSION = 2
 
@@ -25,7 +26,7 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(Generic[RowT]):
     name: str
     key: tuple[str, ...]
     order: tuple[str, ...]
@@ -35,6 +36,9 @@ class Table:
 
     def chosen(self, names: Sequence[str]) -> list[Column]:
         return [column for column in self.columns if not names or column.name in names]
+
+
+AnyTable = Table[Any]
 
 
 def require_readable(warehouse: str, version: int) -> None:
@@ -63,7 +67,7 @@ _LINEAGE = (
     Column("dagster_run_id", "text", "The Dagster run that supervised or ingested it."),
 )
 
-ATTEMPTS = Table(
+ATTEMPTS: Table[AttemptRow] = Table(
     "attempts",
     description="One try at one stage of a cell.",
     key=("run_id",),
@@ -99,7 +103,7 @@ ATTEMPTS = Table(
     ),
 )
 
-RESULTS = Table(
+RESULTS: Table[ResultRow] = Table(
     "results",
     description="The MFU and its inputs, for each training of an attempt that succeeded.",
     key=("run_id", "training"),
@@ -156,7 +160,7 @@ RESULTS = Table(
     ),
 )
 
-STEPS = Table(
+STEPS: Table[StepRow] = Table(
     "steps",
     description="Each step of those trainings.",
     key=("run_id", "training", "step"),
@@ -170,7 +174,7 @@ STEPS = Table(
     ),
 )
 
-SCALARS = Table(
+SCALARS: Table[ScalarRow] = Table(
     "scalars",
     description="Every scalar that those trainings logged, over all their steps.",
     since=2,
@@ -187,7 +191,7 @@ SCALARS = Table(
     ),
 )
 
-CONFIG = Table(
+CONFIG: Table[ConfigRow] = Table(
     "config",
     description="The config that those trainings logged.",
     since=2,
@@ -200,7 +204,7 @@ CONFIG = Table(
     ),
 )
 
-IMPORTED = Table(
+IMPORTED: Table[ImportedRow] = Table(
     "imported_runs",
     description="The runs that `bench import` brought, with every column of `run_summary`.",
     since=2,
@@ -214,4 +218,5 @@ IMPORTED = Table(
     ),
 )
 
-TABLES = (STEPS, SCALARS, CONFIG, RESULTS, IMPORTED, ATTEMPTS)  # as they are written: a run's own row comes last
+# In the order that they are written: a run's own row comes last.
+TABLES: tuple[AnyTable, ...] = (STEPS, SCALARS, CONFIG, RESULTS, IMPORTED, ATTEMPTS)

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from bench_core.errors import BadInput
+from bench_core.rows import RowT
 from resources.errors import WarehouseError
-from resources.warehouse import Nights, Row, RunKey, schema
+from resources.warehouse import Nights, RunKey, schema
 from resources.warehouse.schema import Column, Table
 from resources.warehouse.values import listed, loaded, stored
 from resources.warehouse.views import view_queries
@@ -40,7 +41,7 @@ class SqliteWarehouse:
             raise BadInput(f"{path} is no warehouse of bench-assets: {error}.") from None
         return copy
 
-    def replace(self, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> None:
+    def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
         rows = [stored(table, row) for rows in rows_by_run.values() for row in rows]
         insert = f"INSERT INTO {table.name} ({_names(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
         with self._connection() as db:
@@ -50,8 +51,13 @@ class SqliteWarehouse:
             db.execute("COMMIT")
 
     def rows(
-        self, table: Table, *, nights: Nights | None = None, columns: Sequence[str] = (), **among: str | Sequence[str]
-    ) -> list[Row]:
+        self,
+        table: Table[RowT],
+        *,
+        nights: Nights | None = None,
+        columns: Sequence[str] = (),
+        **among: str | Sequence[str],
+    ) -> list[RowT]:
         conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among] + [
             "night BETWEEN ? AND ?"
         ] * bool(nights)

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
-from resources.warehouse import Row
-from resources.warehouse.schema import Column, Table
+from bench_core.rows import AnyRow
+from resources.warehouse.schema import AnyTable, Column
 
 
-def stored(table: Table, row: Row) -> list[Any]:
+def stored(table: AnyTable, row: AnyRow) -> list[Any]:
     return [_stored(column, row.get(column.name)) for column in table.columns]
 
 
-def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates: bool) -> list[Row]:
+def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates: bool) -> list[Any]:
     """`has_dates`: dates and times come as objects, and not as text."""
     names, changed = [column.name for column in columns], ("json", "boolean", *("date", "timestamp") * has_dates)
     rows = [dict(zip(names, values, strict=True)) for values in found]

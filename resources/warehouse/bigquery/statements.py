@@ -13,8 +13,9 @@ from google.cloud.bigquery import (
 )
 
 from bench_core.hashing import short_hash
-from resources.warehouse import Nights, Row, RunKey
-from resources.warehouse.schema import Column, Table
+from bench_core.rows import AnyRow
+from resources.warehouse import Nights, RunKey
+from resources.warehouse.schema import AnyTable, Column
 from resources.warehouse.values import stored
 
 MAX_REQUEST_BYTES = 6_000_000  # of rows; BigQuery takes 10 MB in all
@@ -42,7 +43,7 @@ class Statement:
 
 
 def select(
-    name: str, table: Table, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
+    name: str, table: AnyTable, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
 ) -> Statement:
     where = "night BETWEEN @first AND @last"
     parameters = _between(nights or _ALL_NIGHTS)
@@ -54,7 +55,7 @@ def select(
     )
 
 
-def merges(name: str, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> Iterator[Statement]:
+def merges(name: str, table: AnyTable, rows_by_run: Mapping[RunKey, Sequence[AnyRow]]) -> Iterator[Statement]:
     """One statement replaces each run's rows at once, unless they are too many for one request."""
     runs: list[RunKey] = []
     rows: list[StructQueryParameter] = []
@@ -83,14 +84,13 @@ def merges(name: str, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]])
 
 
 def _merge(
-    name: str, table: Table, runs: list[RunKey], rows: list[StructQueryParameter], is_continuation: bool
+    name: str, table: AnyTable, runs: list[RunKey], rows: list[StructQueryParameter], is_continuation: bool
 ) -> Statement:
     nights = [run.night for run in runs if run.night]
-    fields = [ScalarQueryParameterType(TYPES[column.kind], name=column.name) for column in table.columns]
     parameters = [
         *_between((min(nights), max(nights)) if len(nights) == len(runs) else _ALL_NIGHTS),
         ArrayQueryParameter("runs", "STRING", [run.run_id for run in runs]),
-        ArrayQueryParameter("new_rows", StructQueryParameterType(*fields), rows),  # typed even when it is empty
+        ArrayQueryParameter("new_rows", _struct_type(table), rows),
     ]
     present = "t.night BETWEEN @first AND @last AND t.run_id IN UNNEST(@runs)"
     if is_continuation:
@@ -108,10 +108,16 @@ def _names(columns: Sequence[Column], alias: str = "") -> str:
     return ", ".join(f"{alias}`{column.name}`" for column in columns)
 
 
-def _struct(table: Table, row: Row) -> StructQueryParameter:
+def _struct(table: AnyTable, row: AnyRow) -> StructQueryParameter:
     values = zip(table.columns, stored(table, row), strict=True)
     fields = (ScalarQueryParameter(column.name, TYPES[column.kind], value) for column, value in values)
     return StructQueryParameter(None, *fields)
+
+
+def _struct_type(table: AnyTable) -> StructQueryParameterType:
+    """Give the type of a table's row, which an empty array of rows cannot take from its first."""
+    fields = [ScalarQueryParameterType(TYPES[c.kind], name=c.name) for c in table.columns]  # type: ignore[no-untyped-call]
+    return StructQueryParameterType(*fields)  # type: ignore[no-untyped-call]
 
 
 def _request_bytes(row: StructQueryParameter) -> int:

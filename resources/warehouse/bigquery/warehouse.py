@@ -6,7 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 from bench_core.config import project_file
-from resources.warehouse import Nights, Row, RunKey
+from bench_core.rows import RowT
+from resources.warehouse import Nights, RunKey
 from resources.warehouse.bigquery.connection import Connection, Missing
 from resources.warehouse.bigquery.dataset import migrate, require_current
 from resources.warehouse.bigquery.resource import BigQuery
@@ -33,13 +34,18 @@ class BigQueryWarehouse:
         self.name = f"{settings.project}.{settings.dataset}"
         self._connection, self._migrated = connect(settings, self.name), False
 
-    def replace(self, table: Table, rows_by_run: Mapping[RunKey, Sequence[Row]]) -> None:
+    def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
         for statement in merges(f"`{self.name}.{table.name}`", table, rows_by_run):
             self._on_tables(partial(self._connection.write, statement))
 
     def rows(
-        self, table: Table, *, nights: Nights | None = None, columns: Sequence[str] = (), **among: str | Sequence[str]
-    ) -> list[Row]:
+        self,
+        table: Table[RowT],
+        *,
+        nights: Nights | None = None,
+        columns: Sequence[str] = (),
+        **among: str | Sequence[str],
+    ) -> list[RowT]:
         chosen = table.chosen(columns)
         statement = select(f"`{self.name}.{table.name}`", table, chosen, listed(among), nights)
         return loaded(chosen, self._on_tables(partial(self._connection.read, statement)), has_dates=True)
