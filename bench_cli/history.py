@@ -131,22 +131,25 @@ def _explain(services: "Services", row: ResultRow) -> None:
         click.secho(plain(f"{row['cell']}, night {row['night']}"), bold=True)
         print_labelled([("run", row["run_id"]), *arithmetic(row), *(("warning", each) for each in row["warnings"])])
         return
-    cell, attempt = services.project.cells.get(row["cell"]), services.attempts.get(row["cell"], row["run_id"])
+    cell = services.project.cells.get(row["cell"])
+    attempt = services.attempts.get(row["cell"], row["run_id"])
     recipe = "no longer in any suite"
     if cell:
-        is_current = (cell := services.recipes.resolve_if_possible(cell)).recipe_hash == row["recipe_hash"]
-        is_current |= cell.uses_helm and not cell.charts  # there is no telling
-        recipe = cell.place() + ("" if is_current else ", edited since this run")
-    stages = {
-        name: attempt.recipe[name] for name in ("convert", "compile", "train") if attempt and name in attempt.recipe
-    }
+        cell = services.recipes.resolve_if_possible(cell)
+        recipe = cell.place()
+        is_comparable = not cell.uses_helm or cell.charts  # without its charts, a Helm recipe's hash is unknown
+        if is_comparable and cell.recipe_hash != row["recipe_hash"]:
+            recipe += ", edited since this run"
+    stages = {}
+    if attempt and row["cluster"]:  # an ingested run was not made by these commands
+        stages = {name: attempt.recipe[name] for name in ("convert", "compile", "train") if name in attempt.recipe}
     commands = [(name, stage.get("command") or f"the chart {stage['helm']['chart']}") for name, stage in stages.items()]
     click.secho(plain(f"{row['cell']}, night {row['night']}, training {row['training']}"), bold=True)
     print_labelled(
         [
             ("recipe", f"{row['recipe_hash']} ({recipe})"),
             ("commit", row["recipe_commit"]),
-            *((stage, command.strip()) for stage, command in commands if row["cluster"]),
+            *((stage, command.strip()) for stage, command in commands),
             ("image", " ".join(filter(None, (row["image_ref"], row["image_digest"]))) or None),
             ("checkpoint", row["checkpoint_uri"]),
             ("attempt", f"{row['run_id']}, " + (f"on {row['cluster']}" if row["cluster"] else "ingested")),

@@ -17,6 +17,7 @@ _CATCH_UP_S = 20
 
 
 def load_history() -> "History":
+    """Open the project's history, after trying briefly to store the rows that wait in the outbox."""
     from bench_engine.monitoring.history import History
     from bench_engine.records.ledger import Ledger
 
@@ -38,7 +39,8 @@ def incidents(with_closed: bool, as_json: bool) -> None:
         return
     shown = [each for each in history.incidents if with_closed or each.status in ("open", "suspect")]
     for each in shown:
-        click.secho(plain(f"{each.id}  {each.status}{', in quarantine' * each.quarantined}: {each.summary}"), bold=True)
+        status = f"{each.status}, in quarantine" if each.quarantined else each.status
+        click.secho(plain(f"{each.id}  {status}: {each.summary}"), bold=True)
         print_labelled(
             [
                 ("nights", f"{each.nights}, from {each.onset} to {each.last_night}"),
@@ -61,15 +63,18 @@ def accept(incident_id: str, reason: str, as_json: bool) -> None:
     """Accept a slowdown's new level, in accepted.yaml."""
     from bench_core.config.accepted_file import Acceptance, append_acceptance
 
-    history, reason = load_history(), plain(reason).strip()
+    history = load_history()
+    reason = plain(reason).strip()
     known = {incident.id: (incident, cause) for incident, cause in history.slowdowns}
     if incident_id not in known:
         failure = "Only a slowdown can be accepted. For a failure, see quarantine.yaml."
         hint = failure if incident_id.startswith("f-") else suggest(incident_id, known)
         raise BadInput(f"There is no slowdown {incident_id!r}. {hint}")
     incident, cause = known[incident_id]
-    if not reason or incident.status not in ("open", "suspect"):
-        raise BadInput(f"{incident.id} is already {incident.status}." if reason else "--reason is empty. Say why.")
+    if not reason:
+        raise BadInput("--reason is empty. Say why.")
+    if incident.status not in ("open", "suspect"):
+        raise BadInput(f"{incident.id} is already {incident.status}.")
     levels = [
         {"cell": each.series.cell, "training": each.series.training, "step_time_s": float(f"{each.level:.5g}")}
         for each in cause.episodes

@@ -17,12 +17,14 @@ required_selectors_argument = click.argument("selectors", nargs=-1, required=Tru
 
 
 def load_services() -> "Services":
+    """Load the project that the command acts on, with its clients."""
     from resources.services import Services
 
     return Services.load(require_project(click.get_current_context().obj))
 
 
 def night_range(text: str) -> tuple[str, str]:
+    """Read `--night DATE[..DATE]` as its first and its last night."""
     from bench_core.attempts.attempt import parse_night
 
     start, is_range, end = text.partition("..")
@@ -33,6 +35,7 @@ def night_range(text: str) -> tuple[str, str]:
 
 
 def nights_in(text: str, most: int) -> list[str]:
+    """List each night of `--night DATE[..DATE]`. Refuse more than `most`."""
     first, last = map(date.fromisoformat, night_range(text))
     if (last - first).days >= most:
         raise BadInput(f"--night {text} must span at most {most} nights.")

@@ -20,14 +20,18 @@ _LABEL_CHARS = 14
 
 
 def plain(text: str) -> str:
+    """Remove terminal codes and control characters from text that is to be printed."""
     return _CONTROL.sub("", text)
 
 
 def print_json(value: Any) -> None:
+    """Print a value as strict JSON, which has no NaN."""
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
 def print_csv(rows: Iterable[AnyRow], columns: Sequence[str]) -> None:
+    """Print these columns of the rows as CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
+
     def cell(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value)
@@ -39,7 +43,10 @@ def print_csv(rows: Iterable[AnyRow], columns: Sequence[str]) -> None:
 
 
 def print_table(rows: Iterable[AnyRow], columns: Mapping[str, tuple[str, str]]) -> None:
-    """`columns` maps each heading to its field and that field's format. A field with a format is a number."""
+    """Print rows as a table.
+
+    `columns` maps each heading to its field and that field's format. A field with a format is a number.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -53,6 +60,7 @@ def print_table(rows: Iterable[AnyRow], columns: Mapping[str, tuple[str, str]]) 
 
 
 def print_labelled(lines: Iterable[tuple[str, Any]]) -> None:
+    """Print each value beside its label, wrapped to the terminal. A value of None is left out."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     wrapper.subsequent_indent = " " * (_LABEL_CHARS + 2)
@@ -63,6 +71,7 @@ def print_labelled(lines: Iterable[tuple[str, Any]]) -> None:
 
 
 def print_results(rows: Sequence[AnyRow]) -> None:
+    """Print results as a table of their main figures."""
     columns = {"cell": ("cell", ""), "night": ("night", "")}
     if any(row["training"] != "main" for row in rows):
         columns["training"] = ("training", "")

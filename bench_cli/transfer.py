@@ -39,7 +39,9 @@ def import_(source: str, decimal: str | None, dates: str | None, night: str | No
     from bench_engine.records.ledger import Ledger
     from bench_engine.records.transfer import import_runs
 
-    services, night = load_services(), night and parse_night(night).isoformat()
+    services = load_services()
+    if night:
+        night = parse_night(night).isoformat()
     runs = imported_runs(_records(services, source), decimal, dates == "dmy" if dates else None, night)
     counts = import_runs(Ledger(services), runs, Path(source).name)
     if as_json:
@@ -66,7 +68,8 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
 
     services = load_services()
     with TemporaryDirectory() as scratch:
-        origin, destination = _source(services, source, Path(scratch)), _target(services, target)
+        origin = _source(services, source, Path(scratch))
+        destination = _target(services, target)
         if origin.name == destination.name:
             raise BadInput(
                 f"That would copy {origin.name} onto itself. Name a TARGET, or another warehouse with --from."
@@ -90,9 +93,8 @@ def _records(services: "Services", source: str) -> list["Record"]:
     from resources.warehouse.bigquery.warehouse import connect
 
     name = ".".join(table)
-    rows = connect(
-        services.warehouses.bigquery_settings(*table[:2]), name
-    ).call(  # no query, so it needs no job and no location
+    connection = connect(services.warehouses.bigquery_settings(*table[:2]), name)
+    rows = connection.call(  # no query, so it needs no job and no location
         lambda client: list(client.list_rows(name, max_results=MAX_ROWS + 1, timeout=REQUEST_S)),
         "bigquery.tables.get and bigquery.tables.getData",
     )
@@ -100,7 +102,7 @@ def _records(services: "Services", source: str) -> list["Record"]:
 
 
 def _source(services: "Services", name: str | None, scratch: Path) -> "Warehouse":
-    """Another's is neither made nor migrated."""
+    """Open the warehouse to copy from. One that is not the project's own is neither made nor migrated."""
     from resources.warehouse.sqlite import SqliteWarehouse
 
     if name is None:
@@ -117,8 +119,10 @@ def _source(services: "Services", name: str | None, scratch: Path) -> "Warehouse
 def _target(services: "Services", name: str | None) -> "Warehouse":
     from resources.warehouse.sqlite import SqliteWarehouse
 
-    if name is None or name.endswith(_SQLITE):
-        return SqliteWarehouse(Path(name).resolve()) if name else services.warehouse
+    if name is None:
+        return services.warehouse
+    if name.endswith(_SQLITE):
+        return SqliteWarehouse(Path(name).resolve())
     from resources.warehouse.bigquery.warehouse import BigQueryWarehouse
 
     project, dataset = _dataset(name)
@@ -136,7 +140,7 @@ def _dataset(name: str) -> tuple[str, str]:
 
 
 def _in_bigquery(name: str, parts: int) -> tuple[str, ...] | None:
-    """The project, and then so many more parts. `bq` writes a colon after the project."""
+    """Split a BigQuery name into its project and so many more parts. A colon may follow the project, as in `bq`."""
     from bench_core.config.project_file import DATASET, GOOGLE_PROJECT
 
     found = re.fullmatch(f"({GOOGLE_PROJECT})[.:]" + r"\.".join([f"({DATASET})"] * parts), name, re.ASCII)

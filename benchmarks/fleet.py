@@ -25,6 +25,7 @@ Story = Callable[[Cell, int], float | str]
 
 
 def write_fleet(root: Path, benchmarks: list[dict[str, Any]], nights: int, story: Story, last: date) -> Services:
+    """Write a project of these benchmarks, with so many nights of history up to `last`, as `story` tells it."""
     (root / "suites").mkdir(parents=True, exist_ok=True)
     images = {name: f"registry.example.com/maxtext-{name}:{{date}}" for name in ("stable", "nightly")}
     (root / "bench.yaml").write_text(json.dumps({"images": images, "clusters": {"main": {"kind": "local"}}}))
@@ -32,7 +33,8 @@ def write_fleet(root: Path, benchmarks: list[dict[str, Any]], nights: int, story
     (root / "suites/nightly.yaml").write_text(
         json.dumps({"owner": "perf-team", "benchmarks": [shared | b for b in benchmarks]})
     )
-    services, rng = Services.load(root), random.Random(1)
+    services = Services.load(root)
+    rng = random.Random(1)
     samples = {cell: _sample(services, cell, rng) for cell in services.project.cells.values()}
     for ago in reversed(range(nights)):
         night = str(last - timedelta(ago))
@@ -51,21 +53,17 @@ def write_fleet(root: Path, benchmarks: list[dict[str, Any]], nights: int, story
 
 def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[AnyTable, list[Any]]:
     """One run through the real readers, at an MFU of 30 to 60%."""
-    attempt, chips = (
-        Attempt.of(cell, "train", "2026-01-01"),
-        services.project.catalogue.hardware(cell.hardware).chips or 1,
-    )
+    attempt = Attempt.of(cell, "train", "2026-01-01")
+    chips = services.project.catalogue.hardware(cell.hardware).chips or 1
     attempt.close(Verdict(), attempt.created_at)
-    attempt.cluster, attempt.chip_hours, each = "main", chips / 4, int(next(iter(cell.sweep.values()), 4))
-    mfu = (
-        random.Random(cell.model + cell.hardware).uniform(0.42, 0.6)
-        * each
-        / (each + 0.6 + each**2 / 90)
-        * rng.gauss(1, 0.003)
-    )
+    attempt.cluster = "main"
+    attempt.chip_hours = chips / 4
+    batch = int(next(iter(cell.sweep.values()), 4))  # on each chip
+    best_mfu = random.Random(cell.model + cell.hardware).uniform(0.42, 0.6)
+    mfu = best_mfu * batch / (batch + 0.6 + batch**2 / 90) * rng.gauss(1, 0.003)
     seconds = 1000.0
     for _ in range(2):
-        lines = [{"config": {"global_batch": each * chips}}] + [
+        lines = [{"config": {"global_batch": batch * chips}}] + [
             {"step": n, "step_time_s": seconds * (9 if n == 0 else rng.gauss(1, 0.004)), "loss": 9 - n / 9}
             for n in range(_STEPS)
         ]
@@ -81,7 +79,8 @@ def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[AnyTable
 def _night(
     cell: Cell, sample: dict[AnyTable, list[Any]], run: RunKey, outcome: float | str, rng: random.Random
 ) -> Iterator[tuple[AnyTable, Iterator[Any]]]:
-    night, is_nightly = run.night or "", cell.image == "nightly"
+    night = run.night or ""
+    is_nightly = cell.image == "nightly"
     own = run._asdict() | {
         "created_at": f"{night}T01:00:00.000000+00:00",
         "dagster_run_id": str(uuid.UUID(int=rng.getrandbits(128))),
@@ -107,7 +106,7 @@ def _night(
 
 
 def small_fleet(root: Path) -> Services:
-    """Twenty cells and sixty nights, with one of everything that needs attention."""
+    """Write a project of twenty cells and sixty nights, with one of everything that needs attention."""
     rng = random.Random(2)
     pairs = [("mixtral-8x7b", "v6e-256"), ("mixtral-8x22b", "v6e-256"), ("llama3.1-70b", "a3ultra-256")]
     pairs += [("llama3.1-8b", "h100-8"), ("deepseek-v3", "v5p-512")]
@@ -120,7 +119,8 @@ def small_fleet(root: Path) -> Services:
         is_nightly = cell.image == "nightly"
         if is_nightly and cell.model == "deepseek-v3" and ago < 3:
             return "oom"
-        if (is_nightly and ago == 5) or rng.random() < 0.02 * (ago > 3):
+        preemption_rate = 0.02 if ago > 3 else 0
+        if (is_nightly and ago == 5) or rng.random() < preemption_rate:
             return "missed" if ago == 5 else "preempted"
         slowed = is_nightly and (
             (cell.model.startswith("mixtral") and ago < 9) or (cell.hardware == "h100-8" and 30 < ago < 40)

@@ -17,19 +17,23 @@ from benchmarks.table import Line, print_table
 from resources.warehouse.schema import RESULTS
 from resources.warehouse.sqlite import SqliteWarehouse
 
-PODS, WINDOW_S, RUNS = 64, 30, 5
+PODS = 64
+WINDOW_S = 30
+RUNS = 5
 NAMESPACE = f"benchmark-{os.getpid()}"
 
 _STEP = """printf '{"step": %d, "step_time_s": 1, "loss": 2.5}\\n' $((i++))"""
 
 
 def kubectl(*arguments: str) -> list[str]:
+    """Build a kubectl command line for the test cluster and this benchmark's namespace."""
     folder = Path(os.environ["BENCH_TEST_CLUSTER"])
     where = ["--kubeconfig", f"{folder}/cluster/kubeconfig", "--cache-dir", f"{folder}/cluster/cache", "-n", NAMESPACE]
     return [f"{folder}/tools/bin/kubectl", *where, *arguments]
 
 
 def launch(root: Path, hardware: str, command: str) -> subprocess.Popen[bytes]:
+    """Write a project of one cell that runs `command`, and start `bench run` on it."""
     cluster = {
         "kind": "kubernetes",
         "kubeconfig": kubectl()[2],
@@ -49,6 +53,7 @@ def launch(root: Path, hardware: str, command: str) -> subprocess.Popen[bytes]:
 
 
 def wait_for(condition: Callable[[], object], process: subprocess.Popen[bytes]) -> float:
+    """Wait until the condition holds, and return the time. Fail if the process ends first."""
     while not condition():
         assert process.poll() is None, "bench run ended too soon"
         time.sleep(0.05)
@@ -63,7 +68,8 @@ def delay_of_one_row(root: Path) -> tuple[float, float]:
     waiting = subprocess.Popen(
         kubectl("wait", "pod", "--all", condition), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
-    warehouse, moments = SqliteWarehouse(root / ".bench/warehouse.sqlite"), dict[str, float]()
+    warehouse = SqliteWarehouse(root / ".bench/warehouse.sqlite")
+    moments: dict[str, float] = {}
 
     def both() -> bool:
         for name, happened in (("row", warehouse.rows(RESULTS)), ("kubectl", waiting.poll() is not None)):
@@ -78,11 +84,13 @@ def delay_of_one_row(root: Path) -> tuple[float, float]:
 
 
 def cpu_seconds(pid: int) -> float:
+    """Total the CPU time of a process and its descendants."""
     process = psutil.Process(pid)
     return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
 
 
 def measure_following(root: Path) -> Line:
+    """Measure the CPU that following many pods' logs takes, beside `kubectl logs -f`."""
     run = launch(root, f"{PODS}xcpu", f"touch up-$HOSTNAME; until [ -e stop ]; do {_STEP}; sleep 1; done")
     wait_for(lambda: len(list(root.glob("up-*"))) == PODS, run)
     subprocess.run(
@@ -92,7 +100,8 @@ def measure_following(root: Path) -> Line:
     peer = subprocess.Popen(kubectl("logs", "-f", "--prefix", "--timestamps", *selector), stdout=subprocess.DEVNULL)
     time.sleep(10)
     (log,) = root.rglob("log.txt")
-    lines, before = log.read_bytes().count(b"\n"), [cpu_seconds(process.pid) for process in (run, peer)]
+    lines = log.read_bytes().count(b"\n")
+    before = [cpu_seconds(process.pid) for process in (run, peer)]
     time.sleep(WINDOW_S)
     ours, theirs = (
         (cpu_seconds(process.pid) - was) / WINDOW_S for process, was in zip((run, peer), before, strict=True)
@@ -108,6 +117,7 @@ def measure_following(root: Path) -> Line:
 
 
 def measure(folder: Path) -> Iterator[Line]:
+    """Measure the delay of a row, and then the cost of following logs."""
     rows, baselines = zip(*(delay_of_one_row(folder / str(index)) for index in range(RUNS)), strict=True)
     result = f"median {statistics.median(rows):.1f} s, slowest {max(rows):.1f} s"
     result += f"; `kubectl wait` {statistics.median(baselines):.1f} s"
@@ -116,6 +126,7 @@ def measure(folder: Path) -> Iterator[Line]:
 
 
 def main() -> int:
+    """Run the benchmark in a namespace of its own, and return its exit status."""
     subprocess.run(kubectl("create", "namespace", NAMESPACE), check=True, capture_output=True)
     try:
         with tempfile.TemporaryDirectory() as folder:

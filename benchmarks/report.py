@@ -23,7 +23,10 @@ _HARDWARE = [f"{chip}-{count}" for chip in ("v6e", "h100", "h200", "v5p") for co
 
 
 def fill(root: Path) -> None:
-    """Noise of 1%, bad hosts on 3% of nights, failures on 1%, and a slowdown of each model's nightly image."""
+    """Write a project of 1,000 cells with a year of history.
+
+    It has noise of 1%, bad hosts on 3% of nights, failures on 1%, and a slowdown of each model's nightly image.
+    """
     rng = random.Random(3)
     onsets = {model: rng.randrange(5, NIGHTS - 30) for model in _MODELS}
 
@@ -38,9 +41,12 @@ def fill(root: Path) -> None:
 
 
 def measure(root: Path) -> Iterator[Line]:
-    out, started = root / "report.html", time.monotonic()
+    """Time the making of the report, and its opening in Chromium."""
+    out = root / "report.html"
+    started = time.monotonic()
     subprocess.run([BENCH, "--project", root, "report", "--out", out], check=True, stdout=subprocess.DEVNULL)
-    seconds, megabytes = time.monotonic() - started, out.stat().st_size / 1e6
+    seconds = time.monotonic() - started
+    megabytes = out.stat().st_size / 1e6
     yield "`bench report`, with detection, for 1,000 cells and 365 nights", f"{seconds:.1f} s", "30 s", seconds < 30
     yield "Its page", f"{megabytes:.1f} MB", "15 MB", megabytes < 15
     with sync_playwright() as playwright:
@@ -56,6 +62,7 @@ def measure(root: Path) -> Iterator[Line]:
 
 
 def main() -> int:
+    """Run the benchmark, and return its exit status."""
     with tempfile.TemporaryDirectory() as folder:
         fill(Path(folder))
         return print_table(measure(Path(folder)))

@@ -8,7 +8,7 @@ from bench_core.rows import Difference
 
 @dataclass(kw_only=True)
 class Incident:
-    """`docs/fields.md` describes each field."""
+    """A slowdown or a failure, of one cell or of several. `docs/fields.md` describes each field."""
 
     id: str
     kind: Literal["slowdown", "failure"]

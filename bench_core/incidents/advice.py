@@ -15,6 +15,8 @@ _NOTICE = timedelta(days=7)
 
 @dataclass(frozen=True)
 class Advice:
+    """One suggested edit to quarantine.yaml, with its reason."""
+
     action: Literal["enter", "leave", "renew"]
     cells: str
     reason: str
@@ -23,6 +25,7 @@ class Advice:
 def quarantine_advice(
     outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
 ) -> Iterator[Advice]:
+    """Suggest which cells should enter quarantine, and which entries should leave it or be renewed."""
     recent = {key: _recent(outcomes.get(key, [])) for key in cells}
     for key, cell in cells.items():
         if recent[key] == ["failed"] * NIGHTS and not file.holding(key, cell.suite_name, today):

@@ -14,11 +14,15 @@ from bench_core.incidents.series import Episode, Series
 
 Blame = Literal["image", "cluster", "recipe", "undecided"]
 
-_BEFORE, _AFTER, _AFTER_NIGHTS = 7, 5, 7
+_RUNS_BEFORE = 7
+_RUNS_AFTER = 5
+_NIGHTS_AFTER = 7
 
 
 @dataclass(frozen=True)
 class Cause:
+    """Episodes that began together, and what is to blame for them."""
+
     blame: Blame
     culprit: str | None
     reason: str
@@ -26,15 +30,19 @@ class Cause:
 
 
 class Inquiry:
+    """Decides whether an image, a cluster or a recipe is to blame for each episode, from the other series."""
+
     def __init__(self, series: Sequence[Series], cells: Mapping[str, Cell], declared: Callable[[Cell], str]) -> None:
         """`declared` gives a cell's cluster, for the runs that were ingested."""
-        self._cells, self._declared = cells, declared
-        self._on: dict[str, list[Series]] = defaultdict(list)
+        self._cells = cells
+        self._declared = declared
+        self._series_on: dict[str, list[Series]] = defaultdict(list)
         for each in series:
             for cluster in {run["cluster"] for run in each.runs}:
-                self._on[self._cluster(each, cluster)].append(each)
+                self._series_on[self._cluster(each, cluster)].append(each)
 
     def causes(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
+        """Group the episodes that began together and have the same culprit."""
         for together in _at_one_time(episodes):
             groups: dict[tuple[Blame, str | None], tuple[str, list[Episode]]] = {}
             for episode in together:
@@ -44,14 +52,15 @@ class Inquiry:
                 yield Cause(blame, None if blame == "undecided" else culprit, reason, members)
 
     def _verdict(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
-        image, cluster = _image(episode.series), self._cluster_of(episode)
+        image = _image(episode.series)
+        cluster = self._cluster_of(episode)
         unedited = [each for each in together if not _changed(each, "recipe_hash")]
         if episode not in unedited:
             if shared := next((each for each in unedited if _image(each.series) == image), None):
                 return self._verdict(shared, together)
             return self._after_an_edit(episode, together)
         images = sorted({_image(each.series) for each in unedited if self._cluster_of(each) == cluster})
-        steady = [each for each in self._on[cluster] if _held_steady(each, episode)] if len(images) > 1 else []
+        steady = [each for each in self._series_on[cluster] if _held_steady(each, episode)] if len(images) > 1 else []
         if len(images) > 1 and all(_image(each) in images for each in steady):
             return self._of_several_images(episode, unedited, images, len(steady))
         if episode.last_good["cluster"] != episode.first_slow["cluster"]:
@@ -63,7 +72,7 @@ class Inquiry:
                 "Its image and its recipe did not change, and no other image slowed.",
             )
         clusters = {self._cluster_of(each) for each in unedited if _image(each.series) == image}
-        for witness in (each for name in sorted(clusters) for each in self._on[name] if _image(each) != image):
+        for witness in (each for name in sorted(clusters) for each in self._series_on[name] if _image(each) != image):
             if _held_steady(witness, episode):
                 return "image", image, f"It slowed while {_image(witness)} did not, on the same cluster."
         return "undecided", image, f"No image but {image} ran on {cluster} steadily enough to tell image from cluster."
@@ -71,20 +80,22 @@ class Inquiry:
     def _of_several_images(
         self, episode: Episode, slowed: list[Episode], images: list[str], steady: int
     ) -> tuple[Blame, str | None, str]:
-        cluster, on = self._cluster_of(episode), defaultdict(list)
+        cluster = self._cluster_of(episode)
+        images_on = defaultdict(list)
         for each in slowed:
-            on[self._cluster_of(each)].append(_image(each.series))
-        if steady >= len(on[cluster]):
+            images_on[self._cluster_of(each)].append(_image(each.series))
+        if steady >= len(images_on[cluster]):
             reason = f"Several images slowed on {cluster}, but as many cells there did not. Look at what these share."
             return "undecided", f"part of {cluster}", reason
-        alike = {name for name, there in on.items() if len(set(there)) > 1}
-        others = (each for name, there in self._on.items() if name not in alike for each in there)
+        alike = {name for name, there in images_on.items() if len(set(there)) > 1}
+        others = (each for name, there in self._series_on.items() if name not in alike for each in there)
         if len(alike) > 1 and not any(_held_steady(each, episode) for each in others):
             return "undecided", None, "Several images slowed on every cluster, so look at what those share."
         return "cluster", cluster, f"The images {' and '.join(images)} slowed together on it."
 
     def _after_an_edit(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
-        cell, image = self._cells[episode.series.cell], _image(episode.series)
+        cell = self._cells[episode.series.cell]
+        image = _image(episode.series)
         siblings = (each for each in together if self._cells[each.series.cell].benchmark is cell.benchmark)
         if _changed(episode, "image_digest") and all(_image(each.series) == image for each in siblings):
             return "undecided", f"{cell.suite_name} {image}", "Its recipe and its image changed in the same run."
@@ -102,7 +113,10 @@ class Inquiry:
 
 
 def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
-    """Each step began between its last good run and its first slow one. Drifts need only overlap."""
+    """Group the episodes that may have begun at the same time.
+
+    A step began between its last good run and its first slow one. Drifts need only overlap.
+    """
     for are_drifts in (False, True):
         groups: list[list[Episode]] = []
         alike = (each for each in episodes if each.change.is_drift == are_drifts)
@@ -116,19 +130,21 @@ def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
 
 
 def _held_steady(series: Series, episode: Episode) -> bool:
-    """It ran on both sides of the onset, and is quiet enough for a slowdown of that size to have shown."""
-    slowest = episode.runs[-_AFTER:] if episode.change.is_drift else episode.runs
-    onset, since = episode.first_slow["night"], slowest[0]["night"]
-    until = str(date.fromisoformat(since) + timedelta(_AFTER_NIGHTS))
+    """Tell whether a series shows that it did not slow with the episode.
+
+    It must have run on both sides of the onset, and be quiet enough for a slowdown of that size to have shown.
+    """
+    slowest = episode.runs[-_RUNS_AFTER:] if episode.change.is_drift else episode.runs
+    onset = episode.first_slow["night"]
+    since = slowest[0]["night"]
+    until = str(date.fromisoformat(since) + timedelta(_NIGHTS_AFTER))
     at, later = (bisect_left(series.runs, night, key=lambda run: run["night"]) for night in (onset, since))
-    before = [run["step_time_s"] for run in series.runs[max(0, at - _BEFORE) : at]]
-    after = [run["step_time_s"] for run in series.runs[later : later + _AFTER] if run["night"] <= until]
+    before = [run["step_time_s"] for run in series.runs[max(0, at - _RUNS_BEFORE) : at]]
+    after = [run["step_time_s"] for run in series.runs[later : later + _RUNS_AFTER] if run["night"] <= until]
     if not before or not after or series.analysis.noise is None:
         return False
-    moved, doubt = (
-        median(after) / median(before) - 1,
-        2 * series.analysis.noise * sqrt(1 / len(before) + 1 / len(after)),
-    )
+    moved = median(after) / median(before) - 1
+    doubt = 2 * series.analysis.noise * sqrt(1 / len(before) + 1 / len(after))
     return bool(moved < episode.change.size / 2 and moved + doubt < episode.change.size)
 
 

@@ -15,6 +15,8 @@ _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)  # at 9
 
 @dataclass(frozen=True)
 class Estimate:
+    """A step time with its uncertainty. `basis` says in words where the uncertainty comes from."""
+
     step_time_s: float
     runs: int
     margin: float | None  # at 95%, of its logarithm
@@ -22,9 +24,14 @@ class Estimate:
 
 
 def estimate(series: Series, run: SeriesRun, result: ResultRow, whole_cell: bool) -> Estimate:
-    """For a cell, its recent runs since its last change. For a run, that alone, with the noise of its cell."""
+    """Estimate the step time of one run, or with `whole_cell` of the series' recent runs since its last change.
+
+    `run` and `result` are the same run, as the series keeps it and in full. The uncertainty comes from the noise
+    between the series' runs, or else from the run's own steps.
+    """
     times = [each["step_time_s"] for each in series.steady_runs[-_RECENT_RUNS:]] if whole_cell else [run["step_time_s"]]
-    count, noise = len(series.runs), series.analysis.noise
+    count = len(series.runs)
+    noise = series.analysis.noise
     if noise is None and count > 1:
         noise = stdev(math.log(each["step_time_s"]) for each in series.runs)
     if noise is not None:
@@ -39,7 +46,7 @@ def estimate(series: Series, run: SeriesRun, result: ResultRow, whole_cell: bool
 
 
 def change_pct(a: Estimate, b: Estimate) -> tuple[float, list[float] | None]:
-    """Of the step time, from A to B, and its 95% interval."""
+    """Give the change in step time from A to B as a percentage, and its 95% interval if that is known."""
     ratio = b.step_time_s / a.step_time_s
     if a.margin is None or b.margin is None:
         return 100 * (ratio - 1), None

@@ -18,6 +18,8 @@ _OURS = re.compile(rf"{RUN_ID.pattern}(?:-\d+-\w{{4}}|-\w{{4}}\b)?")
 
 @dataclass(frozen=True)
 class RunFacts:
+    """What is known of one training of a run, for comparing it with another."""
+
     result: ResultRow
     config: Mapping[str, str] = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
@@ -25,16 +27,20 @@ class RunFacts:
 
 
 def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = None) -> list[Difference]:
-    """Each with its `kind`, `name`, `before` and `after`. Config that had also changed since `earlier` always does."""
+    """List what differs between two runs, with the likeliest causes of a slowdown first.
+
+    A config value that also changed between `earlier` and `before` is taken to change in every run, and is left out.
+    """
     old, new = _comparable(before), _comparable(after)
     older = _comparable(earlier) if earlier else old
     found: list[Difference] = []
     for key in old | new:
-        one, other = (_steady(key, side.get(key)) for side in (old, new))
-        is_unknown = key[0] in ("image", "cluster", "version") and None in (one, other)
-        is_restless = key[0] == "config" and older.get(key) is not None and _steady(key, older[key]) != one
-        if one != other and not is_unknown and not is_restless:
-            found.append({"kind": key[0], "name": key[1], "before": old.get(key), "after": new.get(key)})
+        kind, name = key
+        one, other = (_steady(kind, side.get(key)) for side in (old, new))
+        is_unknown = kind in ("image", "cluster", "version") and None in (one, other)
+        always_changes = kind == "config" and older.get(key) is not None and _steady(kind, older[key]) != one
+        if one != other and not is_unknown and not always_changes:
+            found.append({"kind": kind, "name": name, "before": old.get(key), "after": new.get(key)})
     if before.nodes and after.nodes and (gone := sorted({*before.nodes} - {*after.nodes})):
         come = sorted({*after.nodes} - {*before.nodes})
         found.append(
@@ -45,6 +51,7 @@ def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = No
 
 
 def describe(difference: Difference) -> str:
+    """Describe a difference in one line."""
     return f"{difference['kind']} {difference['name']}: {_shown(difference['before'])} → {_shown(difference['after'])}"
 
 
@@ -71,9 +78,9 @@ def _comparable(run: RunFacts) -> dict[tuple[str, str], str | None]:
     return values
 
 
-def _steady(key: tuple[str, str], value: str | None) -> str | None:
-    """Without the dates and run names in a path. A number that only looks like a date stays."""
-    is_text = key[0] == "config" and value and not value.isdigit()
+def _steady(kind: str, value: str | None) -> str | None:
+    """Strip the dates and run names from a config value. A number that only looks like a date stays."""
+    is_text = kind == "config" and value and not value.isdigit()
     return without_generated(_OURS.sub("", value or "")) if is_text else value
 
 
@@ -86,4 +93,5 @@ def _flat(node: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown

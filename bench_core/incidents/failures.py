@@ -13,7 +13,10 @@ COLUMNS = ("run_id", "cell", "night", "created_at", "suite", "stage", "status", 
 
 
 def outcomes_by_cell(attempts: Iterable[AttemptRow], cells: Mapping[str, Cell]) -> dict[str, list[AttemptRow]]:
-    """The attempts that passed, failed or missed their cell, oldest first. One that was tried again decides nothing."""
+    """Pick the attempts that passed, failed or missed each cell, oldest first.
+
+    An attempt that was tried again decides nothing.
+    """
     outcomes = defaultdict(list)
     for row in attempts:
         if row["status"] == "succeeded":
@@ -29,6 +32,7 @@ def outcomes_by_cell(attempts: Iterable[AttemptRow], cells: Mapping[str, Cell]) 
 
 
 def failure_incidents(outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell]) -> Iterator[Incident]:
+    """Make an incident of each streak of a cell's failures, and of each streak of a suite's missed nights."""
     gaps: dict[tuple[str, str], list[tuple[list[AttemptRow], bool]]] = defaultdict(list)
     for key, rows in outcomes.items():
         ran = [row for row in rows if row["status"] != "missed"]
@@ -40,7 +44,8 @@ def failure_incidents(outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[s
             gaps[streak[0]["suite"], streak[0]["night"]].append((streak, streak[-1] is rows[-1] and key in cells))
     for (suite, _), streaks in gaps.items():
         rows = sorted((row for streak, _ in streaks for row in streak), key=lambda row: row["night"])
-        keys, is_open = sorted({row["cell"] for row in rows}), any(is_open for _, is_open in streaks)
+        keys = sorted({row["cell"] for row in rows})
+        is_open = any(is_open for _, is_open in streaks)
         what = keys[0] if len(keys) == 1 else f"{len(keys)} cells of {suite}"
         yield _incident(suite, keys, rows, is_open, "missed", f"{what} did not run")
 

@@ -29,20 +29,24 @@ class Series:
 
     @cached_property
     def analysis(self) -> Analysis:
+        """The changes in its step times, and their noise."""
         return analyse([run["step_time_s"] for run in self.runs])
 
     @cached_property
     def episodes(self) -> list["Episode"]:
+        """The stretches in which it was slower."""
         return list(_episodes(self))
 
     @property
     def steady_runs(self) -> list[SeriesRun]:
-        """Those since its last change."""
+        """The runs since its last change."""
         return self.runs[max((c.at for c in self.analysis.changes if c.evidence >= FOUND), default=0) :]
 
 
 @dataclass(eq=False)
 class Episode:
+    """A stretch of runs in which one series was slower than before."""
+
     series: Series
     change: Change
     status: Literal["suspect", "open", "resolved", "accepted"]
@@ -50,14 +54,17 @@ class Episode:
 
     @property
     def last_good(self) -> SeriesRun:
+        """The run before it began."""
         return self.series.runs[self.change.at - 1]
 
     @property
     def first_slow(self) -> SeriesRun:
+        """The run with which it began."""
         return self.series.runs[self.change.at]
 
     @property
     def runs(self) -> list[SeriesRun]:
+        """Its runs, oldest first."""
         return self.series.runs[self.change.at : self.end]
 
     @property
@@ -72,35 +79,46 @@ class Episode:
 
     @property
     def size(self) -> float:
+        """How much slower it is, as a fraction."""
         return self.level / self.change.before - 1
 
     @property
     def wants_a_rerun(self) -> bool:
+        """Whether it is a suspect with so few runs that one more could confirm or clear it."""
         return self.status == "suspect" and self.end - self.change.at <= MOST_RERUNS
 
 
 def series_of(results: Iterable[ResultRow]) -> list[Series]:
-    """A failure has no result, and an imported run has no median, so neither enters a baseline."""
-    runs, latest = defaultdict(list), {}
-    ids: dict[str, dict[str, None]] = defaultdict(dict)
+    """Sort results, oldest first, into series. They need only `COLUMNS`.
+
+    A failure has no result, and an imported run has no median, so neither enters a series.
+    """
+    runs = defaultdict(list)
+    latest_key = {}  # of each cell and training
+    run_ids: dict[str, dict[str, None]] = defaultdict(dict)  # of each cell, as an ordered set
     for row in results:
         if row["step_time_s"]:
             key = (row["cell"], row["training"], row["global_batch"], row["seq_len"], row["precision"], row["chips"])
             runs[key].append(cast(SeriesRun, row))
-            latest[key[:2]], ids[key[0]][row["run_id"]] = key, None
-    recent = {cell: list(own)[-_ABSENT_RUNS:] for cell, own in ids.items()}
-    return [
-        Series(key[0], key[1], rows, latest[key[:2]] == key and rows[-1]["run_id"] in recent[key[0]])
-        for key, rows in runs.items()
-    ]
+            latest_key[row["cell"], row["training"]] = key
+            run_ids[row["cell"]][row["run_id"]] = None
+    recent = {cell: list(own)[-_ABSENT_RUNS:] for cell, own in run_ids.items()}
+    found = []
+    for key, rows in runs.items():
+        cell, training = key[:2]
+        is_current = latest_key[cell, training] == key and rows[-1]["run_id"] in recent[cell]
+        found.append(Series(cell, training, rows, is_current))
+    return found
 
 
 def _episodes(series: Series) -> Iterator[Episode]:
-    analysis, count = series.analysis, len(series.runs)
+    analysis = series.analysis
+    count = len(series.runs)
     for change in analysis.slowdowns:
         good_enough = change.before * (1 + max(SMALLEST / 2, _LEFT_OVER * change.size))
         back = (c.at for c in analysis.changes if c.at > change.at and c.after <= good_enough and not c.is_drift)
-        end, is_certain = next(back, count), change.is_certain(count)
+        end = next(back, count)
+        is_certain = change.is_certain(count)
         if end == count and series.is_current and (analysis.level or 0) > good_enough:
             yield Episode(series, change, "open" if is_certain else "suspect", end)
         elif is_certain:

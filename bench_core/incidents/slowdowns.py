@@ -16,7 +16,9 @@ _ONSET_NIGHTS = 7  # by which later runs may move an onset
 
 
 def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
-    series, onset = episode.series, date.fromisoformat(episode.first_slow["night"])
+    """Find the latest entry of accepted.yaml that covers the episode's onset and its level."""
+    series = episode.series
+    onset = date.fromisoformat(episode.first_slow["night"])
     for entry in reversed(file.accepted):
         is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= _ONSET_NIGHTS or episode.change.is_drift
         if is_near and str(onset) <= (entry.last_night or str(onset)):
@@ -28,17 +30,19 @@ def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
 
 
 def mark_accepted(episodes: Iterable[Episode], file: AcceptedFile) -> None:
+    """Set the status `accepted` on each unresolved episode that accepted.yaml covers."""
     for episode in episodes:
         if episode.status != "resolved" and acceptance_of(episode, file):
             episode.status = "accepted"
 
 
 def leading(cause: Cause) -> Episode:
-    """The episode that speaks for it."""
+    """Pick the episode that represents a cause: the most urgent, and then the one with the most evidence."""
     return min(cause.episodes, key=lambda each: (_STATUSES.index(each.status), -each.change.evidence, each.series.cell))
 
 
 def slowdown_incidents(causes: Iterable[Cause], file: AcceptedFile) -> Iterator[tuple[Incident, Cause]]:
+    """Make an incident of each cause, with an id that no other has."""
     taken = set()
     for cause in causes:
         incident = _incident(cause, file)
@@ -49,12 +53,21 @@ def slowdown_incidents(causes: Iterable[Cause], file: AcceptedFile) -> Iterator[
 
 
 def _incident(cause: Cause, file: AcceptedFile) -> Incident:
-    lead, episodes = leading(cause), cause.episodes
-    cells, size = sorted({each.series.cell for each in episodes}), median(each.size for each in episodes)
+    lead = leading(cause)
+    episodes = cause.episodes
+    cells = sorted({each.series.cell for each in episodes})
+    size = median(each.size for each in episodes)
     onset = median_low(each.first_slow["night"] for each in episodes)
     what = f"{cells[0]} is" if len(cells) == 1 else f"{len(cells)} cells are"
-    verdict = f"Blame the {cause.blame} {cause.culprit}" if cause.culprit else "The evidence does not decide why"
-    verdict = f"Blame the recipe in {cause.culprit}" if cause.blame == "recipe" else verdict
+    summary = f"{what} {size:.1%} slower"
+    if lead.change.is_drift:
+        summary += ", by a slow drift"
+    if cause.blame == "recipe":
+        verdict = f"Blame the recipe in {cause.culprit}"
+    elif cause.culprit:
+        verdict = f"Blame the {cause.blame} {cause.culprit}"
+    else:
+        verdict = "The evidence does not decide why"
     accepted = acceptance_of(lead, file) if lead.status == "accepted" else None
     return Incident(
         id=f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}",
@@ -62,7 +75,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         status=lead.status,
         cells=cells,
         onset=onset,
-        summary=f"{what} {size:.1%} slower" + ", by a slow drift" * lead.change.is_drift,
+        summary=summary,
         change_pct=100 * size,
         blame=cause.blame,
         culprit=cause.culprit,

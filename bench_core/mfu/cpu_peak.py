@@ -14,7 +14,7 @@ _SECONDS_FOR_EACH_SIZE = 0.5
 
 
 def measure_cpu_peak() -> Peak:
-    """The best rate of many float32 matrix products on one core, times the physical cores.
+    """Measure the peak: the best rate of many float32 matrix products on one core, times the physical cores.
 
     On a busy machine some short product still gets a core to itself, whereas one on all cores never does.
     """
@@ -37,16 +37,21 @@ def measure_cpu_peak() -> Peak:
 
 
 def remembered_cpu_peak(folder: Path) -> Peak | None:
+    """Read the peak that was saved in `folder` for this machine, if there is one."""
     path = _path(folder)
     return Peak(**json.loads(path.read_text())) if path.exists() else None
 
 
 def project_cpu_peak(folder: Path) -> Peak:
-    """Measured once for each machine, so that a cell's MFU moves only when its step time does."""
+    """Give this machine's peak, measuring and saving it the first time.
+
+    It is measured only once, so that a cell's MFU moves only when its step time does.
+    """
     if not (peak := remembered_cpu_peak(folder)):
         folder.mkdir(parents=True, exist_ok=True)
         draft = _path(folder).with_suffix(f".{os.getpid()}")
-        draft.write_text(json.dumps(asdict(peak := measure_cpu_peak())))
+        peak = measure_cpu_peak()
+        draft.write_text(json.dumps(asdict(peak)))
         draft.replace(_path(folder))
     return peak
 

@@ -13,7 +13,10 @@ _TOKENS_TOLERANCE = 0.01
 def compare_with_reported(
     window: list[Step], format: Format, facts: Facts, tokens_per_s: float | None
 ) -> tuple[float | None, str | None, list[str]]:
-    """The framework's TFLOP/s for each chip, the convention that explains it, and warnings."""
+    """Check our figures against the framework's own.
+
+    Return its TFLOP/s for each chip, the FLOP convention that explains that figure, and warnings.
+    """
     warnings = _check_tokens(window, format, facts, tokens_per_s)
     reporting = [step for step in window if step.tflops_per_device]
     if not reporting:
@@ -23,7 +26,8 @@ def compare_with_reported(
     counted = [found for step in reporting if (found := _reported_flops_per_sample(step, format, facts))]
     if not counted or not facts.architecture or not facts.seq_len:
         return reported, None, warnings
-    theirs, rounding = median(flops for flops, _ in counted), median(error for _, error in counted)
+    theirs = median(flops for flops, _ in counted)
+    rounding = median(error for _, error in counted)
     counts = dict(known_counts(facts.architecture, facts.seq_len))
     errors = {name: abs(theirs / ours - 1) for name, ours in counts.items()}
     nearest = min(errors, key=errors.__getitem__)
@@ -41,7 +45,8 @@ def _reported_flops_per_sample(step: Step, format: Format, facts: Facts) -> tupl
     """What one step line implies, and the relative error that its rounding allows."""
     if not step.tflops_per_device or not facts.seq_len:
         return None
-    flops_per_s, rounding = step.tflops_per_device * 1e12, format.tflops_resolution / 2 / step.tflops_per_device
+    flops_per_s = step.tflops_per_device * 1e12
+    rounding = format.tflops_resolution / 2 / step.tflops_per_device
     if step.tokens_per_s_per_device:
         return flops_per_s / step.tokens_per_s_per_device * facts.seq_len, rounding + 0.5 / step.tokens_per_s_per_device
     if step.time_s and facts.global_batch and facts.devices:
@@ -51,7 +56,7 @@ def _reported_flops_per_sample(step: Step, format: Format, facts: Facts) -> tupl
 
 
 def _check_tokens(window: list[Step], format: Format, facts: Facts, tokens_per_s: float | None) -> list[str]:
-    """A step's time and its tokens/s together give the tokens on each device, whatever was declared."""
+    """Warn if the tokens on each device, from a step's time and tokens/s, are not what the batch gives."""
     both = [(step.time_s, step.tokens_per_s_per_device) for step in window]
     pairs = [(seconds, rate) for seconds, rate in both if seconds and rate]
     if not (pairs and tokens_per_s and facts.devices and facts.global_batch and facts.seq_len):

@@ -13,7 +13,7 @@ _SOURCES = {
 
 
 def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """A label and a line for each figure that the row has."""
+    """Explain each figure of a result or a measurement, as a label and a line of working."""
     if row.get("imported"):
         recorded = (("step time", row["step_time_mean_s"], "{:.6g} s, a mean"), ("MFU", row["mfu"], "{:.2%}"))
         return [(label, f"{form.format(value)}, as recorded") for label, value, form in recorded if value]
@@ -60,6 +60,7 @@ def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def compile_summary(figures: Mapping[str, float]) -> str:
+    """Describe a compilation's memory figures in one line."""
     sizes = [
         f"{name[:-6].replace('_', ' ')} {size / 2**20:,.1f} MiB"
         for name, size in figures.items()
@@ -70,7 +71,8 @@ def compile_summary(figures: Mapping[str, float]) -> str:
 
 
 def _flops(row: Mapping[str, Any]) -> list[tuple[str, str]]:
-    model, convention = Architecture(**row["architecture"]), row["flops_convention"]
+    model = Architecture(**row["architecture"])
+    convention = row["flops_convention"]
     weights = active_parameters(model) if convention == "palm" else multiplied_weights(model)
     attention = (
         f"{attention_flops_per_token(model, row['seq_len']):,} attention{' / 2' if convention == 'causal' else ''}"

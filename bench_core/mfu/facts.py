@@ -30,6 +30,7 @@ class Declared:
     in_suite: bool = False  # so messages name a suite's keys and not the flags
 
     def option(self, name: str) -> str:
+        """Name the suite's key or the command's flag through which a user declares this field."""
         if self.in_suite:
             return f"`{'hardware' if name == 'chips' else name}` in the suite"
         return "--" + name.replace("_", "-")
@@ -37,6 +38,8 @@ class Declared:
 
 @dataclass
 class Facts:
+    """What a training ran on and with, settled from its log and from what was declared. None is unknown."""
+
     model: str | None = None
     architecture: Architecture | None = None
     architecture_source: str | None = None
@@ -52,12 +55,14 @@ class Facts:
     gaps: list[str] = field(default_factory=list)  # why a figure is null, or in doubt
 
     def prefer(self, name: str, logged: T | None, declared: T | None) -> T | None:
+        """Choose the logged value over the declared one, and note a mismatch if they differ."""
         if logged is not None and declared is not None and logged != declared:
             self.mismatches.append(f"The log states {name} {logged}, but {declared} was declared. The log's is used.")
         return declared if logged is None else logged
 
 
 def settle(setup: Setup, framework: str | None, declared: Declared, catalogue: Catalogue) -> Facts:
+    """Settle a training's model, hardware, batch and peak. Mismatches and gaps are noted in the result."""
     facts = Facts()
     facts.prefer("framework", None if framework == "jsonl" else framework, declared.framework)
     for name in ("global_batch", "seq_len", "precision"):
@@ -88,7 +93,8 @@ def _settle_architecture(facts: Facts, setup: Setup, declared: Declared, catalog
         facts.architecture = _logged_architecture(facts, setup, known, declared)
         facts.architecture_source = "the log" if facts.architecture else None
     elif known:
-        facts.architecture, facts.architecture_source = known.architecture, f"{known.name}, from {known.source}"
+        facts.architecture = known.architecture
+        facts.architecture_source = f"{known.name}, from {known.source}"
     elif facts.model:
         facts.gaps.append(
             f"{catalogue.unknown_model(facts.model)} Add it to catalogue.yaml, or give {declared.option('model')}."
@@ -144,14 +150,17 @@ def _settle_hardware(facts: Facts, setup: Setup, declared: Declared, catalogue: 
     else:
         per_chip = hardware.chip.devices_per_chip if hardware and hardware.chip else 1
         facts.chips = facts.prefer("chips", setup.devices and max(1, setup.devices // per_chip), chips)
-        facts.devices, facts.devices_per_chip = facts.chips and facts.chips * per_chip, per_chip
+        facts.devices = facts.chips and facts.chips * per_chip
+        facts.devices_per_chip = per_chip
     if facts.chips is None:
         facts.gaps.append(f"The log does not state the number of chips. Give {declared.option('chips')}.")
     facts.peak = _peak(facts, hardware, declared, catalogue)
 
 
 def _kind(hardware: Hardware) -> str:
-    return "cpu" if hardware.is_cpu else hardware.chip.name if hardware.chip else hardware.name
+    if hardware.is_cpu:
+        return "cpu"
+    return hardware.chip.name if hardware.chip else hardware.name
 
 
 def _peak(facts: Facts, hardware: Hardware | None, declared: Declared, catalogue: Catalogue) -> Peak | None:

@@ -10,14 +10,17 @@ CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 
 
 def flops_per_sample(model: Architecture, seq_len: int, convention: Convention = "causal") -> int:
-    """6M + A/2 a token for `causal`, 6M + A for `full`, and 6N + A for `palm`."""
+    """Count the FLOPs of training on one sequence.
+
+    A token costs 6M + A/2 for `causal`, 6M + A for `full`, and 6N + A for `palm`. The functions below give M, N and A.
+    """
     weights = active_parameters(model) if convention == "palm" else multiplied_weights(model)
     attention = attention_flops_per_token(model, seq_len)
     return seq_len * (6 * weights + (attention // 2 if convention == "causal" else attention))
 
 
 def known_counts(model: Architecture, seq_len: int) -> Iterator[tuple[str, int]]:
-    """FLOPs a sample under each rule that a framework is known to have used."""
+    """Count the FLOPs of a sample under each rule that a framework is known to have used."""
     for convention in CONVENTIONS:
         yield convention, flops_per_sample(model, seq_len, convention)
     attention = attention_flops_per_token(model, seq_len)
@@ -25,13 +28,13 @@ def known_counts(model: Architecture, seq_len: int) -> Iterator[tuple[str, int]]
 
 
 def attention_flops_per_token(model: Architecture, seq_len: int) -> int:
-    """A: scores and weighted values against every position, with no saving for the causal mask."""
+    """Count A: a token's scores and weighted values against every position, with no saving for the causal mask."""
     head_dims = model.head_dim + model.rope_dim + model.v_head_dim
     return 6 * (model.layers + model.mtp_layers) * model.heads * head_dims * seq_len
 
 
 def multiplied_weights(model: Architecture) -> int:
-    """M: the weights that one token is multiplied by. Active experts, routers and the output head count."""
+    """Count M: the weights that one token is multiplied by, with active experts, routers and the output head."""
     head = model.width * model.vocab
     dense = _mlp(model, model.mlp_dim)
     active_experts = model.experts_per_token + model.shared_experts
@@ -45,7 +48,7 @@ def multiplied_weights(model: Architecture) -> int:
 
 
 def active_parameters(model: Architecture) -> int:
-    """N: M and the input embedding, where that is a matrix of its own."""
+    """Count N: M and the input embedding, where that is a matrix of its own."""
     return multiplied_weights(model) + (0 if model.tied else model.width * model.vocab)
 
 

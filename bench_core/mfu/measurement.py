@@ -15,12 +15,16 @@ from bench_core.mfu.training_names import training_names
 from bench_core.mfu.window import ENOUGH_STEPS, StepRange, Window, steady_window
 
 _WIDE_SPREAD = 0.25
-_USUAL_OUTSIDE, _MOST_OUTSIDE = 8, 0.3  # steps, and their share
+_USUAL_OUTSIDE = 8  # steps outside the window
+_MOST_OUTSIDE = 0.3  # their share of all steps
 
 
 @dataclass(kw_only=True)
 class Measurement:
-    """None stands for unknown, and `warnings` says why. `docs/fields.md` describes each field."""
+    """The figures of one training, from its step time to its MFU.
+
+    None stands for unknown, and `warnings` says why. `docs/fields.md` describes each field.
+    """
 
     training: str = "main"
     framework: str | None = None
@@ -67,6 +71,7 @@ class Measurement:
 
     @property
     def impossible(self) -> bool:
+        """Whether its MFU is 1 or more, so that one of its inputs must be wrong."""
         return self.mfu is not None and self.mfu >= 1
 
 
@@ -79,7 +84,10 @@ def measure(
     steps: StepRange = "steady",
     generated: Iterable[str] = (),
 ) -> list[Measurement]:
-    """One measurement for each training, or one with no steps. `generated` is what we put into its run names."""
+    """Measure each training of a log. A log with none gives one measurement with no steps.
+
+    `generated` is the text that we put into its run names, which is left out of the trainings' names.
+    """
     if not log.trainings:
         row = _describe(settle(log.setup, None, declared, catalogue), log, convention)
         if log.failure:
@@ -89,7 +97,8 @@ def measure(
     for training, name in zip(log.trainings, training_names(log.trainings, generated), strict=True):
         facts = settle(training.setup, training.format.framework, declared, catalogue)
         row = _describe(facts, log, convention)
-        row.training, row.framework = name, training.format.framework
+        row.training = name
+        row.framework = training.format.framework
         row.optimizer = training.setup.optimizer or declared.optimizer
         if training.failure:
             row.failure, row.failure_line = training.failure.failure, training.failure.line
@@ -135,8 +144,10 @@ def _describe(facts: Facts, log: Log, convention: Convention) -> Measurement:
     if facts.architecture and facts.seq_len:
         row.flops_per_sample = float(flops_per_sample(facts.architecture, facts.seq_len, convention))
     if peak := facts.peak:
-        row.peak_tflops, row.peak_precision = float(peak.tflops), peak.precision
-        row.peak_source, row.peak_measured = peak.source, peak.measured
+        row.peak_tflops = float(peak.tflops)
+        row.peak_precision = peak.precision
+        row.peak_source = peak.source
+        row.peak_measured = peak.measured
     return row
 
 
@@ -145,9 +156,11 @@ def _time_steps(row: Measurement, training: Training, facts: Facts, wanted: Step
     ordered = training.ordered_steps()
     row.step_time_source, times = step_times(training, facts, as_logged=wanted != "steady")
     numbers = list(times) or [step.number for step in ordered]
-    row.steps, row.first_step, row.last_step = len(numbers), numbers[0], numbers[-1]
+    row.steps = len(numbers)
+    row.first_step, row.last_step = numbers[0], numbers[-1]
     last = next((step for step in reversed(ordered) if step.loss is not None), None)
-    row.last_loss, row.startup_s = last.loss if last and not last.diverged else None, training.startup_s
+    row.last_loss = last.loss if last and not last.diverged else None
+    row.startup_s = training.startup_s
     # Without times, seconds for each token tell the steady steps just as well.
     pace = times or {step.number: 1 / step.tokens_per_s_per_device for step in ordered if step.tokens_per_s_per_device}
     if not pace:
@@ -156,9 +169,12 @@ def _time_steps(row: Measurement, training: Training, facts: Facts, wanted: Step
     window = _window(row, training, pace, wanted)
     if window.numbers:
         row.window_first, row.window_last = window.numbers[0], window.numbers[-1]
-        row.window_steps, row.window_spikes = len(window.numbers), window.spikes
-    if seconds := [times[number] for number in window.numbers if times]:
-        row.step_time_s, row.step_time_mean_s = median(seconds), fmean(seconds)
+        row.window_steps = len(window.numbers)
+        row.window_spikes = window.spikes
+    if times and window.numbers:
+        seconds = [times[number] for number in window.numbers]
+        row.step_time_s = median(seconds)
+        row.step_time_mean_s = fmean(seconds)
         row.warmup_s = sum(time for number, time in times.items() if number < window.numbers[0])
         if len(seconds) >= ENOUGH_STEPS:
             low, _, high = quantiles(seconds, method="inclusive")

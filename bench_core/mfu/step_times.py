@@ -11,7 +11,7 @@ _MATCH = 0.005
 
 
 def step_times(training: Training, facts: Facts, *, as_logged: bool = False) -> tuple[str | None, dict[int, float]]:
-    """Where the times come from, and the time of each timed step, in order."""
+    """Work out how long each step took. Return the times' source, and the seconds by step number, in order."""
     steps = training.ordered_steps()
     if logged := {step.number: step.time_s for step in steps if step.time_s}:
         true = None if as_logged else _without_moving_mean(steps, logged)

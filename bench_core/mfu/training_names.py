@@ -8,7 +8,10 @@ from bench_core.logs.stream import without_generated
 
 
 def training_names(trainings: Sequence[Training], generated: Iterable[str] = ()) -> list[str]:
-    """`main` when alone; else its run name without dates and what we generated; else its position, from 1."""
+    """Name each training of a log.
+
+    A lone one is `main`. Others get their run name without dates and what we generated, or else their position, from 1.
+    """
     if len(trainings) == 1:
         return ["main"]
     ours = sorted(generated, key=len, reverse=True)

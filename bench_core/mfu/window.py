@@ -10,7 +10,8 @@ from typing import Literal
 from bench_core.errors import BadInput
 
 ENOUGH_STEPS = 3
-_LEAST_TOLERANCE, _MOST_TOLERANCE = math.log(1.05), math.log(2)
+_LEAST_TOLERANCE = math.log(1.05)
+_MOST_TOLERANCE = math.log(2)
 _MADS = 6  # about four standard deviations of normal noise
 
 StepRange = tuple[float, float] | Literal["steady"]
@@ -18,11 +19,14 @@ StepRange = tuple[float, float] | Literal["steady"]
 
 @dataclass(frozen=True)
 class Window:
+    """The steps over which a training's step time is taken."""
+
     numbers: list[int]
     spikes: int = 0  # steps inside it that are far from the rest; a median does not feel them
 
 
 def parse_step_range(text: str) -> StepRange:
+    """Read the value of `--steps`: FIRST:LAST, where either may be left out, or `all`."""
     if text == "all":
         return (0, math.inf)
     found = re.fullmatch(r"(\d{0,15}):(\d{0,15})", text, re.ASCII)
@@ -32,7 +36,10 @@ def parse_step_range(text: str) -> StepRange:
 
 
 def steady_window(times: dict[int, float], first_steady: int) -> Window:
-    """From the first to the last step, at or after `first_steady`, whose time is near the usual one."""
+    """Choose the steady steps: from the first to the last whose time is near the usual one.
+
+    No step of it comes before `first_steady`.
+    """
     numbers = sorted(times)
     logs = {number: math.log(times[number]) for number in numbers}
     candidates = [number for number in numbers if number >= first_steady]
@@ -49,7 +56,8 @@ def _usual(values: Sequence[float]) -> tuple[float, float]:
     """The middle of the tightest half, which up to half of the values cannot move, and how far from it is usual."""
     if len(values) <= 2:
         return values[-1], _LEAST_TOLERANCE
-    ordered, half = sorted(values), len(values) // 2 + 1
+    ordered = sorted(values)
+    half = len(values) // 2 + 1
     start = min(range(len(ordered) - half + 1), key=lambda at: ordered[at + half - 1] - ordered[at])
     usual = median(ordered[start : start + half])
     deviation = sorted(abs(value - usual) for value in values)[half - 1]

@@ -14,16 +14,21 @@ BASELINE_RUNS = 5
 SMALLEST = 0.01
 FOUND = 6.25  # the evidence that is enough to report a change
 
-_CANDIDATE, _WORTH_KEEPING = 5.5, 3.0
+_CANDIDATE = 5.5
+_WORTH_KEEPING = 3.0
 _DOUBT = 3.5  # between the two scales of evidence below
 _EPISODE_RUNS = 3  # a level that has ended counts only if it lasted so long
-_CERTAIN, _CERTAIN_IF_LASTING, _LASTING_RUNS = 11.0, 8.0, 21
+_CERTAIN = 11.0
+_CERTAIN_IF_LASTING = 8.0
+_LASTING_RUNS = 21
 _DRIFT = 0.05
 _SUSPECT_NOISES = 3
 
 
 @dataclass(frozen=True)
 class Change:
+    """A move of a series from one level to another, by a step or by a drift."""
+
     at: int  # the index of its first value
     before: float
     after: float
@@ -32,15 +37,18 @@ class Change:
 
     @property
     def size(self) -> float:
+        """The move as a fraction of the level before it. Positive is slower."""
         return self.after / self.before - 1
 
     def is_certain(self, values: int) -> bool:
-        """Enough to trouble a person with, in a series of so many values."""
+        """Tell whether the evidence is enough to alert a person, in a series of so many values."""
         return self.evidence >= (_CERTAIN_IF_LASTING if values - self.at >= _LASTING_RUNS else _CERTAIN)
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """What `analyse` found in one series."""
+
     changes: list[Change] = field(default_factory=list)  # in both directions, with some below FOUND
     noise: float | None = None  # as a fraction. None while there are too few values
     level: float | None = None  # the latest
@@ -48,6 +56,7 @@ class Analysis:
 
     @property
     def slowdowns(self) -> list[Change]:
+        """The changes for the slower that are large enough, and have evidence enough, to report."""
         least = max(SMALLEST, min(1.5 * SMALLEST, 2 * (self.noise or 0)))
         return [each for each in self.changes if each.size >= least and each.evidence >= FOUND]
 
@@ -58,11 +67,12 @@ class Analysis:
 
 
 def find_slowdowns(values: Sequence[float | None]) -> list[int]:
-    """The first night of each slowdown. Larger is slower, and None is a night without a result."""
+    """Find the index of each slowdown's first night. Larger is slower, and None is a night without a result."""
     return [change.at for change in analyse(values).slowdowns]
 
 
 def analyse(values: Sequence[float | None]) -> Analysis:
+    """Find a series' changes, its noise and its latest level. A series of too few values gives an empty analysis."""
     given = np.array(values, dtype=float)
     nights = np.flatnonzero(np.isfinite(given) & (given > 0))
     if len(nights) <= BASELINE_RUNS:
@@ -75,7 +85,8 @@ def analyse(values: Sequence[float | None]) -> Analysis:
     support: dict[int, float] = {}
     if places and len(ordinary) > BASELINE_RUNS:
         account = simplest_account(y[ordinary], nights[ordinary].astype(float), ordinary.astype(float), places)
-        support, trend = account.support, account.slope * nights.astype(float)
+        support = account.support
+        trend = account.slope * nights.astype(float)
     places = list(support)
     flat = y - trend
     residuals = np.concatenate([part - np.median(part) for part in np.split(flat, places)])
@@ -99,7 +110,8 @@ def analyse(values: Sequence[float | None]) -> Analysis:
         changes.append(Change(int(nights[at]), math.exp(level + trend[0]), math.exp(level + trend[-1]), _CERTAIN, True))
     # A last change that is not yet proven must not make its own values look usual.
     level = levels[-2 if splits and splits[-1].evidence < FOUND and levels[-1] > levels[-2] else -1]
-    usual, tail = np.flatnonzero(flat - level < max(_SUSPECT_NOISES * noise, 1.5 * SMALLEST)), None
+    usual = np.flatnonzero(flat - level < max(_SUSPECT_NOISES * noise, 1.5 * SMALLEST))
+    tail = None
     if len(usual) and (at := int(usual[-1]) + 1) < len(y):
         tail = Change(int(nights[at]), math.exp(level + trend[at]), math.exp(np.median(y[at:])), 0)
     return Analysis(sorted(changes, key=lambda each: each.at), noise, math.exp(levels[-1] + trend[-1]), tail)
@@ -111,10 +123,13 @@ def _weighed(y: Floats, noise: float, places: list[int]) -> list[Split]:
     places = list(places)
     while True:
         for index in (index for index, split in enumerate(splits) if split is None):
-            start, end = places[index - 1] if index else 0, places[index + 1] if index + 1 < len(places) else len(y)
-            least = _EPISODE_RUNS if start else BASELINE_RUNS - 1, _EPISODE_RUNS if end < len(y) else 2
-            fits = places[index] - start >= least[0] - (not start) and end - places[index] >= least[1]
-            split = best_split(y, noise, start, places[index], end, least) if fits else None
+            start = places[index - 1] if index else 0
+            end = places[index + 1] if index + 1 < len(places) else len(y)
+            least_before = _EPISODE_RUNS if start else BASELINE_RUNS - 1
+            least_after = _EPISODE_RUNS if end < len(y) else 2
+            slack = 0 if start else 1  # the first change may be one run too early, since `best_split` moves it
+            fits = places[index] - start >= least_before - slack and end - places[index] >= least_after
+            split = best_split(y, noise, start, places[index], end, (least_before, least_after)) if fits else None
             splits[index] = split = split or Split(places[index], -math.inf)
             places[index] = split.at
         known = [split for split in splits if split]

@@ -10,26 +10,30 @@ Floats = NDArray[np.float64]
 
 LEAST_NOISE = 0.0005
 
-_BAD_RUNS, _BAD_SCALE, _FAST_SHARE = 0.03, 0.07, 0.1  # their share, their usual size, and how rarely they are fast
+_BAD_RUNS = 0.03  # their share of all runs
+_BAD_SCALE = 0.07  # how far off they usually are
+_FAST_SHARE = 0.1  # how likely one is to be fast, against slow
 _JUMP_SCALE = 0.07  # a lasting change is as often larger as smaller than this
 _REACH = 60  # runs on each side that bear on a change
 _NEAR = 2
 
 
 class Split(NamedTuple):
+    """The place of one change, and the evidence for it."""
+
     at: int
     evidence: float  # the log of the odds for a change, over all the places where it could be
 
 
 def noise_of(y: Floats) -> float:
-    """From the steps between neighbours, which a change of level hardly touches."""
+    """Estimate the noise from the differences between neighbours, which a change of level hardly touches."""
     steps = np.abs(np.diff(y))
     rough = max(float(np.median(steps)) / 0.6745, LEAST_NOISE)
     return max(math.sqrt(np.mean(steps[steps < 3 * rough] ** 2) / 2), LEAST_NOISE)
 
 
 def densities(residuals: Floats, noise: float) -> tuple[Floats, Floats]:
-    """As an ordinary run, and as a bad one."""
+    """Give each residual's probability density as an ordinary run, and as a bad one."""
     ordinary = (
         (1 - _BAD_RUNS) / (noise * math.sqrt(2 * math.pi)) * np.exp(np.maximum(-0.5 * (residuals / noise) ** 2, -50))
     )
@@ -39,15 +43,19 @@ def densities(residuals: Floats, noise: float) -> tuple[Floats, Floats]:
 
 
 def candidates(y: Floats, noise: float, penalty: float) -> tuple[list[int], Floats]:
-    """The places where the likeliest staircase steps, and its level at each run."""
+    """Fit the likeliest staircase. Return the places where it steps, and its level at each run."""
     levels, scores = _scores(y, noise, 2)
-    best, jumped, origins = scores[0], np.zeros(scores.shape, bool), [0] * len(y)
+    best = scores[0]
+    jumped = np.zeros(scores.shape, bool)
+    origins = [0] * len(y)
     for run in range(1, len(y)):
         origins[run] = origin = int(best.argmax())
         floor = best[origin] - penalty
         np.less(best, floor, out=jumped[run])
         best = np.maximum(best, floor) + scores[run]
-    places, level, fitted = [], int(best.argmax()), np.empty(len(y))
+    places = []
+    level = int(best.argmax())
+    fitted = np.empty(len(y))
     for run in range(len(y) - 1, -1, -1):
         fitted[run] = levels[level]
         if jumped[run, level]:

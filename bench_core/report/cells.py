@@ -17,7 +17,9 @@ _MOST_STEPS = 120
 
 
 def summary(series: Series, status: str | None) -> dict[str, Any]:
-    last, recent = series.runs[-1], series.steady_runs[-RECENT_RUNS:]
+    """Summarise a series for the report's tables: its latest run, and what is usual for it."""
+    last = series.runs[-1]
+    recent = series.steady_runs[-RECENT_RUNS:]
     mfus = [run["mfu"] for run in recent if run["mfu"]]
     return {
         "cell": series.cell,
@@ -36,7 +38,10 @@ def summary(series: Series, status: str | None) -> dict[str, Any]:
 
 
 def history(baselines: Sequence[Series], lost: Sequence[AttemptRow], details: Mapping[str, Any]) -> dict[str, Any]:
-    """`baselines` are all the series of one cell and training. `lost` are its failed and missed attempts."""
+    """Gather what the page shows when a cell is opened.
+
+    `baselines` are all the series of one cell and training. `lost` are its failed and missed attempts.
+    """
     return {
         "baselines": [_baseline(each, details) for each in sorted(baselines, key=lambda each: each.is_current)],
         "lost": [[row["night"], row["failure"] or row["status"]] for row in lost],
@@ -45,6 +50,7 @@ def history(baselines: Sequence[Series], lost: Sequence[AttemptRow], details: Ma
 
 
 def detail(result: ResultRow, steps: Sequence[StepRow]) -> dict[str, Any]:
+    """Gather one run's arithmetic, lineage and step times. A long run's steps are thinned out."""
     timed = [step for step in steps if step["step_time_s"]]
     timed = timed[:: 1 + len(timed) // _MOST_STEPS]
     lineage = {
@@ -68,12 +74,17 @@ def detail(result: ResultRow, steps: Sequence[StepRow]) -> dict[str, Any]:
 
 
 def rounded(value: float | None) -> float | None:
+    """Round to five significant digits, to keep the page small."""
     return None if value is None else float(f"{value:.5g}")
 
 
 def _baseline(series: Series, detailed: Container[str]) -> dict[str, Any]:
-    """A year of a thousand cells must stay small, so nights are counted, and most runs go without their ids."""
-    runs, days = series.runs, [date.fromisoformat(run["night"]).toordinal() for run in series.runs]
+    """Give one series' points and changes, for its chart.
+
+    A year of a thousand cells must stay small, so nights are given as gaps, and most runs go without their ids.
+    """
+    runs = series.runs
+    days = [date.fromisoformat(run["night"]).toordinal() for run in runs]
     changes = [each for each in series.analysis.changes if each.evidence >= FOUND]
     return {
         "label": ", ".join(f"{name} {runs[0][name]}" for name in BASELINE if runs[0][name]),

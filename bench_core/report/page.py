@@ -13,11 +13,16 @@ _SCRIPTS = ("dom.js", "charts.js", "cell.js", "overview.js")
 
 
 def packed(value: Any) -> str:
+    """Compress a value into text that the page's script unpacks when it is needed."""
     return base64.b64encode(zlib.compress(_json(value).encode())).decode()
 
 
 def page(overview: dict[str, Any], histories: Sequence[str]) -> str:
-    """`histories` are `packed`, one for each summary. The policy lets only our script run, and what it starts."""
+    """Assemble the HTML page.
+
+    `histories` are `packed`, one for each summary. The page's security policy lets only our script run, and what it
+    starts.
+    """
     here = files(__package__)
     ours = "\n".join((here / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     library = (

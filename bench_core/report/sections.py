@@ -17,11 +17,14 @@ Summaries = Sequence[Mapping[str, Any]]
 
 
 def matrix(summaries: Summaries, cells: Mapping[str, Cell]) -> dict[str, Any]:
-    """A row for each model and hardware, and a column for each image. A sweep shows its best point."""
+    """Lay out the table with a row for each model and hardware, and a column for each image.
+
+    A sweep shows its best point.
+    """
     rows: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, each in enumerate(summaries):
         cell = cells[each["cell"]]
-        rest = " · ".join(filter(None, (cell.benchmark.variant, each["training"] * (each["training"] != "main"))))
+        rest = _title(cell.benchmark.variant, training=each["training"])
         rows[cell.model, cell.hardware, rest][cell.image].append(index)
     return {
         "images": list(dict.fromkeys(image for row in rows.values() for image in row)),
@@ -33,7 +36,10 @@ def matrix(summaries: Summaries, cells: Mapping[str, Cell]) -> dict[str, Any]:
 
 
 def image_pairs(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
-    """Each image against `stable`, or else against the first that its benchmark names, if they did the same work."""
+    """Compare the images of each benchmark, largest difference first.
+
+    Each is held against `stable`, or else against the first that its benchmark names, if they did the same work.
+    """
     alike: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
     for index, each in enumerate(summaries):
         model, hardware, image, *variant = each["cell"].split("/")
@@ -52,13 +58,15 @@ def image_pairs(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[st
 
 
 def sweeps(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
-    """Along the axis with the most values, with a curve for each image and each combination of the other axes."""
+    """Lay out a chart for each sweep.
+
+    It runs along the axis with the most values, with a curve for each image and each combination of the other axes.
+    """
     members: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for index, each in enumerate(summaries):
         if (cell := cells[each["cell"]]).sweep:
-            members[
-                cell.model, cell.hardware, cell.benchmark.variant, each["training"], cell.suite_name, cell.index
-            ].append(index)
+            key = (cell.model, cell.hardware, cell.benchmark.variant, each["training"], cell.suite_name, cell.index)
+            members[key].append(index)
     found = []
     for (model, hardware, variant, training, *_), among in members.items():
         sweep = cells[summaries[among[0]]["cell"]].benchmark.sweep
@@ -71,7 +79,7 @@ def sweeps(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, An
             curves[name].append((cell.sweep[axis], index))
         for points in curves.values():
             points.sort(key=lambda point: float(point[0]) if is_numeric else sweep[axis].index(point[0]))
-        title = " · ".join(filter(None, (model, hardware, variant, training * (training != "main"))))
+        title = _title(model, hardware, variant, training=training)
         found.append(
             {"title": title, "axis": axis_name(axis), "curves": list(curves.items()), "best": _best(summaries, among)}
         )
@@ -79,16 +87,23 @@ def sweeps(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, An
 
 
 def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
-    """The chip-hours of the latest nights. Those of attempts that failed or were cancelled are lost."""
+    """Total the chip-hours of the latest nights. Those of attempts that failed or were cancelled count as lost."""
     nights = [str(date.fromisoformat(last_night) - timedelta(days)) for days in reversed(range(NIGHTS))]
-    used, lost, causes = (defaultdict[str, float](float) for _ in range(3))
+    used: dict[str, float] = defaultdict(float)
+    lost: dict[str, float] = defaultdict(float)
+    causes: dict[str, float] = defaultdict(float)
     counts = Counter[str]()
-    for row in (row for row in attempts if row["night"] >= nights[0]):
-        hours, is_lost = row["chip_hours"] or 0, row["status"] in ("failed", "cancelled")
-        (lost if is_lost else used)[row["night"]] += hours
-        if is_lost:
-            causes[row["failure"] or row["status"]] += hours
-            counts[row["failure"] or row["status"]] += 1
+    for row in attempts:
+        if row["night"] < nights[0]:
+            continue
+        hours = row["chip_hours"] or 0
+        if row["status"] in ("failed", "cancelled"):
+            cause = row["failure"] or row["status"]
+            lost[row["night"]] += hours
+            causes[cause] += hours
+            counts[cause] += 1
+        else:
+            used[row["night"]] += hours
     return {
         "nights": nights,
         "used": [rounded(used[night]) for night in nights],
@@ -97,11 +112,19 @@ def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
     }
 
 
+def _title(*parts: str | None, training: str) -> str:
+    """Join the parts that are set, and the training's name unless it is `main`."""
+    if training != "main":
+        parts = (*parts, training)
+    return " · ".join(filter(None, parts))
+
+
 def _best(summaries: Summaries, among: list[int]) -> int:
-    """By MFU, or without one, by the tokens that a chip trains on in a second."""
+    """Pick the best summary by MFU, or without one, by the tokens that a chip trains on in a second."""
 
     def merit(index: int) -> tuple[float, float]:
-        each, work = summaries[index], summaries[index]["work"]
+        each = summaries[index]
+        work = each["work"]
         tokens = work.get("global_batch", 1) * work.get("seq_len", 1) / work.get("chips", 1)
         return each["usualMfu"] or 0, tokens / each["usualStep"]
 

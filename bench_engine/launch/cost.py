@@ -14,6 +14,8 @@ COLUMNS = ("cell", "night", "stage", "status", "chip_hours")
 
 @dataclass(frozen=True)
 class Cost:
+    """The chip-hours that one launch of a cell could take."""
+
     cell: str
     night: str
     worst_chip_hours: float  # with every stage running to its timeout
@@ -21,6 +23,7 @@ class Cost:
 
 
 def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iterable[AttemptRow]) -> list[Cost]:
+    """Estimate the cost of each launch, given as a cell and a night. The past `attempts` need only `COLUMNS`."""
     past = defaultdict(list)
     for row in attempts:
         if row["status"] == "succeeded" and row["chip_hours"] is not None:

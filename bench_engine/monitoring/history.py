@@ -26,6 +26,11 @@ _EXPLAINED = 100  # incidents that get their differences: those that are not clo
 
 
 class History:
+    """A project's stored rows, and the series and incidents that follow from them.
+
+    Each is read on first use and then kept, so make a new one to see newer rows.
+    """
+
     def __init__(
         self,
         services: Services,
@@ -50,29 +55,33 @@ class History:
 
     @cached_property
     def attempts(self) -> list[AttemptRow]:
+        """The attempts, oldest first. They have only `failures.COLUMNS` and `chip_hours`."""
         return self._rows(ATTEMPTS, (*failures.COLUMNS, "chip_hours"))
 
     @cached_property
     def outcomes(self) -> dict[str, list[AttemptRow]]:
+        """For each cell, the attempts that passed, failed or missed it, oldest first."""
         return failures.outcomes_by_cell(self.attempts, self.cells)
 
     @cached_property
     def series(self) -> list[series.Series]:
+        """The results as series, with the episodes that accepted.yaml covers marked as accepted."""
         found = series.series_of(self._rows(RESULTS, series.COLUMNS))
         slowdowns.mark_accepted((episode for each in found for episode in each.episodes), self.accepted)
         return found
 
     @cached_property
     def slowdowns(self) -> list[tuple[Incident, Cause]]:
-        """Of the cells that are still in a suite."""
-        project, watched = self.services.project, [each for each in self.series if each.cell in self.cells]
+        """The slowdown incidents of the cells that are still in a suite, each with its cause."""
+        project = self.services.project
+        watched = [each for each in self.series if each.cell in self.cells]
         inquiry = Inquiry(watched, self.cells, lambda cell: project.cluster_name(cell, cell.measured_stage))
         causes = inquiry.causes([episode for each in watched for episode in each.episodes])
         return [(self._with_owners(each), cause) for each, cause in slowdowns.slowdown_incidents(causes, self.accepted)]
 
     @cached_property
     def incidents(self) -> list[Incident]:
-        """Oldest first."""
+        """Every failure and slowdown incident, oldest first."""
         failed = [self._with_owners(each) for each in failures.failure_incidents(self.outcomes, self.cells)]
         self._add_messages([each for each in failed if each.status == "open"])
         urgent = sorted(self.slowdowns, key=lambda pair: (pair[0].status in ("open", "suspect"), pair[0].onset))
@@ -81,9 +90,11 @@ class History:
 
     @property
     def advice(self) -> list[Advice]:
+        """The cells that should enter or leave quarantine."""
         return list(quarantine_advice(self.outcomes, self.cells, self.quarantine, self.today))
 
     def rows_of(self, table: Table[RowT], runs: Sequence[RunRow], columns: Sequence[str] = ()) -> list[RowT]:
+        """Read a table's rows for these runs, searching only the span of their nights."""
         if not runs:
             return []
         nights = [run["night"] for run in runs]
@@ -91,13 +102,14 @@ class History:
         return self.services.warehouse.rows(table, nights=(min(nights), max(nights)), columns=columns, run_id=run_ids)
 
     def facts(self, runs: Sequence[RunRow]) -> dict[tuple[str, str], RunFacts]:
-        """By run and training."""
+        """Gather what `differences` compares for these runs, by run id and training."""
         config: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
         for entry in self.rows_of(CONFIG, runs):
             config[entry["run_id"], entry["training"]][entry["name"]] = entry["value"]
         found = {}
         for row in self.rows_of(RESULTS, runs):
-            key, attempt = (row["run_id"], row["training"]), None
+            key = (row["run_id"], row["training"])
+            attempt = None
             with suppress(BadInput):  # a damaged record costs only its part of the differences
                 attempt = self.services.attempts.get(row["cell"], row["run_id"])
             found[key] = RunFacts(row, config[key], attempt.recipe if attempt else {}, attempt.nodes if attempt else [])
@@ -118,9 +130,9 @@ class History:
 
     def _with_owners(self, incident: Incident) -> Incident:
         cells = [self.cells[key] for key in incident.cells if key in self.cells]
-        troubling = [cell for cell in cells if not self.quarantine.holding(cell.key, cell.suite_name, self.today)]
-        incident.quarantined = bool(cells) and not troubling
-        incident.owners = sorted({owner for cell in troubling or cells if (owner := cell.suite.owner)})
+        unquarantined = [cell for cell in cells if not self.quarantine.holding(cell.key, cell.suite_name, self.today)]
+        incident.quarantined = bool(cells) and not unquarantined
+        incident.owners = sorted({owner for cell in unquarantined or cells if (owner := cell.suite.owner)})
         return incident
 
     def _add_messages(self, incidents: list[Incident]) -> None:
@@ -136,13 +148,13 @@ class History:
     def _add_differences(self, found: list[tuple[Incident, Cause]]) -> None:
         compared = {}
         for incident, cause in found:
-            runs, at = (lead := slowdowns.leading(cause)).series.runs, lead.change.at
-            compared[incident.id] = [runs[at - 1], lead.runs[-1 if lead.change.is_drift else 0], runs[max(0, at - 2)]]
+            lead = slowdowns.leading(cause)
+            slow_run = lead.runs[-1] if lead.change.is_drift else lead.first_slow
+            before_last_good = lead.series.runs[max(0, lead.change.at - 2)]
+            compared[incident.id] = [lead.last_good, slow_run, before_last_good]
         facts = self.facts([run for runs in compared.values() for run in runs])
         for incident, _ in found:
             good, slow, earlier = (facts.get((run["run_id"], run["training"])) for run in compared[incident.id])
             if good and slow:  # unless a recompute has just removed one
-                incident.changed, incident.dagster_run_id = (
-                    differences(good, slow, earlier),
-                    slow.result["dagster_run_id"],
-                )
+                incident.changed = differences(good, slow, earlier)
+                incident.dagster_run_id = slow.result["dagster_run_id"]

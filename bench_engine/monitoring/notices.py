@@ -16,12 +16,16 @@ from resources.notifiers.github import GitHub
 from resources.notifiers.slack import Slack
 from resources.services import Services
 
-_LOG_LINES, _LINE_CHARS, _MOST_CELLS = 12, 300, 10
+_LOG_LINES = 12
+_LINE_CHARS = 300
+_MOST_CELLS = 10
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 
 
 @dataclass
 class _Sent:
+    """The stored record of a notice that was sent and is not yet closed."""
+
     id: str
     topic: str
     cells: list[str]
@@ -32,9 +36,15 @@ class _Sent:
 
 
 def deliver(services: Services, incidents: Sequence[Incident]) -> list[str]:
-    """Returns what could not be delivered, for the next call to try again. Only `prod` sends anything."""
-    project, problems = services.project, []
-    for name, settings in project.settings.notifiers.items() if project.settings.environment == "prod" else ():
+    """Tell each notifier of its owners' incidents. Only `prod` sends anything.
+
+    Return a message for each thing that could not be delivered. The next call tries those again.
+    """
+    project = services.project
+    if project.settings.environment != "prod":
+        return []
+    problems = []
+    for name, settings in project.settings.notifiers.items():
         theirs = [each for each in incidents if not settings.owners or {*each.owners} & {*settings.owners}]
         try:
             project.require("notifiers", name)
@@ -46,11 +56,17 @@ def deliver(services: Services, incidents: Sequence[Incident]) -> list[str]:
 
 
 class _Delivery:
+    """Brings one notifier up to date with the incidents."""
+
     def __init__(self, services: Services, notifier: Notifier, name: str) -> None:
-        self._services, self._notifier, self._name = services, notifier, name
-        self._store, self._folder = services.artifacts.store, f"notices/{name}"
+        self._services = services
+        self._notifier = notifier
+        self._name = name
+        self._store = services.artifacts.store
+        self._folder = f"notices/{name}"
 
     def run(self, incidents: list[Incident]) -> list[str]:
+        """Match the incidents to what was sent, and open, update or close each notice. Return the problems."""
         stored = (self._store.read(f"{self._folder}/{name}") for name in self._store.names(self._folder))
         unmatched = {each.id: each for each in (_Sent(**json.loads(data)) for data in stored if data)}
         work: list[tuple[Incident | None, _Sent | None]] = []
@@ -86,30 +102,36 @@ class _Delivery:
             record = _Sent(notice.id, _topic(incident), incident.cells, asdict(notice), handle, version)
             self._store.write(f"{self._folder}/{notice.id}.json", [json.dumps(asdict(record)).encode()])
         elif sent and not (incident and incident.status == "suspect"):
-            last, status = Notice(**sent.notice), incident.status if incident else "resolved"
+            last = Notice(**sent.notice)
+            status = incident.status if incident else "resolved"
             closing = replace(last, title=f"{status.capitalize()}: {last.title}")
             self._notifier.close(sent.handle, closing, quietly=bool(incident and incident.quarantined))
             self._store.delete(f"{self._folder}/{sent.id}.json")
 
     def _notice(self, incident: Incident) -> Notice:
-        cells, attempts = incident.cells, self._services.attempts
+        cells = incident.cells
+        attempts = self._services.attempts
         lines = [
             f"Incident {incident.id}, since {incident.onset}. Nights: {incident.nights}, to {incident.last_night}.",
             f"Owner: {', '.join(incident.owners) or 'none'}",
-            *(cells[:_MOST_CELLS] if len(cells) > 1 else ()),
-            *[f"and {len(cells) - _MOST_CELLS} more"] * (len(cells) > _MOST_CELLS),
-            *(incident.message or "").splitlines(),
-            *(f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]),
         ]
+        if len(cells) > 1:
+            lines += cells[:_MOST_CELLS]
+        if len(cells) > _MOST_CELLS:
+            lines.append(f"and {len(cells) - _MOST_CELLS} more")
+        lines += (incident.message or "").splitlines()
+        lines += [f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]]
         if incident.kind == "failure" and (attempt := attempts.get(cells[0], incident.run_id or "")) and attempt.logs:
             tail = [line[:_LINE_CHARS] for line in attempts.tail(attempt, _LOG_LINES)]
             lines += ["", f"The end of {attempts.log_uri(attempt)}:", *tail]
-        title, details = (
-            _UNPRINTABLE.sub("", self._services.project.hide_secrets(text))
-            for text in (" ".join(incident.summary.split()), "\n".join(line[: 4 * _LINE_CHARS] for line in lines))
-        )
-        run, base = incident.dagster_run_id, self._services.project.settings.ui_url.rstrip("/")
-        return Notice(incident.id, title, details, f"{base}/runs/{run}" if run else None)
+        title = self._fit_to_send(" ".join(incident.summary.split()))
+        details = self._fit_to_send("\n".join(line[: 4 * _LINE_CHARS] for line in lines))
+        ui_url = self._services.project.settings.ui_url.rstrip("/")
+        link = f"{ui_url}/runs/{incident.dagster_run_id}" if incident.dagster_run_id else None
+        return Notice(incident.id, title, details, link)
+
+    def _fit_to_send(self, text: str) -> str:
+        return _UNPRINTABLE.sub("", self._services.project.hide_secrets(text))
 
 
 def _topic(incident: Incident) -> str:

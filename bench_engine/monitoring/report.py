@@ -16,12 +16,16 @@ from resources.warehouse.schema import RESULTS, STEPS
 
 DETAILED_RUNS = 4_000
 
-_CLOSED_INCIDENTS, _MISSED_NIGHTS, _RUNS_AT_ONCE = 50, 7, 1_000
+_CLOSED_INCIDENTS = 50
+_MISSED_NIGHTS = 7
+_RUNS_AT_ONCE = 1_000
+_DETAILED_EPISODES = 500  # each adds room for the two runs around its onset
 
 Key = tuple[str, str]  # a cell or a run, and a training
 
 
 def report_html(history: History) -> str:
+    """Build the whole report, as one HTML page."""
     baselines: dict[Key, list[Series]] = defaultdict(list)
     for each in history.series:
         if each.cell in history.cells:
@@ -32,15 +36,18 @@ def report_html(history: History) -> str:
         key: each.failure for each in history.incidents if each.failure and each.status == "open" for key in each.cells
     }
     summaries = [cells.summary(each, _status(each, failing)) for each in current]
-    details, histories = _details(history, [each for own in baselines.values() for each in own]), []
+    details = _details(history, [each for own in baselines.values() for each in own])
+    histories = []
     for each in current:
-        key, lost = (each.cell, each.training), [r for r in history.outcomes[each.cell] if r["status"] != "succeeded"]
+        key = (each.cell, each.training)
+        lost = [row for row in history.outcomes[each.cell] if row["status"] != "succeeded"]
         histories.append(packed(cells.history(baselines[key], lost, details[key])))
     return page(_overview(history, summaries), histories)
 
 
 def _overview(history: History, summaries: list[dict[str, Any]]) -> dict[str, Any]:
-    project, last_night = history.services.project, history.attempts[-1]["night"] if history.attempts else None
+    project = history.services.project
+    last_night = history.attempts[-1]["night"] if history.attempts else None
     since = str(datetime.fromisoformat(last_night or str(history.today)).date() - timedelta(_MISSED_NIGHTS))
     missed: dict[Key, int] = defaultdict(int)
     for row in history.attempts:
@@ -48,10 +55,8 @@ def _overview(history: History, summaries: list[dict[str, Any]]) -> dict[str, An
             missed[row["night"], row["suite"]] += 1
     live = [each for each in history.incidents if each.status in ("open", "suspect")]
     closed = [each for each in history.incidents if each.status not in ("open", "suspect")][-_CLOSED_INCIDENTS:]
-    timed, latest = (
-        {each["cell"] for each in summaries},
-        {key: rows[-1] for key, rows in history.outcomes.items() if rows},
-    )
+    timed = {each["cell"] for each in summaries}
+    latest = {key: rows[-1] for key, rows in history.outcomes.items() if rows}
     tonight = [row["status"] for key, row in latest.items() if row["night"] == last_night and key in project.cells]
     return {
         "name": project.root.name,
@@ -79,21 +84,28 @@ def _status(series: Series, failing: dict[str, str]) -> str | None:
     statuses = {episode.status for episode in series.episodes}
     if series.cell in failing:
         return "missed" if failing[series.cell] == "missed" else "failing"
-    return "slower" if "open" in statuses else "suspect" if "suspect" in statuses else None
+    if "open" in statuses:
+        return "slower"
+    return "suspect" if "suspect" in statuses else None
 
 
 def _details(history: History, series: list[Series]) -> dict[Key, dict[str, Any]]:
-    """Each latest run, those on both sides of each slowdown, and then as many of the newest as there is room for."""
+    """Gather the details of some runs, by cell and training and then by run id.
+
+    They are each latest run, those on both sides of each slowdown, and then as many of the newest as there is room for.
+    """
     latest = [each.runs[-1] for each in series if each.is_current]
     episodes = sorted((e for each in series for e in each.episodes), key=lambda e: e.first_slow["night"], reverse=True)
     around = (run for episode in episodes for run in (episode.last_good, episode.first_slow))
     newest = filter(None, chain.from_iterable(zip_longest(*(reversed(each.runs[:-1]) for each in series))))
-    runs = [*latest, *islice(chain(around, newest), max(0, DETAILED_RUNS + 2 * len(episodes[:500]) - len(latest)))]
+    room = DETAILED_RUNS + 2 * min(len(episodes), _DETAILED_EPISODES) - len(latest)
+    runs = [*latest, *islice(chain(around, newest), max(0, room))]
     runs.sort(key=lambda run: run["night"])  # so that each query touches few partitions
     details: dict[Key, dict[str, Any]] = defaultdict(dict)
     for start in range(0, len(runs), _RUNS_AT_ONCE):
         steps: dict[Key, list[StepRow]] = defaultdict(list)
-        for step in history.rows_of(STEPS, batch := runs[start : start + _RUNS_AT_ONCE]):
+        batch = runs[start : start + _RUNS_AT_ONCE]
+        for step in history.rows_of(STEPS, batch):
             steps[step["run_id"], step["training"]].append(step)
         for row in history.rows_of(RESULTS, batch):
             details[row["cell"], row["training"]][row["run_id"]] = cells.detail(

@@ -20,26 +20,31 @@ from bench_core.secrecy import without_secrets
 from resources.storage.attempts import Attempts
 from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, SCALARS, STEPS, AnyTable
 
-_LONGEST_NAME, _LONGEST_VALUE = 1_000, 10_000
+_LONGEST_NAME = 1_000
+_LONGEST_VALUE = 10_000
 
 
 @dataclass(frozen=True)
 class Derived:
+    """One attempt with its measurements, and its rows for each table."""
+
     attempt: Attempt
     tables: dict[AnyTable, list[Any]]  # in the order to store them
     measurements: list[Measurement] = field(default_factory=list)
 
     @property
     def results(self) -> list[ResultRow]:
-        """None if any MFU is impossible."""
+        """Its rows of `results`. There are none if any MFU is impossible."""
         return self.tables.get(RESULTS, [])
 
     @property
     def steps(self) -> list[StepRow]:
+        """Its rows of `steps`."""
         return self.tables.get(STEPS, [])
 
 
 def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
+    """Work out an attempt's rows from its record and its log. It stores nothing."""
     own = _attempt_row(attempt, attempts, project)
     if not attempt.gives_rows:
         return Derived(attempt, {ATTEMPTS: [own]})
@@ -56,7 +61,7 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
     for training, measurement in zip(log.trainings, measurements, strict=False):
         key = TrainingRow(run_id=attempt.run_id, cell=attempt.cell, night=attempt.night, training=measurement.training)
         tables[STEPS] += _step_rows(key, training, measurement, attempt, project)
-        tables[SCALARS] += _scalar_rows(key, training, _history(attempt, project))
+        tables[SCALARS] += _scalar_rows(key, training, _view_settings(attempt, project))
         tables[CONFIG] += _config_rows(key, training, project)
     if any(measurement.impossible for measurement in measurements):
         tables[RESULTS] = []
@@ -64,7 +69,7 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
 
 
 def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> AttemptRow:
-    history = _history(attempt, project)
+    settings = _view_settings(attempt, project)
     cluster = project.settings.clusters.get(attempt.cluster or "")
     row: AttemptRow = {
         "run_id": attempt.run_id,
@@ -97,8 +102,8 @@ def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Atte
         "hardware_family": re.sub(r"^\d+x|-\d+$", "", attempt.hardware),
         "cloud_project": cluster.gke.project if cluster and cluster.gke else None,
         "framework": attempt.declared.framework,
-        "job_name": history.job_name,
-        "aggregation": history.aggregation,
+        "job_name": settings.job_name,
+        "aggregation": settings.aggregation,
         "chips": None,
         "slices": None,
         "hosts": None,
@@ -127,8 +132,8 @@ def _result_row(attempt: Attempt, lineage: AttemptRow, measurement: Measurement,
     return cast(ResultRow, {column.name: values[column.name] for column in RESULTS.columns})
 
 
-def _history(attempt: Attempt, project: Project) -> ViewSettings:
-    """Today's, so that `bench recompute` applies an edit to the past."""
+def _view_settings(attempt: Attempt, project: Project) -> ViewSettings:
+    """Give the stage's settings for the views. Today's win, so `bench recompute` applies an edit to the past."""
     cell = project.cells.get(attempt.cell)
     return ViewSettings.model_validate(
         cell.history_of(attempt.stage) if cell and attempt.stage in cell.stages else attempt.history
@@ -148,7 +153,7 @@ def _step_rows(
     ]
 
 
-def _scalar_rows(key: TrainingRow, training: Training, history: ViewSettings) -> list[ScalarRow]:
+def _scalar_rows(key: TrainingRow, training: Training, settings: ViewSettings) -> list[ScalarRow]:
     rows = []
     for tag, series in sorted(training.scalars.items()):
         if not _is_a_name(tag):
@@ -162,8 +167,8 @@ def _scalar_rows(key: TrainingRow, training: Training, history: ViewSettings) ->
             "median": median(series.values()),
             "value": None,
         }
-        if history.shows(tag):
-            row["value"] = row[history.aggregation]
+        if settings.shows(tag):
+            row["value"] = row[settings.aggregation]
         rows.append(row)
     return rows
 

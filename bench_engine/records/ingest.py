@@ -17,8 +17,12 @@ from bench_engine.records.ledger import Ledger
 
 
 def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagster_run_id: str) -> tuple[Attempt, bool]:
-    """The attempt, and whether it is new. The same content twice is one run, whatever its name or its night."""
-    project, attempts = ledger.project, ledger.attempts
+    """Record log files as one attempt of the cell. Return the attempt, and whether it is new.
+
+    The same content twice is one run, whatever its name or its night.
+    """
+    project = ledger.project
+    attempts = ledger.attempts
     with tempfile.TemporaryDirectory() as scratch:
         copies = _copy(paths, Path(scratch))  # standard input can be read only once
         reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings)
@@ -31,7 +35,8 @@ def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagste
             if run_id.endswith(suffix) and (known := attempts.get(cell.key, run_id)):
                 return known, False
         attempt = Attempt.of(cell, cell.measured_stage, night, run_id=f"{night[2:].replace('-', '')}-0-{suffix}")
-        attempt.logs, attempt.dagster_run_id = [f"logs/{copy.name}" for copy in copies.values()], dagster_run_id
+        attempt.logs = [f"logs/{copy.name}" for copy in copies.values()]
+        attempt.dagster_run_id = dagster_run_id
         for name, copy in zip(attempt.logs, copies.values(), strict=True):
             with copy.open("rb") as file:
                 attempts.store.write(attempts.key(attempt, name), unpacked(file, name))
@@ -49,7 +54,8 @@ def _copy(paths: Sequence[Path], folder: Path) -> dict[str, Path]:
     """Unpacked copies of the files that are logs, by the hash of their content."""
     copies: dict[str, Path] = {}
     for index, path in enumerate(log_files(paths)):
-        copy, content = folder / f"{index}-{path.name.removesuffix('.gz')[:200]}", hashlib.sha256()
+        copy = folder / f"{index}-{path.name.removesuffix('.gz')[:200]}"
+        content = hashlib.sha256()
         with opened(path) as file, copy.open("wb") as out:
             for chunk in unpacked(file, str(path)):
                 if not out.tell() and not is_log(chunk):

@@ -19,7 +19,8 @@ from resources.services import Services
 from resources.warehouse import RunKey
 from resources.warehouse.schema import RESULTS, TABLES
 
-_RESPITE_S, _WRITERS = 60, 8
+_SKIP_AFTER_FAILURE_S = 60
+_WRITERS = 8
 _VERSION_KEY = "rows-version"
 _SAFE = "The attempt and its log are safe: a retry, the next run or `bench recompute` stores its rows."
 
@@ -28,20 +29,23 @@ class Ledger:
     """Saves attempts and stores their rows. Keep one for a whole launch, since it remembers an outage."""
 
     def __init__(self, services: Services) -> None:
-        self.services, self.project = services, services.project
-        self.attempts, self.warehouse = services.attempts, services.warehouse
-        self._stored: Derived | None = None
+        self.services = services
+        self.project = services.project
+        self.attempts = services.attempts
+        self.warehouse = services.warehouse
+        self._last_stored: Derived | None = None
         self._failed_at = -float("inf")
 
     @property
     def _is_failing(self) -> bool:
-        return time.monotonic() - self._failed_at < _RESPITE_S
+        return time.monotonic() - self._failed_at < _SKIP_AFTER_FAILURE_S
 
     def derive(self, attempt: Attempt) -> Derived:
+        """Work out an attempt's rows, without storing them."""
         return derive(attempt, self.attempts, self.project)
 
     def check(self) -> None:
-        """Raise if the warehouse refuses. If it is only down, rows can wait in the outbox."""
+        """Check the warehouse, and raise if it refuses. If it is only down, rows can wait in the outbox."""
         try:
             if not self._is_failing:
                 self.warehouse.check()
@@ -49,29 +53,33 @@ class Ledger:
             self._failed_at = time.monotonic()
 
     def record(self, attempt: Attempt) -> None:
-        """Save its record. The rows of a closed attempt are owed from then on."""
+        """Save an attempt's record. A closed attempt also enters the outbox, until its rows are stored."""
         if attempt.status != "running":
-            self._owe([attempt])
+            self._add_to_outbox([attempt])
         self.attempts.save(attempt)
 
     def record_together(self, attempts: Sequence[Attempt], say: Callable[[str], None]) -> None:
-        """Missed nights come by the hundred. They stay one batch, so that the writes of it still take turns."""
-        self._owe(attempts)
+        """Save many closed attempts, such as missed nights, and try to store their rows.
+
+        They are one entry of the outbox, so whoever stores them writes the same batch, and those writes take turns.
+        """
+        self._add_to_outbox(attempts)
         with ThreadPoolExecutor(_WRITERS) as pool:
             list(pool.map(self.attempts.save, attempts))
         self._try(attempts, say)
 
     def store(self, attempt: Attempt) -> Derived:
-        if not self._stored or self._stored.attempt != attempt:
-            (self._stored,) = self._store([deepcopy(attempt)])
-        return self._stored
+        """Store an attempt's rows and return them, or raise. Repeating the call for an unchanged attempt is free."""
+        if not self._last_stored or self._last_stored.attempt != attempt:
+            (self._last_stored,) = self._store([deepcopy(attempt)])
+        return self._last_stored
 
     def try_to_store(self, attempt: Attempt, say: Callable[[str], None]) -> None:
-        """For when a workload matters more. After a failure, it lets the warehouse be for a while."""
+        """Store an attempt's rows. On failure, tell `say` and skip the warehouse for 60 s."""
         self._try([attempt], say)
 
     def write(self, batch: Sequence[Derived], is_new: bool = False) -> None:
-        """For new runs, a table with no rows for them is left alone."""
+        """Write derived rows to the warehouse. If `is_new`, a table with no rows to add is left alone."""
         for table in TABLES:
             rows = {RunKey(d.attempt.run_id, d.attempt.night): d.tables[table] for d in batch if table in d.tables}
             if rows and (not is_new or table is RESULTS or any(rows.values())):
@@ -80,21 +88,23 @@ class Ledger:
             self.attempts.store.write(_VERSION_KEY, [secrets.token_hex(8).encode()])
 
     def version(self) -> str:
-        """Changes whenever rows do, and costs no query."""
+        """Give a token that changes whenever a closed attempt's rows are written. It costs no query."""
         return (self.attempts.store.read(_VERSION_KEY) or b"").decode()
 
     def pending(self) -> list[str]:
+        """List the entries of the outbox, whose rows are not stored yet."""
         return self.attempts.store.names("outbox")
 
     def members(self, entry: str) -> dict[str, str]:
-        """The cell of each run that an entry of the outbox stands for."""
+        """Give the runs that an entry of the outbox stands for, as each run id's cell."""
         members: dict[str, str] = json.loads(self.attempts.store.read(f"outbox/{entry}") or "{}")
         return members
 
     def catch_up(self, say: Callable[[str], None], budget_s: float = float("inf")) -> None:
         """Store what is in the outbox, in a random order so that several callers share the work."""
-        deadline, owed = time.monotonic() + budget_s, self.pending()
-        for entry in random.sample(owed, len(owed)):
+        deadline = time.monotonic() + budget_s
+        pending = self.pending()
+        for entry in random.sample(pending, len(pending)):
             if time.monotonic() > deadline or self._is_failing:
                 return
             try:
@@ -102,15 +112,20 @@ class Ledger:
             except BadInput as error:
                 say(str(error))
                 continue
-            if found and len(closed := [each for each in found if each and each.status != "running"]) == len(found):
+            closed = [each for each in found if each and each.status != "running"]
+            if found and len(closed) == len(found):
                 self._try(closed, say)
 
     def _try(self, attempts: Sequence[Attempt], say: Callable[[str], None]) -> None:
-        if not self._is_failing:
-            try:
-                self.store(attempts[0]) if len(attempts) == 1 else self._store(attempts)
-            except (WarehouseError, BadInput) as error:
-                say(str(error))
+        if self._is_failing:
+            return
+        try:
+            if len(attempts) == 1:
+                self.store(attempts[0])
+            else:
+                self._store(attempts)
+        except (WarehouseError, BadInput) as error:
+            say(str(error))
 
     def _store(self, attempts: Sequence[Attempt]) -> list[Derived]:
         batch = [self.derive(attempt) for attempt in attempts]
@@ -123,7 +138,7 @@ class Ledger:
             self.attempts.store.delete(_entry(attempts))
         return batch
 
-    def _owe(self, attempts: Sequence[Attempt]) -> None:
+    def _add_to_outbox(self, attempts: Sequence[Attempt]) -> None:
         self.attempts.store.write(
             _entry(attempts), [json.dumps({each.run_id: each.cell for each in attempts}).encode()]
         )

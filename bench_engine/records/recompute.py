@@ -18,6 +18,8 @@ _BATCH_RUNS = 200
 
 @dataclass(frozen=True)
 class Change:
+    """A result that a recompute added, changed or removed."""
+
     run_id: str
     cell: str
     night: str
@@ -26,28 +28,32 @@ class Change:
     fields: dict[str, tuple[Any, Any]]  # before and after, for a row that changed
 
     def describe(self) -> str:
+        """Describe it in one line. Lists and mappings are only named."""
         moved = [
             f"{name} {old!r:.40} to {new!r:.40}" for name, (old, new) in self.fields.items() if _is_figure(old, new)
         ]
         others = [name for name, values in self.fields.items() if not _is_figure(*values)]
+        line = f"{self.cell} {self.night} {self.training} ({self.run_id}): {self.change}"
         detail = ", ".join(moved + others)
-        return (
-            f"{self.cell} {self.night} {self.training} ({self.run_id}): {self.change}{': ' if detail else ''}{detail}"
-        )
+        return f"{line}: {detail}" if detail else line
 
 
 @dataclass
 class Recomputed:
+    """What a recompute read, changed and could not do."""
+
     attempts: int = 0
     rows: int = 0
     changes: list[Change] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # one run's problem does not stop the others
 
     def summary(self) -> str:
+        """Give the totals in one line."""
         return f"Read {self.attempts} attempts, which give {self.rows} rows. {len(self.changes) or 'None'} changed."
 
 
 def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
+    """Derive and store the rows of the selected closed attempts again. With no selector, restore imports too."""
     report = Recomputed()
     before: dict[str, list[ResultRow]] = defaultdict(list)
     for row in ledger.warehouse.rows(RESULTS):
@@ -76,9 +82,12 @@ def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
 
 
 def _store(ledger: Ledger, batch: list[Derived]) -> None:
-    """A run in the outbox may be being stored by its launch, and only writes of the same runs take turns."""
-    owed = {run_id for entry in ledger.pending() for run_id in ledger.members(entry)}
-    ledger.write([each for each in batch if each.attempt.run_id not in owed])
+    """Write the rows of the runs that are not in the outbox.
+
+    A run in the outbox may be being stored by its launch, and only writes of the same runs take turns.
+    """
+    pending = {run_id for entry in ledger.pending() for run_id in ledger.members(entry)}
+    ledger.write([each for each in batch if each.attempt.run_id not in pending])
 
 
 def _compare(derived: Derived, before: list[ResultRow], report: Recomputed) -> None:

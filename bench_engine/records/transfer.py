@@ -20,6 +20,8 @@ _RUNS_AT_ONCE = 2_000
 
 @dataclass(frozen=True)
 class Imported:
+    """How many runs an import added, changed and left alone."""
+
     added: int
     changed: int
     unchanged: int
@@ -27,7 +29,10 @@ class Imported:
 
 
 def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imported:
-    """They are kept in the artifact store too, so that `bench recompute` can rebuild their rows."""
+    """Store the runs that are new or changed.
+
+    They are kept in the artifact store too, so that `bench recompute` can rebuild their rows.
+    """
     known = {row["run_id"]: row for row in ledger.warehouse.rows(IMPORTED)}
     own = {row["run_id"] for row in ledger.warehouse.rows(ATTEMPTS, columns=["run_id"])}
     theirs = [run for run in runs if run["run_id"].partition("/")[0] not in own]
@@ -41,6 +46,7 @@ def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imp
 
 
 def restore_imports(ledger: Ledger) -> None:
+    """Store the rows of every earlier import again, from the artifact store. The latest copy of a run wins."""
     store = ledger.attempts.store
     latest: dict[str, ImportedRow] = {}
     for key in (f"imports/{name}" for name in store.names("imports")):
@@ -56,12 +62,12 @@ def restore_imports(ledger: Ledger) -> None:
 
 
 def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
-    """Returns the rows copied from each table. The target keeps its other runs."""
+    """Copy every table, and return how many rows each had. The target keeps its other runs."""
     target.check()
     copied = {}
     for table in TABLES:
         copied[table.name] = 0
-        for nights in _spans(source, table is IMPORTED or table is RESULTS):
+        for nights in _spans(source, with_imports=table in (IMPORTED, RESULTS)):
             rows_by_run = defaultdict(list)
             for row in source.rows(table, nights=nights):
                 is_imported = table is IMPORTED or row.get("imported")
@@ -82,12 +88,13 @@ def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
         if room <= 0:
             spans.append((night, night))
             room = _RUNS_AT_ONCE
-        spans[-1], room = (spans[-1][0], night), room - len(list(runs))
+        spans[-1] = (spans[-1][0], night)
+        room -= len(list(runs))
     return spans
 
 
 def _store(warehouse: Warehouse, runs: Sequence[ImportedRow]) -> None:
-    """A later import of a run may correct its night."""
+    """Write imported runs and their results. They replace rows of any night, since an import may correct one."""
     results: dict[RunKey, list[ResultRow]] = {}
     for run in runs:
         # The warehouse stores a null in each column that an imported run cannot fill.

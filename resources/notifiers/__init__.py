@@ -6,7 +6,10 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Notice:
-    """All but `link` may hold anyone's text, and is shown only where it cannot be markup."""
+    """What an owner is told about one incident.
+
+    Every field but `link` may hold anyone's text, and is shown only where it cannot be markup.
+    """
 
     id: str
     title: str
@@ -15,15 +18,18 @@ class Notice:
 
 
 class Notifier(Protocol):
+    """A service through which owners hear of their incidents."""
+
     def open(self, notice: Notice) -> str:
-        """Returns what the other two need to find it again."""
+        """Announce an incident. Return the handle by which `update` and `close` find it again."""
 
     def update(self, handle: str, notice: Notice) -> None:
-        """Without troubling anyone again."""
+        """Bring the announcement up to date, without alerting anyone again."""
 
-    def close(self, handle: str, notice: Notice, quietly: bool) -> None: ...
+    def close(self, handle: str, notice: Notice, quietly: bool) -> None:
+        """Say that the incident is over. If `quietly`, send no new message."""
 
 
 def inert(text: str) -> str:
-    """It cannot leave a code block, or mention anyone where a service looks for mentions inside one."""
+    """Make text safe to show in a code block: it cannot end the block, or mention anyone."""
     return text.replace("`", "'").replace("@", "@\u200b")

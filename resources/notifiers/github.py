@@ -9,12 +9,14 @@ from resources.notifiers.web import request, with_retries
 
 
 class GitHub:
+    """A `Notifier` that keeps one GitHub issue for each incident."""
+
     def __init__(self, settings: GitHubNotifier) -> None:
         self._settings = settings
 
     @with_retries
     def open(self, notice: Notice) -> str:
-        """An earlier try may have got through, so the newest issues are looked at first."""
+        """Open an issue, and return its number. One that an earlier try has opened is used again."""
         try:
             for issue in self._call("GET", "", params={"state": "open", "per_page": 100}):
                 if (issue.get("body") or "").startswith(_mark(notice)):
@@ -26,11 +28,12 @@ class GitHub:
 
     @with_retries
     def update(self, handle: str, notice: Notice) -> None:
+        """Edit the issue's title and body."""
         self._call("PATCH", f"/{handle}", json=_content(notice))
 
     @with_retries
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
-        """One edit, which can be repeated, where a comment could be posted twice."""
+        """Close the issue. It takes one edit, which is safe to repeat, where a comment could be posted twice."""
         self._call("PATCH", f"/{handle}", json=_content(notice) | {"state": "closed", "state_reason": "completed"})
 
     def _call(self, method: str, path: str, **options: Any) -> Any:

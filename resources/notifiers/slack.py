@@ -8,19 +8,25 @@ from resources.notifiers.web import request, with_retries
 
 
 class Slack:
+    """A `Notifier` that posts messages to a webhook."""
+
     def __init__(self, settings: SlackNotifier) -> None:
         self._url = settings.url.strip()
 
     @with_retries
     def open(self, notice: Notice) -> str:
+        """Post the notice. A webhook gives nothing to find it by, so the handle is empty."""
         title, details = (escape(inert(text), quote=False) for text in (notice.title, notice.details))
-        lines = [f"`{title}`", f"```\n{details}\n```", *[f"<{notice.link}|The run>"] * bool(notice.link)]
+        lines = [f"`{title}`", f"```\n{details}\n```"]
+        if notice.link:
+            lines.append(f"<{notice.link}|The run>")
         request("POST", self._url, json={"text": "\n".join(lines), "unfurl_links": False, "unfurl_media": False})
         return ""
 
     def update(self, handle: str, notice: Notice) -> None:
-        """A webhook cannot edit its message."""
+        """Do nothing, since a webhook cannot edit its message."""
 
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
+        """Post the closing notice as a new message, unless `quietly`."""
         if not quietly:
             self.open(notice)

@@ -18,6 +18,7 @@ with_retries = tenacity.retry(
 
 
 def request(method: str, url: str, gone_is_fine: bool = False, **options: Any) -> requests.Response:
+    """Send one HTTP request. Raise `NotifierDown` if another try may help, and `NotifierError` if not."""
     try:
         reply = requests.request(method, url, timeout=_TIMEOUT_S, allow_redirects=False, **options)
     except (requests.ConnectionError, requests.Timeout) as error:

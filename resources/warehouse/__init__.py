@@ -10,11 +10,15 @@ Nights = tuple[str, str]  # the first and the last
 
 
 class RunKey(NamedTuple):
+    """Names a run whose rows are to be replaced."""
+
     run_id: str
     night: str | None  # where to look for its present rows; None if they could be in any night
 
 
 class Warehouse(Protocol):
+    """A place that stores the tables' rows and reads them back: a SQLite file or a BigQuery dataset."""
+
     name: str
 
     def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
@@ -28,7 +32,11 @@ class Warehouse(Protocol):
         columns: Sequence[str] = (),
         **among: str | Sequence[str],
     ) -> list[RowT]:
-        """Oldest first. With `columns`, only those. `among` gives the values that some text columns must have."""
+        """Read a table's rows, oldest first.
+
+        `among` gives the values that some text columns must have. With `columns`, each row has only those keys,
+        although its type lists them all.
+        """
 
     def check(self) -> None:
-        """Raise unless the tables are there, or can be made, and can be read."""
+        """Check that the warehouse is usable. Raise unless the tables exist, or can be made, and can be read."""

@@ -13,7 +13,8 @@ class Warehouses:
 
     def __init__(self, project: Project, retry_timeout_s: float | None = None) -> None:
         """`retry_timeout_s` replaces the `patience` of `bench.yaml`, for a caller that cannot wait as long."""
-        self._project, self._retry_timeout_s = project, retry_timeout_s
+        self._project = project
+        self._retry_timeout_s = retry_timeout_s
 
     @cached_property
     def own(self) -> Warehouse:
@@ -29,7 +30,8 @@ class Warehouses:
 
     def bigquery_settings(self, google_project: str, dataset: str) -> BigQuerySettings:
         """Give the settings for any dataset. It is reached as the project's own is, if that is in BigQuery."""
-        own, place = self._project.settings.warehouse, {"project": google_project, "dataset": dataset}
+        own = self._project.settings.warehouse
+        place = {"project": google_project, "dataset": dataset}
         if own.kind != "bigquery":
             return BigQuerySettings.model_validate({"kind": "bigquery"} | place)
         self._project.require("warehouse")

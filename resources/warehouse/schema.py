@@ -19,6 +19,8 @@ Kind = Literal["text", "integer", "float", "boolean", "date", "timestamp", "json
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table. `since` is the schema version that added it."""
+
     name: str
     kind: Kind
     description: str
@@ -27,6 +29,8 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Table(Generic[RowT]):
+    """One table's definition. Its type argument is the type of its rows."""
+
     name: str
     key: tuple[str, ...]
     order: tuple[str, ...]
@@ -35,6 +39,7 @@ class Table(Generic[RowT]):
     since: int = 1
 
     def chosen(self, names: Sequence[str]) -> list[Column]:
+        """Give the named columns in the table's order, or all of them if none is named."""
         return [column for column in self.columns if not names or column.name in names]
 
 
@@ -42,6 +47,7 @@ AnyTable = Table[Any]
 
 
 def require_readable(warehouse: str, version: int) -> None:
+    """Refuse a warehouse whose schema version comes from a later release."""
     if version > VERSION:
         raise BadInput(
             f"{warehouse} has schema version {version}, and this release reads up to {VERSION}. Upgrade bench-assets."

@@ -21,13 +21,16 @@ _TYPES = {"integer": "INTEGER", "boolean": "INTEGER", "float": "REAL"} | dict.fr
 
 
 class SqliteWarehouse:
+    """A `Warehouse` in one SQLite file, which is made or migrated on first use."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path = path
+        self.name = str(path)
         self._migrated = False
 
     @classmethod
     def copy_of(cls, path: Path, folder: Path) -> "SqliteWarehouse":
-        """For reading a file without migrating it."""
+        """Open a copy of the file, made in `folder`, so that reading it does not migrate the original."""
         copy = cls(folder / "copy.sqlite")
         copy.name = str(path)
         try:
@@ -42,6 +45,7 @@ class SqliteWarehouse:
         return copy
 
     def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
+        """Make these the only rows of their runs, in one transaction."""
         rows = [stored(table, row) for rows in rows_by_run.values() for row in rows]
         insert = f"INSERT INTO {table.name} ({_names(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
         with self._connection() as db:
@@ -58,15 +62,19 @@ class SqliteWarehouse:
         columns: Sequence[str] = (),
         **among: str | Sequence[str],
     ) -> list[RowT]:
-        conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among] + [
-            "night BETWEEN ? AND ?"
-        ] * bool(nights)
-        values, chosen = [*map(json.dumps, listed(among).values()), *(nights or ())], table.chosen(columns)
+        """Read a table's rows, as `Warehouse.rows` describes."""
+        conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among]
+        values = [json.dumps(allowed) for allowed in listed(among).values()]
+        if nights:
+            conditions.append("night BETWEEN ? AND ?")
+            values += nights
+        chosen = table.chosen(columns)
         query = f"SELECT {_names(chosen)} FROM {table.name} WHERE {' AND '.join(conditions) or 1}"
         with self._connection() as db:
             return loaded(chosen, db.execute(f"{query} ORDER BY {', '.join(table.order)}", values), has_dates=False)
 
     def check(self) -> None:
+        """Check that the file can be opened and read, and raise if not."""
         self.rows(schema.ATTEMPTS, run_id="")
 
     @contextmanager

@@ -11,14 +11,19 @@ from resources.warehouse.schema import AnyTable, Column
 
 
 def stored(table: AnyTable, row: AnyRow) -> list[Any]:
+    """Give a row's values as they are stored, in the table's order. A missing or non-finite value is null."""
     return [_stored(column, row.get(column.name)) for column in table.columns]
 
 
 def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates: bool) -> list[Any]:
-    """`has_dates`: dates and times come as objects, and not as text."""
-    names, changed = [column.name for column in columns], ("json", "boolean", *("date", "timestamp") * has_dates)
+    """Turn the values that a query found into rows.
+
+    `has_dates` says that the client gives dates and times as objects, and not as text.
+    """
+    names = [column.name for column in columns]
+    to_convert = {"json", "boolean", "date", "timestamp"} if has_dates else {"json", "boolean"}
     rows = [dict(zip(names, values, strict=True)) for values in found]
-    for column in (column for column in columns if column.kind in changed):
+    for column in (column for column in columns if column.kind in to_convert):
         for row in rows:
             if row[column.name] is not None:
                 row[column.name] = _loaded(column, row[column.name])
@@ -26,6 +31,7 @@ def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates:
 
 
 def listed(among: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+    """Give each column's allowed values as a list, even where there is only one."""
     return {name: [values] if isinstance(values, str) else list(values) for name, values in among.items()}
 
 
@@ -43,4 +49,6 @@ def _loaded(column: Column, value: Any) -> Any:
         return json.loads(value)
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat(timespec="microseconds")
-    return value.isoformat() if isinstance(value, date) else bool(value) if column.kind == "boolean" else value
+    if isinstance(value, date):
+        return value.isoformat()
+    return bool(value) if column.kind == "boolean" else value

@@ -59,7 +59,7 @@ _OF_ITS_TRAINING = "CASE WHEN training = 'main' THEN '' ELSE training || '/' END
 
 
 def view_queries(name_of: Callable[[str], str], types: Mapping[str, str]) -> dict[str, str]:
-    """`name_of` spells a table's name, and `types` each kind of column."""
+    """Give the SQL of each view, by its name. `name_of` spells a table's name, and `types` each kind of column."""
     ours = (f"{_OF_A_TRAINING.get(name, f'CAST(NULL AS {{{kind}}})')} AS {name}" for name, kind in RUN_SUMMARY.items())
     facts = (
         f"SELECT run_id, '{key}', {value} FROM {{attempts}} WHERE status <> 'running' AND {value} IS NOT NULL"

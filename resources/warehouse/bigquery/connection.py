@@ -1,4 +1,4 @@
-"""Run requests and statements against BigQuery: ride out what passes, and never let two writes of a run overlap.
+"""Run requests and statements against BigQuery: retry transient errors, and never let two writes of a run overlap.
 
 BigQuery lets two MERGEs that only insert both commit, which would store a row twice. So the writes of one subject
 take the job ids `…_0`, `…_1` and so on, and each takes its id only after the job before it has ended.
@@ -28,11 +28,20 @@ T = TypeVar("T")
 REQUEST_S = 30
 ONE_TRY: dict[str, Any] = {"retry": None, "timeout": REQUEST_S}
 
-_JOB_S, _POLL_S, _UNSEEN_JOB_S = 600, 0.5, 10
+_JOB_S = 600
+_POLL_S = 0.5
+_UNSEEN_JOB_S = 10
 _LABEL = "bench_request"
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=15)
-_PASSING_REASONS = {"rateLimitExceeded", "jobRateLimitExceeded", "backendError", "internalError", "stopped", "timeout"}
-_PASSING_WORDS = re.compile("Too many DML statements|Could not serialize access|concurrent update|Job timed out")
+_TRANSIENT_REASONS = {
+    "rateLimitExceeded",
+    "jobRateLimitExceeded",
+    "backendError",
+    "internalError",
+    "stopped",
+    "timeout",
+}
+_TRANSIENT_WORDS = re.compile("Too many DML statements|Could not serialize access|concurrent update|Job timed out")
 _FAULTS = (exceptions.GoogleAPIError, GoogleAuthError, requests.RequestException, TimeoutError)
 
 
@@ -41,13 +50,21 @@ class Missing(WarehouseError):
 
 
 class Connection:
+    """Sends requests to BigQuery, and turns its errors into ours. Transient ones are retried for `retry_timeout_s`."""
+
     def __init__(self, resource: BigQuery, name: str, retry_timeout_s: float) -> None:
-        self._resource, self._name, self._retry_timeout_s = resource, name, retry_timeout_s
+        self._resource = resource
+        self._name = name
+        self._retry_timeout_s = retry_timeout_s
         self._clients: dict[int, bigquery.Client] = {}  # by process, since a forked worker must not share connections
 
     def call(self, request: Callable[[bigquery.Client], T], needs: str) -> T:
-        """`needs` names the permissions, for when it is refused."""
-        retry, stop = tenacity.retry_if_exception(_is_transient), tenacity.stop_after_delay(self._retry_timeout_s)
+        """Make a request with the client, and retry it if it fails transiently.
+
+        `needs` names its permissions, for the message if it is refused.
+        """
+        retry = tenacity.retry_if_exception(_is_transient)
+        stop = tenacity.stop_after_delay(self._retry_timeout_s)
         try:
             return tenacity.Retrying(retry=retry, stop=stop, wait=_BACKOFF, reraise=True)(request, self._client())
         except _FAULTS as error:
@@ -60,17 +77,20 @@ class Connection:
             raise kind(f"The warehouse {self._name} refuses: {detail}.{fix}") from None
 
     def read(self, statement: Statement) -> list[Any]:
+        """Run a query, and return its rows."""
         needs = "bigquery.jobs.create and bigquery.tables.getData"
         return self._run(statement, f"bench_read_{secrets.token_hex(16)}", needs)
 
     def write(self, statement: Statement) -> None:
+        """Run a statement that changes rows, after every earlier write of its subject has ended."""
         # With the day in the id, a batch that is rebuilt every night does not walk past all its earlier jobs.
         needs = "bigquery.jobs.create, bigquery.tables.getData and bigquery.tables.updateData"
         self._run(statement, f"bench_{statement.subject}_{datetime.now(UTC):%Y%m%d}", needs)
 
     def _run(self, statement: Statement, series: str, needs: str) -> list[Any]:
-        config, token, turn = _config(statement), secrets.token_hex(8), 0
-        config.labels = {_LABEL: token}
+        config = _config(statement)
+        config.labels = {_LABEL: secrets.token_hex(8)}  # tells our job from another's with the same id
+        turn = 0
 
         def request(client: bigquery.Client) -> list[Any]:
             nonlocal turn
@@ -81,7 +101,8 @@ class Connection:
                 return [] if statement.subject else list(rows)
             except exceptions.GoogleAPICallError:
                 job.reload(**ONE_TRY)  # did the job fail, or only our question?
-                turn += job.error_result is not None
+                if job.error_result is not None:
+                    turn += 1
                 raise
 
         return self.call(request, needs)
@@ -100,7 +121,7 @@ class Connection:
 
 
 def _submit(client: bigquery.Client, statement: Statement, config: bigquery.QueryJobConfig, job_id: str) -> Any:
-    """Our job. If the id is another's, None, once that has ended."""
+    """Start the job under this id, and return it. If another's job has the id, wait for that and return None."""
     try:
         return client.query(statement.sql, config, job_id, job_retry=None, **ONE_TRY)
     except exceptions.Conflict:  # it may be ours, whose reply was lost
@@ -128,5 +149,5 @@ def _is_transient(error: BaseException) -> bool:
     if isinstance(error, exceptions.GoogleAPICallError):
         reasons = {each.get("reason") for each in error.errors if isinstance(each, dict)}
         is_busy = error.code in (408, 429) or isinstance(error, exceptions.ServerError)
-        return is_busy or bool(reasons & _PASSING_REASONS or _PASSING_WORDS.search(str(error.message)))
+        return is_busy or bool(reasons & _TRANSIENT_REASONS or _TRANSIENT_WORDS.search(str(error.message)))
     return isinstance(error, requests.RequestException | TransportError | TimeoutError | exceptions.RetryError)

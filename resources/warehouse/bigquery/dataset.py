@@ -14,6 +14,7 @@ VERSION_LABEL = "bench_schema"  # on each table and view, so a migration that is
 
 
 def require_current(connection: Connection, dataset: str) -> None:
+    """Refuse a dataset that does not have this release's schema. It changes nothing."""
     version = (_versions(connection, dataset) or {}).get(schema.ATTEMPTS.name, "")
     if not version.isdigit():
         raise BadInput(f"There is no warehouse of bench-assets in {dataset}.")
@@ -23,6 +24,7 @@ def require_current(connection: Connection, dataset: str) -> None:
 
 
 def migrate(connection: Connection, dataset: str) -> None:
+    """Create or update the dataset, its tables and its views. Refuse if another's table has one of our names."""
     if (versions := _versions(connection, dataset)) is None:
         connection.call(
             lambda client: client.create_dataset(dataset, exists_ok=True, **ONE_TRY),
@@ -56,17 +58,21 @@ def _tables(dataset: str) -> list[bigquery.Table]:
     tables = []
     for table in schema.TABLES:
         fields = [bigquery.SchemaField(c.name, TYPES[c.kind], description=c.description) for c in table.columns]
-        tables.append(made := bigquery.Table(f"{dataset}.{table.name}", fields))
-        made.time_partitioning, made.clustering_fields = bigquery.TimePartitioning(field="night"), ["cell"]
+        made = bigquery.Table(f"{dataset}.{table.name}", fields)
+        made.time_partitioning = bigquery.TimePartitioning(field="night")
+        made.clustering_fields = ["cell"]
         made.description = table.description
+        tables.append(made)
     return tables
 
 
 def _views(dataset: str) -> list[bigquery.Table]:
     views = []
     for name, query in view_queries(lambda table: f"`{dataset}.{table}`", TYPES).items():
-        views.append(view := bigquery.Table(f"{dataset}.{name}"))
-        view.view_query, view.description = query, f"The Airflow system's table {name}, as a view."
+        view = bigquery.Table(f"{dataset}.{name}")
+        view.view_query = query
+        view.description = f"The Airflow system's table {name}, as a view."
+        views.append(view)
     return views
 
 

@@ -10,10 +10,13 @@ from pydantic import Field
 
 
 class BigQuery(BigQueryResource):
+    """Makes BigQuery clients, for Google's service or for an emulator."""
+
     endpoint: str | None = Field(default=None, description="An emulator's address. It is sent no credentials.")
 
     @contextmanager
     def get_client(self) -> Iterator[bigquery.Client]:
+        """Give a client. With an `endpoint`, it is anonymous."""
         if self.endpoint:
             anonymous = AnonymousCredentials()  # type: ignore[no-untyped-call]
             options = {"api_endpoint": self.endpoint.rstrip("/")}

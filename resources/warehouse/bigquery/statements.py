@@ -37,6 +37,8 @@ Parameter = ScalarQueryParameter | ArrayQueryParameter
 
 @dataclass(frozen=True)
 class Statement:
+    """One SQL statement with its named parameters."""
+
     sql: str
     parameters: Sequence[Parameter] = ()
     subject: str | None = None  # writes with one subject never overlap
@@ -45,6 +47,7 @@ class Statement:
 def select(
     name: str, table: AnyTable, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
 ) -> Statement:
+    """Build the query for a table's rows. `name` is the table as SQL spells it."""
     where = "night BETWEEN @first AND @last"
     parameters = _between(nights or _ALL_NIGHTS)
     for column, values in among.items():
@@ -56,7 +59,10 @@ def select(
 
 
 def merges(name: str, table: AnyTable, rows_by_run: Mapping[RunKey, Sequence[AnyRow]]) -> Iterator[Statement]:
-    """One statement replaces each run's rows at once, unless they are too many for one request."""
+    """Build the statements that replace these runs' rows.
+
+    One statement replaces all of a run's rows at once, unless they are too many for one request.
+    """
     runs: list[RunKey] = []
     rows: list[StructQueryParameter] = []
     size = 0

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 
 def connect(settings: project_file.BigQuerySettings, name: str) -> Connection:
+    """Make a connection with these settings. `name` is what its errors call the warehouse."""
     resource = BigQuery(
         project=settings.project,
         location=settings.location,
@@ -29,12 +30,16 @@ def connect(settings: project_file.BigQuerySettings, name: str) -> Connection:
 
 
 class BigQueryWarehouse:
+    """A `Warehouse` in one BigQuery dataset, which is made or migrated on first use unless `read_only`."""
+
     def __init__(self, settings: project_file.BigQuerySettings, read_only: bool = False) -> None:
         self._prepare = require_current if read_only else migrate
         self.name = f"{settings.project}.{settings.dataset}"
-        self._connection, self._migrated = connect(settings, self.name), False
+        self._connection = connect(settings, self.name)
+        self._migrated = False
 
     def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
+        """Make these the only rows of their runs, in as few statements as fit."""
         for statement in merges(f"`{self.name}.{table.name}`", table, rows_by_run):
             self._on_tables(partial(self._connection.write, statement))
 
@@ -46,11 +51,13 @@ class BigQueryWarehouse:
         columns: Sequence[str] = (),
         **among: str | Sequence[str],
     ) -> list[RowT]:
+        """Read a table's rows, as `Warehouse.rows` describes."""
         chosen = table.chosen(columns)
         statement = select(f"`{self.name}.{table.name}`", table, chosen, listed(among), nights)
         return loaded(chosen, self._on_tables(partial(self._connection.read, statement)), has_dates=True)
 
     def check(self) -> None:
+        """Check that the dataset can be queried, and raise if not. The query reads one empty night."""
         self.rows(ATTEMPTS, nights=("2000-01-01", "2000-01-01"), columns=["run_id"])
 
     def _on_tables(self, act: Callable[[], T]) -> T:
