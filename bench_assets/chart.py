@@ -1,21 +1,23 @@
 """An SVG chart of one run's step times. Dagster shows it as an image, where no script could draw it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
-from typing import Any
+
+from bench_core.rows import StepRow
 
 _MOST_POINTS = 150
 _CEILING = 3  # times the slowest steady step, so that a compilation does not flatten the rest
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 720, 70, 700, 14, 250
 _LEGEND_TOP, _LEGEND_COLUMNS, _LINE = 308, 3, 18
+_LEGEND_CHARS = 32
 _COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
 _LEFT_OUT = {"left out": "#8c8c8c", "left out, off the scale": "#d55e00"}
 
 Points = list[tuple[int, float]]
 
 
-def step_chart(steps: Sequence[Mapping[str, Any]]) -> bytes:
+def step_chart(steps: Sequence[StepRow]) -> bytes:
     """Draw the time of each step, with the steady ones of each training in a colour of their own."""
     series = _series(steps)
     points = [point for each in series.values() for point in each]
@@ -46,16 +48,16 @@ def step_chart(steps: Sequence[Mapping[str, Any]]) -> bytes:
     ).encode()
 
 
-def _series(steps: Sequence[Mapping[str, Any]]) -> dict[str, Points]:
-    timed = [step for step in steps if step["step_time_s"]]
+def _series(steps: Sequence[StepRow]) -> dict[str, Points]:
+    timed = [(step, seconds) for step in steps if (seconds := step["step_time_s"])]
     timed = timed[:: 1 + len(timed) // _MOST_POINTS]
-    ceiling = _CEILING * max((step["step_time_s"] for step in timed if step["in_window"]), default=math.inf)
+    ceiling = _CEILING * max((seconds for step, seconds in timed if step["in_window"]), default=math.inf)
     series: dict[str, Points] = {}
-    for step in sorted(timed, key=lambda step: not step["in_window"]):
-        name = f"{step['training'][:24]}: steady" if step["in_window"] else "left out"
-        if step["step_time_s"] > ceiling:
+    for step, seconds in sorted(timed, key=lambda pair: not pair[0]["in_window"]):
+        name = f"{step['training']}: steady" if step["in_window"] else "left out"
+        if seconds > ceiling:
             name = "left out, off the scale"
-        series.setdefault(name, []).append((step["step"], min(step["step_time_s"], ceiling)))
+        series.setdefault(name, []).append((step["step"], min(seconds, ceiling)))
     return series
 
 
@@ -70,6 +72,8 @@ def _ticks(low: float, high: float, finest: float = 0) -> list[float]:
 def _legend(index: int, name: str, colour: str) -> Iterator[str]:
     row, column = divmod(index, _LEGEND_COLUMNS)
     left, top = _LEFT + column * (_RIGHT - _LEFT) // _LEGEND_COLUMNS, _LEGEND_TOP + row * _LINE
-    printable = "".join(filter(str.isprintable, name))
+    shown = "".join(filter(str.isprintable, name))
+    if len(shown) > _LEGEND_CHARS:
+        shown = "…" + shown[1 - _LEGEND_CHARS :]  # trainings' names differ at their ends
     yield f'<circle cx="{left}" cy="{top - 4}" r="5" fill="{colour}"/>'
-    yield f'<text x="{left + 10}" y="{top}">{escape(printable)}</text>'
+    yield f'<text x="{left + 10}" y="{top}">{escape(shown)}</text>'

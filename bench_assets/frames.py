@@ -15,7 +15,7 @@ from bench_engine.records.ledger import Ledger
 from bench_engine.records.queries import parse_nights, selected_rows
 from resources.services import Services
 from resources.warehouse import Nights
-from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, Table
+from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, AnyTable
 
 Selector = str | Sequence[str]
 Folder = str | Path | None
@@ -53,7 +53,7 @@ def steps(selector: Selector = "*", *, project: Folder = None, nights: NightRang
     return _read(STEPS, selector, project, nights)
 
 
-def frame_of(services: Services, table: Table, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+def frame_of(services: Services, table: AnyTable, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """Make a table's rows a DataFrame, whose columns and types are the same however few rows it has."""
     frame = pd.DataFrame(
         {each.name: pd.Series([row[each.name] for row in rows], dtype=_DTYPES[each.kind]) for each in table.columns}
@@ -63,7 +63,7 @@ def frame_of(services: Services, table: Table, rows: Sequence[Mapping[str, Any]]
     return frame
 
 
-def _read(table: Table, selector: Selector, project: Folder, nights: NightRange) -> pd.DataFrame:
+def _read(table: AnyTable, selector: Selector, project: Folder, nights: NightRange) -> pd.DataFrame:
     services = Services.load(require_project(Path(project) if project else None))
     selectors = [selector] if isinstance(selector, str) else list(selector)
     if not selectors:

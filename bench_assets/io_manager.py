@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from resources.services import Services
-from resources.warehouse.schema import RESULTS, STEPS, Table
+from resources.warehouse.schema import RESULTS, STEPS, AnyTable
 
 if TYPE_CHECKING:
     import pandas as pd
 
 IO_MANAGER = "bench_io_manager"
 
-_TABLES: dict[str, Table] = {"mfu_row": RESULTS, "step_metrics": STEPS}
+_TABLES: dict[str, AnyTable] = {"mfu_row": RESULTS, "step_metrics": STEPS}
 
 
 class RowsIOManager(dg.IOManager):

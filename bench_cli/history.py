@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services, night_range, required_selectors_argument, selectors_argument
+from bench_cli.options import json_option, load_services, required_selectors_argument, selectors_argument
 from bench_cli.output import plain, print_csv, print_json, print_labelled, print_results, print_table
 from bench_core.errors import BadInput
 from bench_core.rows import ResultRow, RowT
@@ -105,23 +105,14 @@ def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
 
 
 def _stored(services: "Services", table: Table[RowT], selectors: Sequence[str], night: str | None = None) -> list[RowT]:
-    """A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells."""
-    from bench_core.project import selects
     from bench_engine.records.ledger import Ledger
+    from bench_engine.records.queries import parse_nights, selected_rows
 
-    rows, cells = services.warehouse.rows(table, nights=night_range(night) if night else None), services.project.cells
-    if owed := Ledger(services).pending():
-        click.echo(
-            f"note: the rows of {len(owed)} attempts are not stored yet. `bench recompute` stores them.", err=True
-        )
-    known = {(row["cell"], row["suite"]) for row in rows} | {(key, cell.suite_name) for key, cell in cells.items()}
-    chosen: set[str] = set()
-    for selector in selectors:
-        exact = {key for key, _ in known if key == selector}
-        if not (found := exact or {key for key, suite in known if selects(selector, key, suite)}):
-            raise services.project.no_match(selector)
-        chosen |= found
-    return [row for row in rows if row["cell"] in chosen or not selectors]
+    nights = parse_nights(night) if night else None
+    if pending := Ledger(services).pending():
+        note = f"note: the rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them."
+        click.echo(note, err=True)
+    return selected_rows(services, table, selectors, nights)
 
 
 def _explain(services: "Services", row: ResultRow) -> None:

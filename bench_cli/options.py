@@ -23,20 +23,11 @@ def load_services() -> "Services":
     return Services.load(require_project(click.get_current_context().obj))
 
 
-def night_range(text: str) -> tuple[str, str]:
-    """Read `--night DATE[..DATE]` as its first and its last night."""
-    from bench_core.attempts.attempt import parse_night
-
-    start, is_range, end = text.partition("..")
-    first, last = parse_night(start), parse_night(end if is_range else start)
-    if last < first:
-        raise BadInput(f"--night {text} must give the earlier night first.")
-    return first.isoformat(), last.isoformat()
-
-
 def nights_in(text: str, most: int) -> list[str]:
     """List each night of `--night DATE[..DATE]`. Refuse more than `most`."""
-    first, last = map(date.fromisoformat, night_range(text))
+    from bench_engine.records.queries import parse_nights
+
+    first, last = map(date.fromisoformat, parse_nights(text))
     if (last - first).days >= most:
         raise BadInput(f"--night {text} must span at most {most} nights.")
     return [(first + timedelta(days)).isoformat() for days in range((last - first).days + 1)]

@@ -1,6 +1,6 @@
 """The schema of `bench.yaml`: where things run."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 

@@ -15,6 +15,7 @@ from resources.notifiers import Notice, Notifier
 from resources.notifiers.github import GitHub
 from resources.notifiers.slack import Slack
 from resources.services import Services
+from resources.storage import keys
 
 _LOG_LINES = 12
 _LINE_CHARS = 300
@@ -63,11 +64,11 @@ class _Delivery:
         self._notifier = notifier
         self._name = name
         self._store = services.artifacts.store
-        self._folder = f"notices/{name}"
 
     def run(self, incidents: list[Incident]) -> list[str]:
         """Match the incidents to what was sent, and open, update or close each notice. Return the problems."""
-        stored = (self._store.read(f"{self._folder}/{name}") for name in self._store.names(self._folder))
+        names = self._store.names(keys.notices_folder(self._name))
+        stored = (self._store.read(keys.listed_notice(self._name, name)) for name in names)
         unmatched = {each.id: each for each in (_Sent(**json.loads(data)) for data in stored if data)}
         work: list[tuple[Incident | None, _Sent | None]] = []
         # A backfill can move an incident's first night, and so change its id. Its cells still tell which it is.
@@ -100,13 +101,13 @@ class _Delivery:
                 self._notifier.update(sent.handle, notice)
             handle = sent.handle if sent else self._notifier.open(notice)
             record = _Sent(notice.id, _topic(incident), incident.cells, asdict(notice), handle, version)
-            self._store.write(f"{self._folder}/{notice.id}.json", [json.dumps(asdict(record)).encode()])
+            self._store.write(keys.notice(self._name, notice.id), [json.dumps(asdict(record)).encode()])
         elif sent and not (incident and incident.status == "suspect"):
             last = Notice(**sent.notice)
             status = incident.status if incident else "resolved"
             closing = replace(last, title=f"{status.capitalize()}: {last.title}")
             self._notifier.close(sent.handle, closing, quietly=bool(incident and incident.quarantined))
-            self._store.delete(f"{self._folder}/{sent.id}.json")
+            self._store.delete(keys.notice(self._name, sent.id))
 
     def _notice(self, incident: Incident) -> Notice:
         cells = incident.cells

@@ -100,7 +100,7 @@ def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Atte
         "log_uri": attempts.log_uri(attempt),
         "message": attempt.message or " ".join(attempt.warnings) or None,
         "hardware_family": re.sub(r"^\d+x|-\d+$", "", attempt.hardware),
-        "cloud_project": cluster.gke.project if cluster and cluster.gke else None,
+        "cloud_project": cluster.cloud_project if cluster else None,
         "framework": attempt.declared.framework,
         "job_name": settings.job_name,
         "aggregation": settings.aggregation,

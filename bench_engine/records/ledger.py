@@ -16,12 +16,12 @@ from bench_core.errors import BadInput
 from bench_engine.records.derive import Derived, derive
 from resources.errors import WarehouseDown, WarehouseError
 from resources.services import Services
+from resources.storage import keys
 from resources.warehouse import RunKey
 from resources.warehouse.schema import RESULTS, TABLES
 
 _SKIP_AFTER_FAILURE_S = 60
 _WRITERS = 8
-_VERSION_KEY = "rows-version"
 _SAFE = "The attempt and its log are safe: a retry, the next run or `bench recompute` stores its rows."
 
 
@@ -85,19 +85,19 @@ class Ledger:
             if rows and (not is_new or table is RESULTS or any(rows.values())):
                 self.warehouse.replace(table, rows)
         if any(each.attempt.status != "running" for each in batch):
-            self.attempts.store.write(_VERSION_KEY, [secrets.token_hex(8).encode()])
+            self.attempts.store.write(keys.ROWS_VERSION, [secrets.token_hex(8).encode()])
 
     def version(self) -> str:
         """Give a token that changes whenever a closed attempt's rows are written. It costs no query."""
-        return (self.attempts.store.read(_VERSION_KEY) or b"").decode()
+        return (self.attempts.store.read(keys.ROWS_VERSION) or b"").decode()
 
     def pending(self) -> list[str]:
         """List the entries of the outbox, whose rows are not stored yet."""
-        return self.attempts.store.names("outbox")
+        return self.attempts.store.names(keys.OUTBOX)
 
     def members(self, entry: str) -> dict[str, str]:
         """Give the runs that an entry of the outbox stands for, as each run id's cell."""
-        members: dict[str, str] = json.loads(self.attempts.store.read(f"outbox/{entry}") or "{}")
+        members: dict[str, str] = json.loads(self.attempts.store.read(keys.outbox_entry(entry)) or "{}")
         return members
 
     def catch_up(self, say: Callable[[str], None], budget_s: float = float("inf")) -> None:
@@ -145,4 +145,4 @@ class Ledger:
 
 
 def _entry(attempts: Sequence[Attempt]) -> str:
-    return f"outbox/{attempts[0].run_id}"
+    return keys.outbox_entry(attempts[0].run_id)

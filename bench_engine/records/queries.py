@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from bench_core.attempts.attempt import parse_night
 from bench_core.errors import BadInput
 from bench_core.project import selects
+from bench_core.rows import RowT
 from resources.services import Services
-from resources.warehouse import Nights, Row
-from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
+from resources.warehouse import Nights
+from resources.warehouse.schema import ATTEMPTS, RESULTS, AnyTable, Table
 
 
-def selected_rows(services: Services, table: Table, selectors: Sequence[str], nights: Nights | None) -> list[Row]:
+def selected_rows(
+    services: Services, table: Table[RowT], selectors: Sequence[str], nights: Nights | None
+) -> list[RowT]:
     """Give the rows of the cells that any selector names, oldest first. No selector means all.
 
     A cell keeps its history after it leaves its suite, and a suite's name finds the history of its present cells.
@@ -20,7 +23,9 @@ def selected_rows(services: Services, table: Table, selectors: Sequence[str], ni
     project = services.project
     if all(selector in project.cells for selector in selectors):
         return services.warehouse.rows(table, nights=nights, cell=selectors)
-    with_suites = RESULTS if table is RESULTS else ATTEMPTS  # an imported run has a result and no attempt
+    with_suites: AnyTable = (
+        RESULTS if table.name == RESULTS.name else ATTEMPTS
+    )  # an imported run has a result and no attempt
     stored = services.warehouse.rows(with_suites, nights=nights, columns=("cell", "suite"))
     known = {(row["cell"], row["suite"]) for row in stored}
     known |= {(key, cell.suite_name) for key, cell in project.cells.items()}

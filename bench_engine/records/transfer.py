@@ -12,6 +12,7 @@ from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
 from bench_core.errors import BadInput
 from bench_core.rows import ImportedRow, ResultRow
 from bench_engine.records.ledger import Ledger
+from resources.storage import keys
 from resources.warehouse import RunKey, Warehouse
 from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
 
@@ -39,7 +40,7 @@ def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imp
     new = [run | {"source": source} for run in theirs if not run.items() <= known.get(run["run_id"], {}).items()]
     if new:
         lines = (json.dumps({"format": FORMAT_VERSION} | run).encode() + b"\n" for run in new)
-        ledger.attempts.store.write(f"imports/{timestamp()[:26].replace(':', '')}.jsonl", lines)
+        ledger.attempts.store.write(keys.new_import(timestamp()), lines)
         _store(ledger.warehouse, new)
     changed = sum(run["run_id"] in known for run in new)
     return Imported(len(new) - changed, changed, len(theirs) - len(new), len(runs) - len(theirs))
@@ -49,7 +50,7 @@ def restore_imports(ledger: Ledger) -> None:
     """Store the rows of every earlier import again, from the artifact store. The latest copy of a run wins."""
     store = ledger.attempts.store
     latest: dict[str, ImportedRow] = {}
-    for key in (f"imports/{name}" for name in store.names("imports")):
+    for key in map(keys.listed_import, store.names(keys.IMPORTS)):
         try:
             runs = [json.loads(line) for line in (store.read(key) or b"").splitlines()]
             if any(run["format"] > FORMAT_VERSION for run in runs):
