@@ -19,6 +19,9 @@ NO_RETRIES = {tags.MAX_RETRIES_TAG: "0"}
 
 _DATA_VERSION_TAG = "dagster/data_version"
 
+# Dagster copies a sensor that has several jobs, and then warns about a beta parameter that it has passed itself.
+warnings.filterwarnings("ignore", "Parameter `owners`", module=r"dagster\._core\.definitions\.sensor_definition")
+
 
 def data_version_tags(version: str) -> dict[str, str]:
     """Give the tags that set a materialisation's data version outside a run."""

@@ -17,7 +17,7 @@ _BATCH_RUNS = 200
 
 
 @dataclass(frozen=True)
-class Change:
+class RowChange:
     """A result that a recompute added, changed or removed."""
 
     run_id: str
@@ -44,7 +44,7 @@ class Recomputed:
 
     attempts: int = 0
     rows: int = 0
-    changes: list[Change] = field(default_factory=list)
+    changes: list[RowChange] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # one run's problem does not stop the others
 
     def summary(self) -> str:
@@ -110,7 +110,7 @@ def _compare(derived: Derived, before: list[ResultRow], report: Recomputed) -> N
             change = "changed"
         else:
             continue
-        report.changes.append(Change(attempt.run_id, attempt.cell, attempt.night, training, change, fields))
+        report.changes.append(RowChange(attempt.run_id, attempt.cell, attempt.night, training, change, fields))
 
 
 def _changed_fields(old: AnyRow, new: AnyRow) -> dict[str, tuple[Any, Any]]:

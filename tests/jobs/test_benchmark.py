@@ -8,7 +8,7 @@ import pytest
 
 from bench_assets.scope import Scope
 from bench_core.config.suite_file import Suite
-from bench_engine.scheduling.cursor import cron_times
+from bench_engine.scheduling.cron import cron_times
 from jobs.benchmark import BENCHMARK_JOB, suite_sensors
 from jobs.build import build_definitions
 from tests.projects import benchmark
