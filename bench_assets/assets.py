@@ -31,13 +31,19 @@ def recipe(run: CellRun) -> Events:
         with suppress(Unreachable):  # the stages wait for a cluster far longer
             preflight(run.ledger, [run.cell])
         run.ledger.catch_up(run.say, _CATCH_UP_S)
-    yield _made(run.resolved.recipe_hash, metadata.of_recipe(run.resolved))
+    made = run.made_by_another()
+    if made and made.recipe_hash != run.resolved.recipe_hash:  # so the old row does not pass for today's recipe
+        yield _made(made.recipe_hash, {"recipe_hash": made.recipe_hash, "run_id": made.run_id})
+    else:
+        yield _made(run.resolved.recipe_hash, metadata.of_recipe(run.resolved))
 
 
 def converted_checkpoint(run: CellRun) -> Events:
     """The checkpoint that the training starts from. Cells with one model, image and `convert` stage share it."""
     if "convert" not in run.cell.stages:
         yield _absent("The cell has no convert stage.")
+    elif measured := run.made_by_another():
+        yield _served(measured, (measured.checkpoint_uri or "none").rpartition("/")[2])
     elif isinstance(made := run.already_made("convert") or run.stages.convert(), Checkpoint):
         run.say(f"reusing the checkpoint of {made.run_id}")
         reused = {"reused": True, "run_id": made.run_id, "converted_for": made.cell}
@@ -51,6 +57,9 @@ def compile_report(run: CellRun) -> Events:
     if "compile" not in run.cell.stages:
         yield _absent("The cell has no compile stage.")
         return
+    if measured := run.made_by_another():
+        yield _served(measured, measured.compile_run_id or measured.run_id)
+        return
     attempt = run.already_made("compile") or run.stages.compile()
     shown = _require_success(run, attempt)
     figures = run.services.attempts.log(attempt).compile_figures
@@ -63,7 +72,7 @@ def training_log(run: CellRun) -> Events:
         yield from checks.nothing_to_check("training_log", "The cell only compiles.")
         yield _absent("The cell only compiles.")
         return
-    attempt = run.already_made("train") or run.stages.train(run.own_attempt("convert"))
+    attempt = run.made_by_another() or run.already_made("train") or run.stages.train(run.own_attempt("convert"))
     if attempt.status != "missed":
         yield from checks.check_log(run.services.attempts.log(attempt), attempt.declared, run.services.project)
     yield _made(attempt.run_id, _require_success(run, attempt))
@@ -96,7 +105,7 @@ class _Node:
     body: Callable[[CellRun], Events]
     parents: tuple[str, ...] = ()
     stage: StageName | None = None  # the one that it launches
-    stores_rows: bool = False
+    stores_rows: bool = False  # so the UI shows the warehouse among its kinds
 
 
 # Dagster calls an asset stale only when a direct parent has changed, so those that use the recipe name it.
@@ -142,15 +151,10 @@ def _asset(scope: Scope, node: _Node, cells: dg.StaticPartitionsDefinition) -> d
         required_resource_keys=scope.resource_keys,
         io_manager_key=scope.name(IO_MANAGER),
         config_schema={},  # with no schema, Dagster would take any config and ignore it
-        output_required=False,
     )
     def asset(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]  # noqa: ANN202
         with cell_run(scope, context, node.stage) as run:
-            # Dagster lets only a step with no checks give nothing. It then passes over the steps after it.
-            if not node.stores_rows and node.stage != "train" and (made := run.made_by_another()):
-                run.say(f"{made.night} already has its row, from {made.run_id}, so nothing runs.")
-            else:
-                yield from node.body(run)
+            yield from node.body(run)
 
     return asset
 
@@ -174,6 +178,11 @@ def _made(version: str, shown: metadata.Metadata) -> dg.MaterializeResult[None]:
 
 def _absent(reason: str) -> dg.MaterializeResult[None]:
     return _made("none", {"skipped": reason})
+
+
+def _served(measured: Attempt, run_id: str) -> dg.MaterializeResult[None]:
+    """A stage that `only_if_missing` spares still materialises, or a backfill would count it as failed."""
+    return _made(run_id, {"skipped": f"{measured.night} already has its row, from {measured.run_id}."})
 
 
 def _require_success(run: CellRun, attempt: Attempt) -> metadata.Metadata:

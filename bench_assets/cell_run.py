@@ -40,18 +40,21 @@ class CellRun:
 
     def __init__(self, scope: Scope, context: dg.AssetExecutionContext, stage: StageName | None) -> None:
         """`stage` is the one that this step may launch."""
-        self._context, self._instance, self._stage = context, context.instance, stage
+        self._scope, self._stage = scope, stage
+        self._context, self._instance = context, context.instance
         self.dagster_run_id: str | None = context.run.run_id
         self.services, config = scope.begin(context)
         self.ledger = _ledger_of(self.services)
         project = self.services.project
+        if not context.has_partition_key:
+            raise BadInput("The run has no cell. Choose one as its partition.")
         if context.partition_key not in project.cells:
             raise BadInput(f"{context.partition_key} is no longer in any suite. Reload the definitions.")
         self.cell = project.cells[context.partition_key]
         if has_own_pod(self._instance, context.run):
             require_hosted(project, self.cell)
         self.asked = Asked.read(config, self._stored_run().tags)
-        self._handover = Handover.read(self._instance, context.run)
+        self._handover = Handover.read(self._scope, self._instance, context.run)
         if config.image_digest:
             self._require_use_for_a_digest()
 
@@ -82,19 +85,23 @@ class CellRun:
         """If the run is only for a missing night, give the attempt of another launch that gave the night its row."""
         if not self.asked.only_if_missing or self.cell.measured_stage in self._handover.run_ids:
             return None
-        return attempt_with_row(self.ledger, self.cell, self._night, self.say)
+        if made := attempt_with_row(self.ledger, self.cell, self._night, self.say):
+            self.say(f"{made.night} already has its row, from {made.run_id}, so nothing runs.")
+        return made
 
     def already_made(self, stage: StageName) -> Attempt | None:
-        """Give the attempt that a stage need not run: it was ingested, or it ended before a crash or an outage."""
+        """Give the attempt that makes running a stage needless, if there is one.
+
+        In this order: the run ingests it; this launch ended it before a crash; or a launch with
+        the same inputs ended it during an outage of the warehouse.
+        """
         if run_id := self.asked.ingested_run_id:
             ingested = self.services.attempts.get(self.cell.key, run_id)
             if stage != self.cell.measured_stage or not ingested:
                 raise BadInput(f"A run with the tag {tags.INGESTED} launches nothing. Remove the tag to run the cell.")
             return ingested
-        if own := self._attempt(self._handover, stage):
-            return own if own.is_conclusive and own.night == self._night else None
-        if stage == "train" and (made := self.made_by_another()):
-            return made
+        if stage in self._handover.run_ids:
+            return self.own_outcome(stage)
         if found := left_by_an_outage(self.services, self.request, stage):
             self.say(f"{found.run_id} has already run, and only its rows were not stored.")
         return found
@@ -135,11 +142,19 @@ class CellRun:
         sys.stdout.write(self.services.project.hide_secrets(data.decode(errors="replace")))
         sys.stdout.flush()
 
+    def own_outcome(self, stage: StageName) -> Attempt | None:
+        # A step can outlive its run's own process, and then works beside that run's retry.
+        if self._stored_run().is_finished:
+            raise BadInput("The run has already ended, so this step starts nothing.")
+        self._handover = Handover.read(self._scope, self._instance, self._context.run)
+        own = self._attempt(self._handover, stage)
+        return own if own and own.is_conclusive and own.night == self._night else None
+
     def pinned(self, image_digest: str) -> None:
         self._handover.give_image_digest(self._context, self._night, image_digest)
 
-    def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
-        self.hand_over(attempt)
+    def owns(self, attempt: Attempt, previous_owner: str | None, wanted: bool) -> None:
+        self._handover.give_attempt(self._context, attempt, wanted)
         if not previous_owner or previous_owner == self.dagster_run_id:
             return
         # Dagster's monitor sees to the runs that it launched, and nothing sees to those of `bench run`.
@@ -156,7 +171,7 @@ class CellRun:
         # The daemon retries no run whose step failed, so the step is retried, if it has an attempt to go back to.
         return (
             is_submitted(run)
-            and self._stage in self._handover.run_ids
+            and self._stage in self._handover.stages_begun
             and self._context.retry_number < len(STEP_RETRY_WAITS_S)
             and not isinstance(error, BadInput | LeaseLost | dg.Failure)
         )
@@ -179,7 +194,8 @@ class CellRun:
 
     @cached_property
     def _lineage(self) -> Handover:
-        return Handover.read(self._instance, self._context.run, re_executed=True)
+        """Also what the runs that a person re-executed have said. Their attempts are inputs, never our outcome."""
+        return Handover.read(self._scope, self._instance, self._context.run, re_executed=True)
 
     def _stored_run(self) -> dg.DagsterRun:
         """The context's copy has the status and the tags that the run started with."""

@@ -7,10 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from bench_core.cell import Cell
 from bench_core.config.locate import require_project
 from bench_core.errors import BadInput
+from bench_core.project import selects
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.queries import parse_nights, selected_rows
 from resources.services import Services
@@ -53,46 +56,54 @@ def steps(selector: Selector = "*", *, project: Folder = None, nights: NightRang
     return _read(STEPS, selector, project, nights)
 
 
-def frame_of(services: Services, table: AnyTable, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    """Make a table's rows a DataFrame, whose columns and types are the same however few rows it has."""
+def frame_of(
+    services: Services, table: AnyTable, rows: Sequence[Mapping[str, Any]], cells: Sequence[Cell] = ()
+) -> pd.DataFrame:
+    """Make a table's rows a DataFrame, whose columns and types are the same however few rows it has.
+
+    Results also get a column for each sweep variable of `cells`, which may have no row.
+    """
     frame = pd.DataFrame(
         {each.name: pd.Series([row[each.name] for row in rows], dtype=_DTYPES[each.kind]) for each in table.columns}
     )
     if table is RESULTS:
-        _add_points(services, frame)
+        _add_points(services, frame, cells)
     return frame
 
 
 def _read(table: AnyTable, selector: Selector, project: Folder, nights: NightRange) -> pd.DataFrame:
     services = Services.load(require_project(Path(project) if project else None))
-    selectors = [selector] if isinstance(selector, str) else list(selector)
-    if not selectors:
-        raise BadInput("The list of selectors is empty. Give '*' for every cell.")
-    rows = selected_rows(services, table, [] if "*" in selectors else selectors, _night_range(nights))
+    selectors: list[Any] = list(selector) if isinstance(selector, list | tuple | set) else [selector]
+    if not selectors or not all(isinstance(each, str) for each in selectors):
+        raise BadInput(f"{selector!r} is no selector. Give a suite, a key, a glob such as '*', or a list of them.")
+    rows = selected_rows(services, table, [] if selectors == ["*"] else selectors, _night_range(nights))
     if pending := Ledger(services).pending():
         message = f"The rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them."
         warnings.warn(message, stacklevel=3)
-    return frame_of(services, table, rows)
+    declared = services.project.cells.values()
+    cells = [cell for cell in declared if any(selects(each, cell.key, cell.suite_name) for each in selectors)]
+    return frame_of(services, table, rows, cells)
 
 
 def _night_range(nights: NightRange) -> Nights | None:
     if nights is None:
         return None
-    ends = [nights] if isinstance(nights, str | date) else nights
+    ends = [nights] if isinstance(nights, str | date | np.datetime64) else nights
     if not isinstance(ends, tuple | list) or len(ends) not in (1, 2):
         raise BadInput(
             f"nights={nights!r} is no range. Give a date, 'FIRST..LAST', or a pair of the first and the last."
         )
-    return parse_nights("..".join(f"{end:%Y-%m-%d}" if isinstance(end, date) else str(end) for end in ends))
+    return parse_nights("..".join(end if isinstance(end, str) else str(end)[:10] for end in ends))
 
 
-def _add_points(services: Services, frame: pd.DataFrame) -> None:
+def _add_points(services: Services, frame: pd.DataFrame, cells: Sequence[Cell]) -> None:
     """A variable whose name a result already has, such as `steps`, gets `sweep_` before it."""
     latest_runs = dict(zip(frame["cell"], frame["run_id"], strict=True))
     points = {cell: _point(services, cell, run_id) for cell, run_id in latest_runs.items()}
     frame["variant"] = pd.Series([points[cell][0] for cell in frame["cell"]], dtype=object)
     taken = set(frame.columns)
-    for variable in sorted({variable for _, sweep in points.values() for variable in sweep}):
+    sweeps = [*(sweep for _, sweep in points.values()), *(cell.sweep for cell in cells)]
+    for variable in sorted({variable for sweep in sweeps for variable in sweep}):
         values = pd.Series([points[cell][1].get(variable) for cell in frame["cell"]], dtype=object)
         if all(_NUMBER.fullmatch(value) for value in values.dropna()):
             values = pd.to_numeric(values)

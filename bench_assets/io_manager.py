@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from resources.dagster_resources import BenchLaunch
 from resources.services import Services
 from resources.warehouse.schema import RESULTS, STEPS, AnyTable
 
@@ -13,13 +14,17 @@ if TYPE_CHECKING:
 IO_MANAGER = "bench_io_manager"
 
 _TABLES: dict[str, AnyTable] = {"mfu_row": RESULTS, "step_metrics": STEPS}
+_PAGE = 200
 
 
 class RowsIOManager(dg.IOManager):
-    """Loads the warehouse's rows for the latest materialisation of each cell that an input covers."""
+    """Loads the warehouse's rows for the latest materialisation of each cell that an input covers.
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    If the run's config gives a night, it is the latest for that night.
+    """
+
+    def __init__(self, services: Services, launch: BenchLaunch) -> None:
+        self._services, self._launch = services, launch
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         """Store nothing. Rows are stored as their attempt closes, so that a crash before their asset loses none."""
@@ -32,9 +37,11 @@ class RowsIOManager(dg.IOManager):
         if not (table := _TABLES.get(context.asset_key.path[-1])):
             raise dg.Failure(f"{asset} has no rows to load. Name it in `deps`, or take {' or '.join(_TABLES)}.")
         cells = context.asset_partition_keys
-        latest = [shown for cell in cells if (shown := _latest_metadata(context, cell))]
+        night = (self._launch.night or "").strip()
+        latest = [shown for cell in cells if (shown := _latest_metadata(context, cell, night))]
         if not latest and len(cells) == 1:
-            raise dg.Failure(f"{asset} has never been materialised for {cells[0]}. Materialise it first.")
+            wanted = f"{cells[0]} and the night {night}" if night else cells[0]
+            raise dg.Failure(f"{asset} has never been materialised for {wanted}. Materialise it first.")
         made = [shown for shown in latest if "run_id" in shown]  # a cell that only compiles has no steps
         rows = []
         if made:
@@ -52,9 +59,14 @@ class RowsIOManager(dg.IOManager):
         return frame_of(self._services, table, rows)
 
 
-def _latest_metadata(context: dg.InputContext, cell: str) -> dict[str, Any] | None:
-    among = dg.AssetRecordsFilter(context.asset_key, asset_partitions=[cell])
-    for record in context.instance.fetch_materializations(among, limit=1).records:
-        if materialization := record.asset_materialization:
-            return {name: value.value for name, value in materialization.metadata.items()}
-    return None
+def _latest_metadata(context: dg.InputContext, cell: str, night: str) -> dict[str, Any] | None:
+    among, cursor = dg.AssetRecordsFilter(context.asset_key, asset_partitions=[cell]), None
+    while True:
+        page = context.instance.fetch_materializations(among, limit=_PAGE if night else 1, cursor=cursor)
+        for materialization in filter(None, (record.asset_materialization for record in page.records)):
+            shown = {name: value.value for name, value in materialization.metadata.items()}
+            if not night or shown.get("night") == night or "skipped" in shown:
+                return shown
+        if not page.has_more:
+            return None
+        cursor = page.cursor

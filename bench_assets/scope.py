@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import dagster as dg
 
 from bench_assets import tags
-from bench_assets.dagster_internals import K8S_CONFIG_TAG, PARTITION_TAG
+from bench_assets.dagster_internals import BACKFILL_TAG, K8S_CONFIG_TAG, PARTITION_TAG
 from bench_assets.run_process import mark_processes
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
@@ -75,10 +75,10 @@ class Scope:
         return getattr(context.resources, self.name("services")), getattr(context.resources, self.name("bench_launch"))
 
     def begin_without_a_cell(self, context: StepContext) -> Services:
-        """Begin a step that runs no cell, and so refuses the config of a launch."""
+        """Begin a step that runs no cell. It refuses the config of a launch, unless that is for the cells before it."""
         services, config = self.begin(context)
-        if PARTITION_TAG not in context.run.tags and (config.night or config.image_digest or config.only_if_missing):
-            raise dg.Failure(
-                f"This run launches no cell, so nothing reads the config of {self.name('bench_launch')}. Remove it."
-            )
+        follows_cells = PARTITION_TAG in context.run.tags or BACKFILL_TAG in context.run.tags
+        if (config.night or config.image_digest or config.only_if_missing) and not follows_cells:
+            resource = self.name("bench_launch")
+            raise dg.Failure(f"This run launches no cell, so nothing reads the config of {resource}. Remove it.")
         return services

@@ -18,6 +18,7 @@ from multiprocessing.process import BaseProcess
 import dagster as dg
 
 from bench_assets.handover import Handover
+from bench_assets.scope import Scope
 from bench_core.cell import Cell
 from bench_engine.launch.request import LaunchRequest
 from jobs.instance import open_instance
@@ -93,8 +94,8 @@ def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | 
         show(None)
     with open_instance(project) as instance:
         for task in tasks:
-            run = instance.get_run_by_id(task.dagster_run_id)
-            task.run_id = Handover.read(instance, run).run_ids.get(task.cell.measured_stage) if run else None
+            if run := instance.get_run_by_id(task.dagster_run_id):
+                task.run_id = Handover.read(Scope(project), instance, run).run_ids.get(task.cell.measured_stage)
     return interrupted.is_set()
 
 

@@ -27,9 +27,12 @@ _FILES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".gz", ".xlsx")
 @click.option(
     "--dates", type=click.Choice(["dmy", "mdy"]), help="How to read 01/02/2025, where the file does not show it."
 )
+@click.option("--encoding", metavar="NAME", help="Such as cp932 or cp1250, where the file does not show it.")
 @click.option("--night", metavar="DATE", help="The night of rows that have no time.")
 @json_option
-def import_(source: str, decimal: str | None, dates: str | None, night: str | None, as_json: bool) -> None:
+def import_(
+    source: str, decimal: str | None, dates: str | None, encoding: str | None, night: str | None, as_json: bool
+) -> None:
     """Load the Airflow system's run_summary.
 
     SOURCE is its CSV or JSON export, - for standard input, or the table as PROJECT.DATASET.TABLE.
@@ -42,7 +45,7 @@ def import_(source: str, decimal: str | None, dates: str | None, night: str | No
     services = load_services()
     if night:
         night = parse_night(night).isoformat()
-    runs = imported_runs(_records(services, source), decimal, dates == "dmy" if dates else None, night)
+    runs = imported_runs(_records(services, source, encoding), decimal, dates == "dmy" if dates else None, night)
     counts = import_runs(Ledger(services), runs, Path(source).name)
     if as_json:
         print_json(asdict(counts))
@@ -82,13 +85,13 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
         click.echo(plain(f"Copied {origin.name} to {destination.name}. Rows: {counts}."))
 
 
-def _records(services: "Services", source: str) -> list["Record"]:
+def _records(services: "Services", source: str, encoding: str | None) -> list["Record"]:
     from bench_core.airflow_import.exports import Record, read_export
     from bench_core.airflow_import.runs import MAX_ROWS
 
     table = _in_bigquery(source, 2)
     if not table or Path(source).exists() or source.lower().endswith(_FILES):
-        return read_export(Path(source))
+        return read_export(Path(source), encoding)
     from resources.warehouse.bigquery.connection import REQUEST_S
     from resources.warehouse.bigquery.warehouse import connect
 

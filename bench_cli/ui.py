@@ -102,8 +102,12 @@ def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":
 
 
 def _warnings() -> str:
-    """`dagster dev` advertises `dg dev`, which is the same program in another package."""
-    return ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:Function `dev_command` is superseded"]))
+    """`dagster dev` advertises `dg dev`, which is the same program in another package.
+
+    And it would repeat, with a traceback, the fault in a file that we have just printed.
+    """
+    filters = ["ignore:Function `dev_command` is superseded", f"ignore:Error loading repository location {_FILE_CHECK}"]
+    return ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), *filters]))
 
 
 def _require_free(port: int) -> None:

@@ -32,15 +32,24 @@ def best_reading(data: bytes, also: Sequence[str] = (), samples: int = 32) -> Ch
         if reading.bom or reading.encoding in ("ascii", "utf_8"):
             return reading
     guesses = [reading for reading in readings if _is_plausible(reading)]
+    for guess in guesses:
+        if guess.encoding == "cp932" and re.search("[\u3040-\u30ff]", str(guess)):  # kana, which no accent passes for
+            return guess
     least_chaos = min((guess.chaos for guess in guesses), default=0)
     best = [guess for guess in guesses if guess.chaos == least_chaos]
     return best[0] if len(best) == 1 and least_chaos < _MOST_CHAOS_IN_A_GUESS else None
 
 
 def _is_plausible(reading: CharsetMatch) -> bool:
-    if reading.encoding == "shift_jis":  # any accented letter with the byte after it can pass for one kanji
-        return bool(re.search("[\u3040-\u9fff]{2}", str(reading)))
+    if reading.encoding == "cp932":  # any accented letter with the byte after it can pass for one Japanese letter
+        return bool(re.search("[\u3040-\u9fff\uff00-\uffef]{2}", str(reading)))
     return " " in str(reading) or "\n" in str(reading)  # a banner of ASCII signs passes for UTF-16
+
+
+def is_mostly_utf8(data: bytes) -> bool:
+    """Say whether at least half of what is not ASCII is valid UTF-8, as in a UTF-8 file with a stray byte."""
+    letters = re.findall(r"[^\x00-\x7f]", data.decode(errors="replace"))
+    return 2 * letters.count("\ufffd") <= len(letters)
 
 
 def first_line_not_utf8(data: bytes) -> int:

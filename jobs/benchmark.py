@@ -114,14 +114,17 @@ def _launched(
     for key, run in latest.items():
         if run.status != dg.DagsterRunStatus.NOT_STARTED or run.parent_run_id:
             has_ended = has_ended_for_good(run)
-            reason = _missed_reason(instance, services, key, run) if has_ended and not run.is_success else None
+            reason = _missed_reason(scope, instance, services, key, run) if has_ended and not run.is_success else None
             launched[key] = Launched(has_ended, reason)
     return launched
 
 
-def _missed_reason(instance: dg.DagsterInstance, services: Services, key: str, run: dg.DagsterRun) -> str | None:
+def _missed_reason(
+    scope: Scope, instance: dg.DagsterInstance, services: Services, key: str, run: dg.DagsterRun
+) -> str | None:
     """Why a run that did not succeed has left no attempt to show for the night, if it has not."""
-    cell, run_ids = services.project.cells.get(key), Handover.read(instance, run, re_executed=True).run_ids
+    cell = services.project.cells.get(key)
+    run_ids = Handover.read(scope, instance, run, re_executed=True).run_ids
     if not cell or cell.measured_stage in run_ids:
         return None
     earlier = (services.attempts.get(key, run_id) for run_id in run_ids.values())

@@ -57,8 +57,9 @@ def confirm_sensor(scope: Scope, plan: dg.JobDefinition, benchmark: UnresolvedAs
         if any(is_under_way(each.dagster_run) for each in _confirmations(scope, instance)):
             return dg.SensorResult(skip_reason="A confirmation is under way.")
         state = monitored_state(Ledger(Services.of(scope.project)))
-        for record in instance.get_run_records(dg.RunsFilter(job_name=plan.name), limit=1):
-            last, age_s = record.dagster_run, time.time() - (record.end_time or 0)
+        if records := instance.get_run_records(dg.RunsFilter(job_name=plan.name), limit=1):
+            last = records[0].dagster_run
+            age_s = time.time() - (records[0].end_time or 0)
             if is_under_way(last):
                 return dg.SensorResult(skip_reason=f"The job {plan.name} is looking for suspects.")
             is_launched = last.run_id == context.cursor

@@ -39,11 +39,17 @@ def _is_dead(instance: dg.DagsterInstance, scope: Scope, record: dg.RunRecord) -
         return False
     own = scope.step_tags[tags.PROJECT]
     if processes == "elsewhere":  # as after this container was made anew
-        projects = {each[tags.PROJECT] for each in step_tags(instance, run) if tags.PROJECT in each}
-        return is_submitted(run) and projects <= {own}
+        is_anothers = any(step.get(tags.PROJECT, own) != own for step in step_tags(instance, run))
+        return is_submitted(run) and not is_anothers
+    return _never_reached_a_step(instance, own, record)
+
+
+def _never_reached_a_step(instance: dg.DagsterInstance, project_tag: str, record: dg.RunRecord) -> bool:
+    """Only of a run whose every step is ours, since another team's step may take any time to start."""
+    run = record.dagster_run
     if time.time() - (record.start_time or time.time()) <= _FIRST_STEP_S:
         return False
-    if {each.get(tags.PROJECT) for each in step_tags(instance, run)} != {own}:
+    if {step.get(tags.PROJECT) for step in step_tags(instance, run)} != {project_tag}:
         return False
     # Its first step would have tagged it, unless the executor runs its steps on other machines.
     return not instance.all_logs(run.run_id, {dg.DagsterEventType.STEP_WORKER_STARTING, dg.DagsterEventType.STEP_START})

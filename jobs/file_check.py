@@ -22,7 +22,7 @@ def _checked() -> dg.Definitions:
         try:
             file.read(root)
         except BadInput as error:
-            faults.append(f"{error}\nUntil that is mended, the file counts as empty.")
+            faults.append(f"{error}\nUntil that is mended, the file counts as empty and the job `incidents` fails.")
     if faults:
         raise BadInput("\n".join(faults))
     return dg.Definitions()

@@ -15,12 +15,13 @@ from bench_engine.maintenance.garbage import leftovers, see_through
 from jobs.dead_runs import fail_dead_runs
 from jobs.one_step import one_step_job
 from jobs.staleness import record_edited_recipes
-from resources.errors import ServiceError
+from resources.errors import LeaseLost, ServiceError
 from resources.services import Services
 
 _TICK_S, _TIDY_EVERY_S = 15, 3600
 _SETTLING_S = 5  # Dagster says whether it will retry a run just after it has failed it
 _SEARCH_S = 20  # of a tick
+_ORPHAN_RETRIES, _ORPHAN_WAIT_S = 120, 30  # through an hour's outage
 _ORPHAN_STEP = "see_orphan_through"
 
 
@@ -59,10 +60,16 @@ def orphan_job(scope: Scope) -> dg.JobDefinition:
 def _supervise(context: dg.OpExecutionContext, services: Services) -> None:
     """Watch a workload whose run has ended with no retry to come, and store its outcome."""
     config = OrphanConfig(**context.op_config)
-    if not (attempt := services.attempts.get(config.cell, config.run_id)):
-        raise BadInput(f"{config.cell} has no attempt {config.run_id}. `bench runs` lists them.")
-    if attempt.status == "running":
-        see_through(services, attempt, context.log.info)
+    try:
+        if not (attempt := services.attempts.get(config.cell, config.run_id)):
+            raise BadInput(f"{config.cell} has no attempt {config.run_id}. `bench runs` lists them.")
+        if attempt.status == "running":
+            see_through(services, attempt, context.log.info)
+    except LeaseLost as error:
+        context.log.info(str(error))
+    except ServiceError as error:
+        cause = dg.Failure(services.project.hide_secrets(str(error)))
+        raise dg.RetryRequested(_ORPHAN_RETRIES, _ORPHAN_WAIT_S) from cause
 
 
 def janitor_sensor(scope: Scope, tidy: dg.JobDefinition, orphan: dg.JobDefinition) -> dg.SensorDefinition:
@@ -104,13 +111,12 @@ def _find_orphans(
         run, reached = record.dagster_run, record.update_timestamp.replace(tzinfo=UTC).timestamp()
         if time.monotonic() > deadline and reached > since:
             return orphans, reached
-        cell = run.tags.get(PARTITION_TAG)
         will_be_retried = is_submitted(run) and not has_ended_for_good(run)
-        if cell not in scope.project.cells or will_be_retried:
+        if PARTITION_TAG not in run.tags or will_be_retried:
             continue
         try:
-            run_ids = Handover.read(context.instance, run).run_ids.values()
-            attempts = [services.attempts.get(cell, run_id) for run_id in run_ids]
+            supervised = Handover.read(scope, context.instance, run).supervised
+            attempts = [services.attempts.get(cell, run_id) for run_id, cell in supervised.items()]
         except BadInput as error:
             context.log.warning(str(error))
             continue

@@ -42,11 +42,11 @@ def project_resources(scope: Scope, services: Services) -> dict[str, Any]:
 
     @dg.io_manager(
         config_schema={},
-        required_resource_keys={name("services")},
+        required_resource_keys=scope.resource_keys,
     )
     def rows(context: dg.InitResourceContext) -> RowsIOManager:
         """Gives `mfu_row` and `step_metrics` to other assets as DataFrames."""
-        return RowsIOManager(getattr(context.resources, name("services")))
+        return RowsIOManager(*(getattr(context.resources, name(key)) for key in ("services", "bench_launch")))
 
     return clients | {name("bench_launch"): BenchLaunch(), name("services"): bundle, name(IO_MANAGER): rows}
 

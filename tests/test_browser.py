@@ -144,7 +144,7 @@ def test_the_resources_the_launchpads_night_and_a_typo_in_a_suite_all_show(sandb
     expect(editor).to_contain_text("night: ''")
     page.get_by_placeholder("Partition").click()
     page.get_by_role("menuitem", name=CELL).click()
-    expect(page.get_by_text(f"dagster/partition: {CELL}")).to_be_visible()
+    expect(page.get_by_text(f"partition: {CELL}")).to_be_visible()
     expect(editor).to_contain_text("night: ''")
     screenshot(page, "launchpad")
     editor.click()

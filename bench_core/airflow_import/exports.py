@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from bench_core.errors import BadInput
 from bench_core.logs.files import opened, unpacked
-from bench_core.text import best_reading, first_line_not_utf8
+from bench_core.text import best_reading, first_line_not_utf8, is_mostly_utf8
 
 MAX_BYTES = 256 << 20
 
@@ -19,9 +19,8 @@ _TITLE_ROWS = 50
 _NUL_STAND_IN = "\uffff"  # no text has this, and pandas would silently end a value at a NUL
 _SPARE_COLUMNS = 10  # read beyond the header, to find values that have slipped
 _FORMATS = "Save it as CSV, or export it as JSON."
-_EXCEL_CODE_PAGES = ("cp1252", "shift_jis")  # of its plain CSV, in Western Europe and the Americas, and in Japan
+_EXCEL_CODE_PAGES = ("cp1252", "cp932")  # of its plain CSV, in Western Europe and the Americas, and in Japan
 _ENCODING_SAMPLES = 1000  # an export may have one accented letter in all its rows
-_UTF8_LETTERS = re.compile(rb"(?<![\x80-\xff])(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})+(?![\x80-\xff])")
 _JSON_START = re.compile(r"[^\s\ufeff]")
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -33,9 +32,9 @@ class Record(NamedTuple):
     values: dict[str, Any]
 
 
-def read_export(path: Path) -> list[Record]:
+def read_export(path: Path, encoding: str | None = None) -> list[Record]:
     """Read the rows of an export, or of standard input for `-`. A CSV's values stay text."""
-    text = _text(path)
+    text = _text(path, encoding)
     is_json = re.match(r'\s*(?:\{\s*"|\[\s*[{\]])', text)
     records = list(_json_records(text, path) if is_json else _csv_records(text, path))
     if not records:
@@ -43,7 +42,7 @@ def read_export(path: Path) -> list[Record]:
     return records
 
 
-def _text(path: Path) -> str:
+def _text(path: Path, encoding: str | None) -> str:
     data = bytearray()
     with opened(path) as file:
         for chunk in unpacked(file, str(path)):
@@ -52,7 +51,11 @@ def _text(path: Path) -> str:
                 raise BadInput(f"{path} is larger than {MAX_BYTES >> 20} MiB. Split it, or import the table itself.")
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1", b"Obj\1")):
         raise BadInput(f"{path} is a workbook, an archive, Parquet or Avro. {_FORMATS}")
-    return _decoded(bytes(data), path).rstrip("\x1a\0")
+    try:
+        text = data.decode(encoding) if encoding else _decoded(bytes(data), path)
+    except (LookupError, UnicodeError) as error:
+        raise BadInput(f"{path} cannot be read with --encoding {encoding}: {error}.") from None
+    return text.removeprefix("\ufeff").rstrip("\x1a\0")
 
 
 def _decoded(data: bytes, path: Path) -> str:
@@ -61,10 +64,10 @@ def _decoded(data: bytes, path: Path) -> str:
     UTF-8 with a stray byte is refused, since a code page would garble its other letters.
     """
     reading = best_reading(data, also=_EXCEL_CODE_PAGES, samples=_ENCODING_SAMPLES)
-    if reading is None or (reading.encoding in _EXCEL_CODE_PAGES and _UTF8_LETTERS.search(data)):
+    if reading is None or (reading.encoding in _EXCEL_CODE_PAGES and is_mostly_utf8(data)):
         raise BadInput(
             f"{path}:{first_line_not_utf8(data)}: this line is not UTF-8, and no other encoding clearly fits the whole "
-            'file. Mend the line, or save the file as UTF-8 ("CSV UTF-8" in Excel).'
+            'file. Mend the line, save the file as UTF-8 ("CSV UTF-8" in Excel), or give --encoding, such as cp932.'
         )
     return str(reading)
 

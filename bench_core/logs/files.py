@@ -24,7 +24,7 @@ MAX_BYTES = 64 << 30  # of one file, unpacked
 CHUNK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
-_ENCODING_SAMPLE_BYTES = 1024
+_ENCODING_SAMPLE_BYTES = (1024, 64, 4)  # a shorter one may end before the damage, or before half a letter
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
@@ -101,9 +101,11 @@ def is_log(head: bytes) -> bool:
 
 def _encoding(head: bytes) -> str:
     """The encoding in which to stream a log. One with damaged bytes is read as UTF-8, and loses only those."""
-    whole_units = min(len(head), _ENCODING_SAMPLE_BYTES) // 4 * 4
-    reading = best_reading(head[:whole_units].replace(b"\x1b", b" "))  # the library takes colours for damage
-    return "utf_8" if reading is None or reading.encoding == "ascii" else reading.encoding
+    for size in _ENCODING_SAMPLE_BYTES:
+        whole_units = min(len(head), size) // 4 * 4
+        if reading := best_reading(head[:whole_units].replace(b"\x1b", b" ")):  # the library takes colours for damage
+            return "utf_8" if reading.encoding == "ascii" else reading.encoding
+    return "utf_8"
 
 
 def _is_event_file(head: bytes) -> bool:

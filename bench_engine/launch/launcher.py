@@ -122,7 +122,7 @@ class Launcher:
             self._record(attempt)
             return attempt
         try:
-            self._observer.owns(attempt, None)
+            self._observer.owns(attempt, None, wanted=True)
             self._observer.say(f"starting {attempt.run_id} on {self._cluster_name}")
             variables = variables_for(self._services, workload, self._cluster_name)
             self._cluster.submit(workload, variables, self._attempts.live_log(attempt))
@@ -190,10 +190,10 @@ class Launcher:
             previous_owner = attempt.dagster_run_id
             attempt.dagster_run_id = self._observer.dagster_run_id
             self._record(attempt)
-            self._observer.owns(attempt, previous_owner)
+            self._observer.owns(attempt, previous_owner, wanted)
             self._see_through(Workload.of(attempt, self._services.project.catalogue))
         else:  # closed on behalf of its launch, or by one that could not tidy up
-            self._observer.owns(attempt, None if delivered else attempt.dagster_run_id)
+            self._observer.owns(attempt, None if delivered else attempt.dagster_run_id, wanted)
             self._tidy(attempt)
         usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
         return attempt if wanted and usable else None

@@ -42,7 +42,7 @@ class Stages:
         if checkpoint := self._reusable(draft):
             return checkpoint
         with launcher.turn() as adopted:
-            return adopted or self._reusable(draft) or launcher.launch()
+            return adopted or self._reusable(draft) or self.observer.own_outcome("convert") or launcher.launch()
 
     def compile(self) -> Attempt:
         """Run the `compile` stage, and give its attempt."""
@@ -66,7 +66,7 @@ class Stages:
         if missing:
             return launcher.refuse(missing)
         with launcher.turn() as adopted:
-            return adopted or self._made_meanwhile(draft) or launcher.launch()
+            return adopted or self.observer.own_outcome(draft.stage) or self._made_meanwhile(draft) or launcher.launch()
 
     def _made_meanwhile(self, draft: Attempt) -> Attempt | None:
         """Find a success for the same night, by a launch that was still under way when this one was asked for."""

@@ -10,6 +10,7 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.progress import Progress
 from bench_core.attempts.verdict import Ending
 from bench_core.attempts.workload import Workload
+from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_core.logs.files import CHUNK_BYTES
 from resources.clusters import Follower, Lease, State
@@ -30,8 +31,14 @@ class Observer(Protocol):
     def output(self, data: bytes) -> None:
         """Show the next bytes that the workload has printed."""
 
-    def owns(self, attempt: Attempt, previous_owner: str | None) -> None:
-        """Note that the launch has opened this attempt, or adopted it from a launch that died."""
+    def owns(self, attempt: Attempt, previous_owner: str | None, wanted: bool) -> None:
+        """Note that the launch has opened this attempt, or adopted it from a launch that died.
+
+        One that is not `wanted` has other inputs. It is only seen to its end, and is not this launch's outcome.
+        """
+
+    def own_outcome(self, stage: StageName) -> Attempt | None:
+        """Give the attempt that this launch has ended, if any. Asked with the lease, just before starting one."""
 
     def pinned(self, image_digest: str) -> None:
         """Note the digest that the launch's image has been resolved to."""
@@ -52,7 +59,10 @@ class Bystander:
 
     def output(self, data: bytes) -> None: ...
 
-    def owns(self, attempt: Attempt, previous_owner: str | None) -> None: ...
+    def owns(self, attempt: Attempt, previous_owner: str | None, wanted: bool) -> None: ...
+
+    def own_outcome(self, stage: StageName) -> Attempt | None:
+        return None
 
     def pinned(self, image_digest: str) -> None: ...
 

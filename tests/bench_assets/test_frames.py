@@ -25,6 +25,7 @@ def test_results_have_a_column_for_the_variant_and_each_variable_even_of_a_cell_
     assert list(before["JAX"]) == [None, "24.10", "24.10"]
     assert list(before["sweep_steps"]) == [None, "a/b=c", "a/b=c"]
     assert list(before["steps"]) == [5, 5, 5]
+    assert list(frames.results(project=sandbox.root, nights="2026-01-01")) == list(before)
     sandbox.suite(benchmark())
     pd.testing.assert_frame_equal(frames.results("s", project=str(sandbox.root)), before)
 
@@ -40,16 +41,29 @@ def test_selectors_and_nights_choose_the_rows_and_no_rows_keep_their_types(sandb
         assert before.dtypes.equals(read().dtypes)
     assert list(frames.runs(nights=NIGHT)["status"]) == ["succeeded", "failed"]
     assert list(frames.runs("*/bad")["failure"]) == ["crashed"]
-    for nights in ("2026-03-02..2026-03-09", date(2026, 3, 2), ("2026-03-02", pd.Timestamp("2026-03-03"))):
+    for nights in (
+        "2026-03-02..2026-03-09",
+        date(2026, 3, 2),
+        frames.results()["night"].to_numpy()[-1],
+        ("2026-03-02", pd.Timestamp("2026-03-03")),
+    ):
         chosen = frames.steps("s", nights=nights)
         assert list(chosen["step"]) == [0, 1, 2, 3, 4]
         assert set(chosen["night"]) == {pd.Timestamp("2026-03-02")}
-    for wrong in ({"selector": "nothing"}, {"nights": "March"}, {"nights": 7}, {"nights": ("2026-03-02", NIGHT)}):
+    for wrong in (
+        {"selector": "nothing"},
+        {"nights": "March"},
+        {"nights": 7},
+        {"nights": pd.NaT},
+        {"selector": None},
+        {"selector": ["*", "nothing"]},
+        {"nights": ("2026-03-02", NIGHT)},
+    ):
         with pytest.raises(BadInput):
             frames.results(**wrong)
 
 
-def consume(sandbox, key=None, asset="mfu_row"):
+def consume(sandbox, key=None, asset="mfu_row", night=""):
     """Materialises, alone, an asset that takes one of ours. Without a key it is unpartitioned."""
 
     @dg.asset(partitions_def=cell_partitions(sandbox.root) if key else None, ins={"rows": dg.AssetIn(asset)})
@@ -60,7 +74,8 @@ def consume(sandbox, key=None, asset="mfu_row"):
     definitions = dg.Definitions.merge(
         project_definitions(sandbox.root), dg.Definitions([own], jobs=[dg.define_asset_job("theirs", [own])])
     )
-    definitions.resolve_job_def("theirs").execute_in_process(instance=sandbox.instance, partition_key=key)
+    config = {"resources": {"bench_launch": {"config": {"night": night}}}}
+    definitions.resolve_job_def("theirs").execute_in_process(config, sandbox.instance, key)
     return taken[0]
 
 
@@ -73,6 +88,9 @@ def test_an_asset_gets_the_rows_of_its_cells_latest_materialisation(sandbox):
     assert list(consume(sandbox, CELL)["step_time_s"]) == [3.0]
     assert list(consume(sandbox, CELL, "step_metrics")["step_time_s"]) == [3.0] * 5
     assert list(consume(sandbox)["variant"]) == [None, "other"]
+    assert list(consume(sandbox, CELL, night="2026-03-02")["step_time_s"]) == [2.0]
+    with pytest.raises(dg.Failure, match="and the night 2026-03-09"):
+        consume(sandbox, CELL, night="2026-03-09")
     with pytest.raises(dg.Failure, match="never been materialised"):
         consume(sandbox, f"{CELL}/never")
     with pytest.raises(dg.Failure, match="has no rows to load"):

@@ -8,7 +8,7 @@ import pytest
 from bench_engine.records.ingest import ingest
 from bench_engine.records.ledger import Ledger
 from jobs.build import project_definitions
-from tests.projects import CELL, NIGHT, REPOSITORY, benchmark, steps
+from tests.projects import CELL, GRAPH, NIGHT, REPOSITORY, benchmark, steps
 
 DIGEST = f"sha256:{'a' * 64}"
 DATED = "llama2-7b/h100-8/dated"
@@ -92,14 +92,29 @@ def test_a_job_that_runs_no_cell_refuses_a_night(sandbox, job):
     assert "nothing reads" in reason(job.execute_in_process(config, sandbox.instance, raise_on_error=False))
 
 
+def test_the_report_that_ends_a_backfill_lets_the_cells_night_pass(sandbox):
+    sandbox.suite(benchmark())
+    config = {"resources": {"bench_launch": {"config": {"night": NIGHT}}}}
+    job = project_definitions(sandbox.root).resolve_job_def("write_report")
+    assert job.execute_in_process(config, sandbox.instance, tags={"dagster/backfill": "abcdefgh"}).success
+
+
+def test_a_run_with_no_cell_is_told_to_choose_one(sandbox):
+    sandbox.suite(benchmark())
+    assert "Choose one as its partition" in reason(launch(sandbox, key=None))
+
+
 def test_only_if_missing_runs_no_stage_for_a_night_that_has_its_row_however_old(sandbox):
     sandbox.suite(benchmark(TRAIN, convert={"command": CONVERT, "reuse": False}))
     assert launch(sandbox, night=NIGHT, only_if_missing=True).success
     for day in range(2, 8):
         log = sandbox.write("log", "".join(f'{{"step": {n}, "step_time_s": {day}, "loss": 1}}\n' for n in range(5)))
         ingest(Ledger(sandbox.services), sandbox.services.project.cells[CELL], [log], f"2026-03-0{day}", "run")
-    sandbox.suite(benchmark(TRAIN, convert=f"{CONVERT}; true"))
-    assert launch(sandbox, night=NIGHT, only_if_missing=True).success
+    sandbox.suite(benchmark(TRAIN, convert=f"{CONVERT}; true", compile="echo once >> conversions"))
+    spared = launch(sandbox, night=NIGHT, only_if_missing=True)
+    assert len(spared.get_asset_materialization_events()) == len(GRAPH) - 1  # or a backfill would count as failed
+    (recipe,) = spared.asset_materializations_for_node("recipe")
+    assert recipe.metadata["recipe_hash"].value == sandbox.json("results")[0]["recipe_hash"]
     assert launch(sandbox, night=NIGHT, only_if_missing=True, assets=["training_log"]).success
     assert len(sandbox.lines("trainings")) == len(sandbox.lines("conversions")) == 1
 

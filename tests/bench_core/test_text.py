@@ -72,6 +72,7 @@ def test_helm_gets_other_bytes_as_they_are(saved, data):
             for word in ("é", "Größe", "Straße", "François", "5 €", "été à Zürich", "25 °C", "São", "it\u2019s", "µs")
         ),
         *((word, "shift_jis") for word in ("学習が遅い", "テスト", "実行に失敗しました。再実行してください。")),
+        *((word, "cp932") for word in ("回帰テスト①", "髙橋さんの実験", "㈱テスト")),
     ],
 )
 def test_an_export_keeps_its_letters(saved, comment, encoding):
@@ -84,6 +85,7 @@ def test_an_export_keeps_its_letters(saved, comment, encoding):
     [
         "Größe".encode() + b" \xe9",
         "Größe".encode() + b" \xa0",
+        "Café".encode() + b"\xa0",
         "学習が遅い ".encode() + "い".encode()[:2],
         "田中".encode("shift_jis"),  # which is also valid Windows-1252
     ],
@@ -122,3 +124,20 @@ def test_a_checkpoint_is_no_log(kind):
     scale = 0.02 if kind.startswith("float") else 5000
     assert not is_log(np.random.default_rng(0).normal(0, scale, 10_000).astype(kind).tobytes())
     assert not is_log(np.ones(10_000, kind).tobytes())
+
+
+@pytest.mark.parametrize(("comment", "encoding"), [("田中", "cp932"), ("Łódź", "cp1250"), ("Größe", "utf-8-sig")])
+def test_an_export_is_read_in_the_encoding_that_is_given(saved, comment, encoding):
+    path = saved(EXPORT.replace("Café", comment).encode(encoding))
+    assert read_export(path, encoding.removesuffix("-sig"))[2].values["logs_comments"] == comment
+    for wrong in ("ascii", "no-such-encoding"):
+        with pytest.raises(BadInput, match=f"cannot be read with --encoding {wrong}"):
+            read_export(path, wrong)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("head", ["x " * 255 + "🚀", "x " * 255 + "x🚀", "x " * 100 + "\ud83d"], ids=range(3))
+def test_a_utf16_log_reads_with_half_a_letter_near_its_start(head, encoding):
+    log = samples.torchtitan_steps()
+    data = f"{head}\n{log}".encode(encoding, errors="surrogatepass")
+    assert samples.read(data).trainings[0].steps == samples.read(log).trainings[0].steps

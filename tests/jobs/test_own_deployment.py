@@ -83,9 +83,12 @@ def test_a_run_whose_own_process_died_is_failed_only_once_its_step_has_ended(san
     assert team.janitor() == "FAILURE"
 
 
-def test_a_workload_whose_step_was_killed_is_watched_to_its_end(sandbox, team):
+def test_a_workload_whose_step_was_killed_is_watched_to_its_end_even_after_its_cell_has_gone(sandbox, team):
     team.launch("training_log")
-    step_process(sandbox).kill()
+    step = step_process(sandbox)
+    sandbox.suite(benchmark(variant="renamed"))
+    team.definitions = project_definitions(sandbox.root)
+    step.kill()
     (request,) = wait_for(lambda: team.janitor() and team.requests)
     assert [row["status"] for row in sandbox.json("runs")] == ["running"]
     sandbox.write("go", "")
