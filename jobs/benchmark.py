@@ -108,8 +108,9 @@ def _launched(
     scope: Scope, instance: dg.DagsterInstance, services: Services, suite: str, trigger: str
 ) -> dict[str, Launched]:
     """By each cell's latest run, which may be a retry. One that was made but never submitted is asked for again."""
-    among = dg.RunsFilter(job_name=scope.name(BENCHMARK_JOB), tags={tags.TRIGGER: trigger, tags.SUITE: suite})
-    latest = {run.tags[PARTITION_TAG]: run for run in instance.get_runs(among, ascending=True)}
+    runs = instance.get_runs(dg.RunsFilter(tags={tags.TRIGGER: trigger, tags.SUITE: suite}), ascending=True)
+    # With the job in the filter too, SQLite takes several times as long.
+    latest = {run.tags[PARTITION_TAG]: run for run in runs if run.job_name == scope.name(BENCHMARK_JOB)}
     launched = {}
     for key, run in latest.items():
         if run.status != dg.DagsterRunStatus.NOT_STARTED or run.parent_run_id:

@@ -94,12 +94,8 @@ def _launch(scope: Scope, instance: dg.DagsterInstance, plan_run: dg.DagsterRun)
 
 
 def _confirmations(scope: Scope, instance: dg.DagsterInstance) -> list[dg.RunRecord]:
-    among = dg.RunsFilter(
-        job_name=scope.name(BENCHMARK_JOB),
-        tags={tags.CONFIRMATION: "true"},
-        created_after=datetime.now(UTC) - 2 * RECENT,
-    )
-    return list(instance.get_run_records(among))
+    among = dg.RunsFilter(tags={tags.CONFIRMATION: "true"}, created_after=datetime.now(UTC) - 2 * RECENT)
+    return [each for each in instance.get_run_records(among) if each.dagster_run.job_name == scope.name(BENCHMARK_JOB)]
 
 
 def _rerun_of(record: dg.RunRecord) -> Rerun:
