@@ -20,7 +20,8 @@ install() {
     if [ -x "$candidate" ]; then python=$candidate; fi
   done
   "$uv" venv --quiet --no-config --clear --python "$python" "$env"
-  "$uv" pip install --quiet --no-config --python "$env" "maxtext[tpu]==$version"
+  "$uv" pip install --quiet --no-config --python "$env" "maxtext[tpu]==$version" \
+    --constraints "$(dirname "$0")/constraints.txt"
   touch "$env/installed"
 }
 
