@@ -34,6 +34,7 @@ class Attempt:
     recipe: dict[str, Any]
     recipe_hash: str
     created_at: str
+    environment: str | None = None  # of the project that made it. None in a record from before these were kept
     cluster: str | None = None  # None for a run that was made elsewhere
     image_ref: str | None = None
     checkpoint_address: str | None = None
@@ -113,6 +114,10 @@ class Attempt:
         self.message = verdict.message
         self.ended_at = ended_at
         self.warnings += verdict.warnings
+
+    def belongs_to(self, environment: str) -> bool:
+        """Say whether a project of this environment may take the attempt as its own. Any may, if it names none."""
+        return self.environment in (None, environment)
 
     def may_share_image(self, other: "Attempt") -> bool:
         """Say whether two attempts may have run one image, as they may unless their digests differ.

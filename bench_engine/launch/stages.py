@@ -79,6 +79,7 @@ class Stages:
         """Describe the attempt that a stage would make. It comes with a verdict if the registry has no such image."""
         kind = self.services.clusters.kind_for(self.cell, stage)
         draft = Attempt.of(self.cell, stage, self.night)
+        draft.environment = self.services.project.settings.environment
         draft.cluster = kind.name
         draft.image_ref = self.services.project.image_ref(self.cell, self.night)
         missing = None

@@ -33,7 +33,7 @@ class Artifacts:
     @cached_property
     def attempts(self) -> Attempts:
         """The attempts in the project's own store."""
-        return Attempts(self.store, self._project.hide_secrets)
+        return Attempts(self.store, self._project.settings.environment, self._project.hide_secrets)
 
     @cached_property
     def project_id(self) -> str:

@@ -20,8 +20,9 @@ _TAIL_BYTES = 16_000
 class Attempts:
     """Saves and reads the attempts of one project, with their logs and the pointers to those that are open."""
 
-    def __init__(self, store: Store, hide_secrets: Callable[[str], str]) -> None:
+    def __init__(self, store: Store, environment: str, hide_secrets: Callable[[str], str]) -> None:
         self.store = store
+        self.environment = environment  # the project's. Projects of other environments may share its store
         self._hide_secrets = hide_secrets
         self._last_read: tuple[str, Log] | None = None
 
@@ -88,8 +89,9 @@ class Attempts:
         return self.store.names(keys.cell_folder(cell))
 
     def newest_first(self, cell: str) -> Iterator[Attempt]:
-        """Read a cell's attempts one at a time, from the newest."""
-        return filter(None, (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell))))
+        """Read a cell's attempts in this environment one at a time, from the newest."""
+        found = (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell)))
+        return (attempt for attempt in found if attempt and attempt.belongs_to(self.environment))
 
     def stored(self) -> Iterator[tuple[str, str]]:
         """List the folder and run id of every attempt, whether or not its cell is still in a suite."""
