@@ -129,6 +129,8 @@ class SeriesRun(TrainingRow):
 
     step_time_s: float
     mfu: float | None
+    suite: str | None
+    created_at: str | None
     cluster: str | None
     image_digest: str | None
     recipe_hash: str | None

@@ -184,6 +184,9 @@ class Suite(Section):
     )
     sequential: bool = Field(False, description="One cell at a time, as declared.")
     chip_hours_cap: Annotated[ChipHours, Field(gt=0)] | None = Field(None, description="For each night.")
+    smallest_slowdown_pct: float = Field(
+        1, ge=0.05, le=100, description="A smaller change of step time is no incident. Lower it for quiet hardware."
+    )
     benchmarks: list[Benchmark] = Field(min_length=1)
 
 

@@ -5,6 +5,9 @@ from typing import Literal
 
 from bench_core.rows import Difference
 
+# The most urgent first. Only a recovery is `resolved`: what is gone without one is `retired`.
+Status = Literal["open", "suspect", "accepted", "retired", "resolved"]
+
 
 @dataclass(kw_only=True)
 class Incident:
@@ -12,7 +15,7 @@ class Incident:
 
     id: str
     kind: Literal["slowdown", "failure"]
-    status: Literal["suspect", "open", "resolved", "accepted"]
+    status: Status
     cells: list[str]
     onset: str
     summary: str

@@ -32,8 +32,8 @@ class Cause:
 class Inquiry:
     """Decides whether an image, a cluster or a recipe is to blame for each episode, from the other series."""
 
-    def __init__(self, series: Sequence[Series], cells: Mapping[str, Cell], declared: Callable[[Cell], str]) -> None:
-        """`declared` gives a cell's cluster, for the runs that were ingested."""
+    def __init__(self, series: Sequence[Series], cells: Mapping[str, Cell], declared: Callable[[str], str]) -> None:
+        """`declared` gives the cluster of a cell's key, for the runs that were ingested."""
         self._cells = cells
         self._declared = declared
         self._series_on: dict[str, list[Series]] = defaultdict(list)
@@ -94,22 +94,27 @@ class Inquiry:
         return "cluster", cluster, f"The images {' and '.join(images)} slowed together on it."
 
     def _after_an_edit(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
-        cell = self._cells[episode.series.cell]
+        suite = self._benchmark_of(episode)[0]
         image = _image(episode.series)
-        siblings = (each for each in together if self._cells[each.series.cell].benchmark is cell.benchmark)
+        siblings = (each for each in together if self._benchmark_of(each) == self._benchmark_of(episode))
         if _changed(episode, "image_digest") and all(_image(each.series) == image for each in siblings):
-            return "undecided", f"{cell.suite_name} {image}", "Its recipe and its image changed in the same run."
+            return "undecided", f"{suite} {image}", "Its recipe and its image changed in the same run."
         return (
             "recipe",
-            cell.suite_name,
+            suite,
             "Its recipe changed with the first slow run, and no cell without an edit slowed.",
         )
+
+    def _benchmark_of(self, episode: Episode) -> tuple[str | None, int | None]:
+        """Give a cell's suite and its benchmark's place there. Of a cell that is gone, only the suite is known."""
+        cell = self._cells.get(episode.series.cell)
+        return (cell.suite_name, cell.index) if cell else (episode.first_slow["suite"], None)
 
     def _cluster_of(self, episode: Episode) -> str:
         return self._cluster(episode.series, episode.first_slow["cluster"])
 
     def _cluster(self, series: Series, recorded: str | None) -> str:
-        return recorded or self._declared(self._cells[series.cell])
+        return recorded or self._declared(series.cell)
 
 
 def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:

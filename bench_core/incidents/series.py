@@ -1,11 +1,13 @@
 """Sort results into series that can be compared, and find the episodes in which each was slower."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, Literal, cast
+from typing import Final, cast
 
+from bench_core.cell import Cell
+from bench_core.incidents import Status
 from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, analyse
 from bench_core.rows import ResultRow, SeriesRun
 
@@ -14,7 +16,7 @@ COLUMNS = tuple(SeriesRun.__annotations__)
 
 MOST_RERUNS = 2  # two bad runs in a row are too common to page for, where the noise hides how alike they are
 
-_ABSENT_RUNS = 3  # of its cell, after which a training is taken to have been removed
+_ABSENT_NIGHTS = 3  # with results of its cell, after which a training or a baseline is taken to be gone for good
 _LEFT_OVER = 0.25  # of a slowdown, that may remain after its recovery
 
 
@@ -25,7 +27,14 @@ class Series:
     cell: str
     training: str
     runs: list[SeriesRun]
-    is_current: bool = True
+    is_current: bool = True  # it holds the latest run of its cell and training, and is not retired
+    retired_because: str | None = None  # set once no further run of it is expected
+    smallest: float = SMALLEST  # the least slowdown that counts, as a fraction
+
+    @property
+    def baseline(self) -> list[int | str | None]:
+        """Its values of `BASELINE`."""
+        return [self.runs[0][name] for name in BASELINE]
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -49,7 +58,7 @@ class Episode:
 
     series: Series
     change: Change
-    status: Literal["suspect", "open", "resolved", "accepted"]
+    status: Status
     end: int  # the index after its last run
 
     @property
@@ -83,45 +92,75 @@ class Episode:
         return self.level / self.change.before - 1
 
     @property
+    def recovery_s(self) -> float:
+        """The step time to which the series must return for the episode to be resolved."""
+        return _recovery_s(self.series, self.change)
+
+    @property
     def wants_a_rerun(self) -> bool:
         """Whether it is a suspect with so few runs that one more could confirm or clear it."""
-        return self.status == "suspect" and self.end - self.change.at <= MOST_RERUNS
+        return self.status == "suspect" and self.series.is_current and self.end - self.change.at <= MOST_RERUNS
 
 
-def series_of(results: Iterable[ResultRow]) -> list[Series]:
-    """Sort results, oldest first, into series. They need only `COLUMNS`.
+def series_of(results: Iterable[ResultRow], cells: Mapping[str, Cell]) -> list[Series]:
+    """Sort results, oldest first, into series. They need only `COLUMNS`. `cells` are those that the suites have now.
 
     A failure has no result, and an imported run has no median, so neither enters a series.
     """
     runs = defaultdict(list)
     latest_key = {}  # of each cell and training
-    run_ids: dict[str, dict[str, None]] = defaultdict(dict)  # of each cell, as an ordered set
+    nights: dict[str, dict[str, None]] = defaultdict(dict)  # of each cell, as an ordered set
     for row in results:
         if row["step_time_s"]:
             key = (row["cell"], row["training"], row["global_batch"], row["seq_len"], row["precision"], row["chips"])
             runs[key].append(cast(SeriesRun, row))
             latest_key[row["cell"], row["training"]] = key
-            run_ids[row["cell"]][row["run_id"]] = None
-    recent = {cell: list(own)[-_ABSENT_RUNS:] for cell, own in run_ids.items()}
+            nights[row["cell"]][row["night"]] = None
+    recent = {cell: list(own)[-_ABSENT_NIGHTS:] for cell, own in nights.items()}
     found = []
     for key, rows in runs.items():
-        cell, training = key[:2]
-        is_current = latest_key[cell, training] == key and rows[-1]["run_id"] in recent[cell]
-        found.append(Series(cell, training, rows, is_current))
+        series = Series(key[0], key[1], rows)
+        latest = latest_key[series.cell, series.training]
+        if cell := cells.get(series.cell):
+            series.smallest = cell.suite.smallest_slowdown_pct / 100
+        if not cell:
+            series.retired_because = left_its_suite(series.cell)
+        elif rows[-1]["night"] not in recent[series.cell]:
+            series.retired_because = _what_replaced(series, runs[latest][-1])
+        series.is_current = latest == key and not series.retired_because
+        found.append(series)
     return found
+
+
+def left_its_suite(cell: str) -> str:
+    """Give the reason for retiring an incident of a cell that no suite has."""
+    return f"{cell} is no longer in any suite. If it has a new key, `bench rename` brings its history along."
+
+
+def _what_replaced(series: Series, latest: SeriesRun) -> str:
+    last = series.runs[-1]
+    moved = [f"{name} {latest[name]} in place of {last[name]}" for name in BASELINE if latest[name] != last[name]]
+    if not moved:
+        return f"{series.cell} has not run the training {series.training} since {last['night']}."
+    return f"After {last['night']}, {series.cell} has run with {' and '.join(moved)}, which is another baseline."
+
+
+def _recovery_s(series: Series, change: Change) -> float:
+    return change.before * (1 + max(series.smallest / 2, _LEFT_OVER * change.size))
 
 
 def _episodes(series: Series) -> Iterator[Episode]:
     analysis = series.analysis
     count = len(series.runs)
     for change in analysis.slowdowns:
-        good_enough = change.before * (1 + max(SMALLEST / 2, _LEFT_OVER * change.size))
-        back = (c.at for c in analysis.changes if c.at > change.at and c.after <= good_enough and not c.is_drift)
+        recovery_s = _recovery_s(series, change)
+        back = (c.at for c in analysis.changes if c.at > change.at and c.after <= recovery_s and not c.is_drift)
         end = next(back, count)
+        has_recovered = end < count or (analysis.level is not None and analysis.level <= recovery_s)
         is_certain = change.is_certain(count)
-        if end == count and series.is_current and (analysis.level or 0) > good_enough:
+        if not has_recovered and not series.retired_because:
             yield Episode(series, change, "open" if is_certain else "suspect", end)
         elif is_certain:
-            yield Episode(series, change, "resolved", end)
-    if series.is_current and (tail := analysis.slow_tail):
+            yield Episode(series, change, "resolved" if has_recovered else "retired", end)
+    if not series.retired_because and (tail := analysis.slow_tail):
         yield Episode(series, tail, "suspect", count)

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 from statistics import median, median_low
+from typing import get_args
 
 from bench_core.config.accepted_file import Acceptance, AcceptedFile
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident
+from bench_core.incidents import Incident, Status
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import Episode
-from bench_core.regression.analysis import SMALLEST
 
-_STATUSES = ("open", "suspect", "accepted", "resolved")  # the first that any of its episodes has is the incident's
+_STATUSES = get_args(Status)  # the first that any of its episodes has is the incident's
 _ONSET_NIGHTS = 7  # by which later runs may move an onset
 
 
@@ -22,7 +22,7 @@ def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
     for entry in reversed(file.accepted):
         is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= _ONSET_NIGHTS or episode.change.is_drift
         if is_near and str(onset) <= (entry.last_night or str(onset)):
-            allowance = 1 + max(SMALLEST, 2 * (series.analysis.noise or 0))
+            allowance = 1 + max(series.smallest, 2 * (series.analysis.noise or 0))
             own = (each for each in entry.levels if (each.cell, each.training) == (series.cell, series.training))
             if any(episode.level <= each.step_time_s * allowance for each in own):
                 return entry
@@ -68,7 +68,11 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         verdict = f"Blame the {cause.blame} {cause.culprit}"
     else:
         verdict = "The evidence does not decide why"
-    accepted = acceptance_of(lead, file) if lead.status == "accepted" else None
+    lines = [f"{verdict}. {cause.reason}"]
+    if lead.status == "accepted" and (accepted := acceptance_of(lead, file)):
+        lines.append(f"Accepted: {accepted.reason}")
+    if lead.status == "retired":
+        lines.append(f"Retired with no recovery: {lead.series.retired_because}")
     return Incident(
         id=f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}",
         kind="slowdown",
@@ -79,7 +83,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         change_pct=100 * size,
         blame=cause.blame,
         culprit=cause.culprit,
-        message=f"{verdict}. {cause.reason}" + (f"\nAccepted: {accepted.reason}" if accepted else ""),
+        message="\n".join(lines),
         nights=len({run["night"] for each in episodes for run in each.runs}),
         last_night=max(each.runs[-1]["night"] for each in episodes),
         run_id=lead.first_slow["run_id"],

@@ -66,17 +66,15 @@ class History:
     @cached_property
     def series(self) -> list[series.Series]:
         """The results as series, with the episodes that accepted.yaml covers marked as accepted."""
-        found = series.series_of(self._rows(RESULTS, series.COLUMNS))
+        found = series.series_of(self._rows(RESULTS, series.COLUMNS), self.cells)
         slowdowns.mark_accepted((episode for each in found for episode in each.episodes), self.accepted)
         return found
 
     @cached_property
     def slowdowns(self) -> list[tuple[Incident, Cause]]:
-        """The slowdown incidents of the cells that are still in a suite, each with its cause."""
-        project = self.services.project
-        watched = [each for each in self.series if each.cell in self.cells]
-        inquiry = Inquiry(watched, self.cells, lambda cell: project.cluster_name(cell, cell.measured_stage))
-        causes = inquiry.causes([episode for each in watched for episode in each.episodes])
+        """The slowdown incidents, each with its cause."""
+        inquiry = Inquiry(self.series, self.cells, self._declared_cluster)
+        causes = inquiry.causes([episode for each in self.series for episode in each.episodes])
         return [(self._with_owners(each), cause) for each, cause in slowdowns.slowdown_incidents(causes, self.accepted)]
 
     @cached_property
@@ -127,6 +125,12 @@ class History:
     def _rows(self, table: Table[RowT], columns: Sequence[str]) -> list[RowT]:
         among = {} if self._cell is None else {"cell": self._cell}
         return self.services.warehouse.rows(table, nights=self._nights, columns=columns, **among)
+
+    def _declared_cluster(self, key: str) -> str:
+        project = self.services.project
+        if cell := self.cells.get(key):
+            return project.cluster_name(cell, cell.measured_stage)
+        return next(iter(project.settings.clusters)) if len(project.settings.clusters) == 1 else "an unknown cluster"
 
     def _with_owners(self, incident: Incident) -> Incident:
         cells = [self.cells[key] for key in incident.cells if key in self.cells]

@@ -124,10 +124,11 @@ def test_a_partial_recovery_lowers_the_stated_size(sandbox, slack):
     assert [each["change_pct"] for each in sandbox.json("incidents")] == [pytest.approx(8, abs=1)]
 
 
-def test_a_training_that_three_runs_lack_is_no_longer_watched():
+def test_a_training_that_three_nights_lack_is_no_longer_watched(sandbox, slack):
     work = {"cell": STABLE, "step_time_s": 1} | dict.fromkeys(BASELINE)
-    rows = [work | {"run_id": str(n), "training": name} for n, name in enumerate("abbb")]
-    assert [[each.is_current for each in series_of(rows[:n])] for n in (3, 4)] == [[True, True], [False, True]]
+    rows = [work | {"night": str(n), "training": name} for n, name in enumerate("abbb")]
+    cells = sandbox.services.project.cells
+    assert [[each.is_current for each in series_of(rows[:n], cells)] for n in (3, 4)] == [[True, True], [False, True]]
 
 
 def test_an_accepted_suspect_does_not_cover_a_later_slowdown(sandbox, slack):
