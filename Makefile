@@ -51,7 +51,8 @@ test-maxtext: install
 # The emulator needs Python 3.13, which uv fetches if pyenv has none.
 test-gcp: install
 	bash tests/gcp/install.sh
-	$(BIN)/pytest -m '' -n 2 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py tests/gcp
+	$(BIN)/pytest -m '' -n 2 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py \
+		tests/bench_cli/test_corrections.py tests/gcp
 
 # Needs root on Debian, with micromamba and PostgreSQL. See tests/kubernetes/with-cluster.sh.
 test-k8s: install

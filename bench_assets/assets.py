@@ -93,8 +93,10 @@ def mfu_row(run: CellRun) -> Events:
     yield from checks.check_rows(derived.measurements)
     yield checks.check_speed(run.services, derived.attempt)
     if not derived.results:
-        reasons = " ".join(warning for row in derived.measurements if row.impossible for warning in row.warnings)
-        raise dg.Failure(f"No row was stored. {reasons}", metadata.of_rows(derived), allow_retries=False)
+        reason = (
+            f"The run is excluded: {derived.row['excluded']}" if derived.row["excluded"] else derived.row["message"]
+        )
+        raise dg.Failure(f"No row was stored. {reason}", metadata.of_rows(derived), allow_retries=False)
     yield _made(derived.attempt.run_id, metadata.of_rows(derived))
 
 

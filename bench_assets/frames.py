@@ -12,10 +12,10 @@ import pandas as pd
 
 from bench_core.cell import Cell
 from bench_core.config.locate import require_project
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.project import selects
-from bench_engine.records.ledger import Ledger
-from bench_engine.records.queries import parse_nights, selected_rows
+from bench_engine.records.queries import parse_nights, prepare_to_read, selected_rows
 from resources.services import Services
 from resources.warehouse import Nights
 from resources.warehouse.schema import ATTEMPTS, RESULTS, STEPS, AnyTable
@@ -76,10 +76,12 @@ def _read(table: AnyTable, selector: Selector, project: Folder, nights: NightRan
     selectors: list[Any] = list(selector) if isinstance(selector, list | tuple | set) else [selector]
     if not selectors or not all(isinstance(each, str) for each in selectors):
         raise BadInput(f"{selector!r} is no selector. Give a suite, a key, a glob such as '*', or a list of them.")
-    rows = selected_rows(services, table, [] if selectors == ["*"] else selectors, _night_range(nights))
-    if pending := Ledger(services).pending():
-        message = f"The rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them."
+    for message in prepare_to_read(services):
         warnings.warn(message, stacklevel=3)
+    rows = selected_rows(services, table, [] if selectors == ["*"] else selectors, _night_range(nights))
+    if table is STEPS:
+        excluded = Corrections.read(services.project.root).exclusions
+        rows = [row for row in rows if row["run_id"] not in excluded]
     declared = services.project.cells.values()
     cells = [cell for cell in declared if any(selects(each, cell.key, cell.suite_name) for each in selectors)]
     return frame_of(services, table, rows, cells)

@@ -1,9 +1,12 @@
 """The IO manager, which gives `mfu_row` and `step_metrics` to a team's own assets as DataFrames."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from bench_core.corrections import Corrections
+from bench_core.nights import FutureNights
 from resources.dagster_resources import BenchLaunch
 from resources.services import Services
 from resources.warehouse.schema import RESULTS, STEPS, AnyTable
@@ -20,7 +23,7 @@ _PAGE = 200
 class RowsIOManager(dg.IOManager):
     """Loads the warehouse's rows for the latest materialisation of each cell that an input covers.
 
-    If the run's config gives a night, it is the latest for that night.
+    If the run's config gives a night, it is the latest for that night. Excluded runs are passed over.
     """
 
     def __init__(self, services: Services, launch: BenchLaunch) -> None:
@@ -38,7 +41,9 @@ class RowsIOManager(dg.IOManager):
             raise dg.Failure(f"{asset} has no rows to load. Name it in `deps`, or take {' or '.join(_TABLES)}.")
         cells = context.asset_partition_keys
         night = (self._launch.night or "").strip()
-        latest = [shown for cell in cells if (shown := _latest_metadata(context, cell, night))]
+        excluded = Corrections.read(self._services.project.root).exclusions
+        future = FutureNights(self._services.project.cells)
+        latest = [shown for cell in cells if (shown := _latest_metadata(context, cell, night, excluded, future))]
         if not latest and len(cells) == 1:
             wanted = f"{cells[0]} and the night {night}" if night else cells[0]
             raise dg.Failure(f"{asset} has never been materialised for {wanted}. Materialise it first.")
@@ -59,12 +64,18 @@ class RowsIOManager(dg.IOManager):
         return frame_of(self._services, table, rows)
 
 
-def _latest_metadata(context: dg.InputContext, cell: str, night: str) -> dict[str, Any] | None:
+def _latest_metadata(
+    context: dg.InputContext, cell: str, night: str, excluded: Container[str], future: FutureNights
+) -> dict[str, Any] | None:
     among, cursor = dg.AssetRecordsFilter(context.asset_key, asset_partitions=[cell]), None
     while True:
-        page = context.instance.fetch_materializations(among, limit=_PAGE if night else 1, cursor=cursor)
+        page = context.instance.fetch_materializations(among, limit=_PAGE if night or cursor else 1, cursor=cursor)
         for materialization in filter(None, (record.asset_materialization for record in page.records)):
             shown = {name: value.value for name, value in materialization.metadata.items()}
+            if shown.get("run_id") in excluded or (
+                not night and future.includes(cell, str(shown.get("night", "")), None)
+            ):
+                continue
             if not night or shown.get("night") == night or "skipped" in shown:
                 return shown
         if not page.has_more:

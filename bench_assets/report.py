@@ -6,8 +6,7 @@ from bench_assets.io_manager import IO_MANAGER
 from bench_assets.metadata import Metadata
 from bench_assets.scope import Scope
 from bench_engine.monitoring.history import History
-from bench_engine.monitoring.report import report_html
-from resources.storage import keys
+from bench_engine.monitoring.report import report_html, report_key
 
 
 def report_asset(scope: Scope) -> dg.AssetsDefinition:
@@ -26,13 +25,14 @@ def report_asset(scope: Scope) -> dg.AssetsDefinition:
     def report(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         """One HTML page that works offline: what needs attention, and every cell's MFU and history."""
         services = scope.begin_without_a_cell(context)
-        history = History(services, forgiving=True)
+        history = History.up_to_date(services, context.log.warning, forgiving=True)
         html = report_html(history).encode()
-        services.artifacts.store.write(keys.REPORT, [html])
+        key = report_key(services)
+        services.artifacts.store.write(key, [html])
         for problem in history.problems:
             context.log.warning(problem)
         shown: Metadata = {
-            "path": dg.MetadataValue.path(services.artifacts.store.uri(keys.REPORT)),
+            "path": dg.MetadataValue.path(services.artifacts.store.uri(key)),
             "open_incidents": sum(each.status == "open" for each in history.incidents),
             "megabytes": round(len(html) / 1e6, 1),
         }

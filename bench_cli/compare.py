@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services
+from bench_cli.options import json_option, load_services, note
 from bench_cli.output import plain, print_json, print_labelled
 
 if TYPE_CHECKING:
@@ -19,11 +19,16 @@ if TYPE_CHECKING:
 def compare(a: str, b: str, as_json: bool) -> None:
     """Compare the step times of two runs or cells.
 
-    A and B are each a run id, or a cell, which stands for its recent runs.
+    A and B are each a run id, or a cell, which stands for its recent runs. Two globs such as '*/stable' and
+    '*/nightly' compare each cell with its counterpart.
     """
     from bench_engine.monitoring import comparison
+    from bench_engine.records.queries import prepare_to_read
 
-    found = comparison.compare(load_services(), a, b)
+    services = load_services()
+    for message in prepare_to_read(services):
+        note(message)
+    found = comparison.compare(services, a, b)
     if as_json:
         print_json([asdict(each) for each in found])
     else:
@@ -35,13 +40,15 @@ def _print(found: "Comparison") -> None:
     from bench_core.incidents.differences import describe
 
     heading = f"B's steps take {abs(found.change_pct):.2f}% {'longer' if found.change_pct >= 0 else 'less time'}"
-    if interval := found.interval_pct:
+    if (interval := found.interval_pct) and found.significant is not None:
         heading += f" (95% interval {interval[0]:+.2f}% to {interval[1]:+.2f}%)"
         if not found.significant:
             heading += ", which is within the noise"
     if found.training != "main":
         heading += f", in {found.training}"
     click.secho(plain(heading), bold=True)
+    if found.significant is None:
+        click.echo("  Whether that is noise is unknown: telling that takes six nights of each cell.")
     _print_side("A", found.a)
     _print_side("B", found.b)
     print_labelled(("differs", describe(each)) for each in found.changed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services, required_selectors_argument, selectors_argument
+from bench_cli.options import json_option, load_services, note, required_selectors_argument, selectors_argument
 from bench_cli.output import plain, print_csv, print_json, print_labelled, print_results, print_table
 from bench_core.errors import BadInput
 from bench_core.rows import ResultRow, RowT
@@ -25,14 +25,17 @@ _nights_option = click.option("--night", metavar="DATE[..DATE]", help="Only thes
 @json_option
 def runs(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """List the attempts, oldest first."""
-    rows = _stored(load_services(), ATTEMPTS, selectors, night)
+    rows = _stored(ATTEMPTS, selectors, night)
     if as_json:
         print_json(rows)
     elif not rows:
         click.echo(f"There are no attempts. `bench run SELECTOR` makes one. {_IF_LOST}")
     else:
         columns = {name: (name, "") for name in ("run_id", "cell", "night", "stage", "status", "failure")}
-        print_table(rows, columns | {"run s": ("run_s", ".1f"), "chip-hours": ("chip_hours", ".2f")})
+        columns |= {"run s": ("run_s", ".1f"), "chip-hours": ("chip_hours", ".2f")}
+        if any(row["excluded"] for row in rows):
+            columns["excluded"] = ("excluded", "")
+        print_table(rows, columns)
 
 
 @click.command()
@@ -44,7 +47,7 @@ def results(selectors: tuple[str, ...], night: str | None, as_json: bool, as_csv
     """List the MFU rows, oldest first."""
     if as_json and as_csv:
         raise BadInput("Give --json or --csv, not both.")
-    rows = _stored(load_services(), RESULTS, selectors, night)
+    rows = _stored(RESULTS, selectors, night)
     if as_json:
         print_json(rows)
     elif as_csv:
@@ -64,16 +67,19 @@ def explain(selectors: tuple[str, ...], night: str | None, as_json: bool) -> Non
 
     A run id in place of a selector shows that run's.
     """
-    services = load_services()
-    named = services.warehouse.rows(RESULTS, run_id=selectors)
+    from bench_engine.records.queries import latest_results, parse_nights, results_of_runs, selected_rows
+
+    services = _services_to_read()
+    named = results_of_runs(services, selectors)
     others = [each for each in selectors if each not in {row["run_id"] for row in named}]
-    rows = _stored(services, RESULTS, others, night) if others else []
-    if not rows and not named:
+    found = selected_rows(services, RESULTS, others, parse_nights(night) if night else None) if others else []
+    rows = named + (found if night else latest_results(services, found))
+    if found and not rows:
+        raise BadInput(f"{' '.join(selectors)} has results only for nights to come. Give --night {found[-1]['night']}.")
+    if not rows:
         raise BadInput(
             f"{' '.join(selectors)} has no result yet. `bench runs` lists its attempts; `bench run` makes one."
         )
-    latest = {row["cell"]: row["run_id"] for row in rows}
-    rows = named + [row for row in rows if night or latest[row["cell"]] == row["run_id"]]
     if as_json:
         from bench_core.mfu.explain import arithmetic
 
@@ -93,7 +99,7 @@ def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
 
     services = load_services()
     report = recompute(Ledger(services), selectors)
-    if not report.attempts:
+    if not report.attempts and not report.problems:
         services.project.select(selectors)
     if as_json:
         print_json(asdict(report))
@@ -104,15 +110,20 @@ def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
     click.get_current_context().exit(1 if report.problems else 0)
 
 
-def _stored(services: "Services", table: Table[RowT], selectors: Sequence[str], night: str | None = None) -> list[RowT]:
-    from bench_engine.records.ledger import Ledger
+def _services_to_read() -> "Services":
+    from bench_engine.records.queries import prepare_to_read
+
+    services = load_services()
+    for message in prepare_to_read(services):
+        note(message)
+    return services
+
+
+def _stored(table: Table[RowT], selectors: Sequence[str], night: str | None) -> list[RowT]:
     from bench_engine.records.queries import parse_nights, selected_rows
 
     nights = parse_nights(night) if night else None
-    if pending := Ledger(services).pending():
-        note = f"note: the rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them."
-        click.echo(note, err=True)
-    return selected_rows(services, table, selectors, nights)
+    return selected_rows(_services_to_read(), table, selectors, nights)
 
 
 def _explain(services: "Services", row: ResultRow) -> None:
@@ -139,6 +150,7 @@ def _explain(services: "Services", row: ResultRow) -> None:
     print_labelled(
         [
             ("recipe", f"{row['recipe_hash']} ({recipe})"),
+            ("recorded as", row["recorded_cell"]),
             ("commit", row["recipe_commit"]),
             *((stage, command.strip()) for stage, command in commands),
             ("image", " ".join(filter(None, (row["image_ref"], row["image_digest"]))) or None),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services
+from bench_cli.options import json_option, load_services, note
 from bench_cli.output import plain, print_json, print_labelled, print_table
 from bench_core.errors import BadInput, suggest
 
@@ -17,21 +17,21 @@ _CATCH_UP_S = 20
 
 
 def load_history() -> "History":
-    """Open the project's history, after trying briefly to store the rows that wait in the outbox."""
+    """Open the project's history, after trying briefly to store the rows that the warehouse lacks."""
     from bench_engine.monitoring.history import History
-    from bench_engine.records.ledger import Ledger
 
-    services = load_services()
-    Ledger(services).catch_up(lambda message: click.echo(f"note: {plain(message)}", err=True), _CATCH_UP_S)
-    return History(services)
+    return History.up_to_date(load_services(), note, budget_s=_CATCH_UP_S)
 
 
 @click.command()
-@click.option("--all", "with_closed", is_flag=True, help="Also those that are resolved or accepted, as --json does.")
+@click.option(
+    "--all", "with_closed", is_flag=True, help="Also those that are resolved, retired or accepted, as --json does."
+)
 @json_option
 def incidents(with_closed: bool, as_json: bool) -> None:
     """List the incidents, up to date with the stored rows."""
     from bench_core.incidents.differences import describe
+    from bench_core.renaming import rename_suggestions
 
     history = load_history()
     if as_json:
@@ -52,6 +52,10 @@ def incidents(with_closed: bool, as_json: bool) -> None:
         )
     if not shown:
         click.echo(f"Nothing is open. Closed: {len(history.incidents)}.")
+    if retired := sum(each.status == "retired" for each in history.incidents if not with_closed):
+        click.echo(f"Retired with no recovery: {retired}. --all says why.")
+    for suggestion in rename_suggestions(history.attempts, history.cells):
+        click.echo(plain(f"suggestion: {suggestion}"))
     _print_advice(history)
 
 

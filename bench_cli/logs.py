@@ -1,15 +1,13 @@
-"""Commands on a log from anywhere: `mfu`, `flops` and `ingest`."""
+"""Commands on a log from anywhere: `mfu` and `flops`."""
 
-import uuid
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bench_cli.options import json_option, load_services
-from bench_cli.output import plain, print_json, print_labelled, print_results
+from bench_cli.options import json_option
+from bench_cli.output import plain, print_json, print_labelled
 from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
 from bench_core.config.locate import find_project
@@ -108,49 +106,6 @@ def flops(root: Path | None, model: str, seq_len: int, convention: Convention, a
             "architecture_source": found.source,
         }
     )
-
-
-@click.command()
-@click.argument("key", metavar="CELL")
-@_logs_argument
-@click.option("--night", metavar="DATE", help="The night that the run belongs to, as YYYY-MM-DD. By default today.")
-@json_option
-def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) -> None:
-    """Store a run that was made elsewhere. Launches nothing."""
-    from bench_core.attempts.attempt import parse_night
-    from bench_engine.records.ingest import ingest
-    from bench_engine.records.ledger import Ledger
-    from resources.warehouse.schema import RESULTS
-
-    services = load_services()
-    cell, *others = services.project.select([key])
-    if others:
-        raise BadInput(
-            f"{key!r} matches {len(others) + 1} cells, and a run belongs to one. Give a key, such as {cell.key}"
-        )
-    night = cell.night_at() if night is None else parse_night(night).isoformat()
-    run_id = str(uuid.uuid4())
-    ledger = Ledger(services)
-    attempt, is_new = ingest(ledger, services.recipes.resolve_if_possible(cell), paths, night, run_id)
-    stored = partial(services.warehouse.rows, RESULTS, run_id=attempt.run_id, nights=(attempt.night, attempt.night))
-    rows, failure = stored(), attempt.message
-    ledger.store(attempt)
-    if is_new or (attempt.gives_rows and not rows):
-        from jobs.instance import open_instance
-        from jobs.materialize import materialize_ingested
-
-        with open_instance(services.project) as instance:
-            failure = materialize_ingested(services, instance, attempt, run_id)
-        rows = stored()
-    click.echo(f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}.", err=True)
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_results(rows)
-        print_labelled(("warning", warning) for warning in dict.fromkeys(w for row in rows for w in row["warnings"]))
-    if failure:
-        click.echo(plain(failure), err=True)
-    click.get_current_context().exit(1 if failure else 0)
 
 
 def _print_measurement(row: "Measurement") -> None:

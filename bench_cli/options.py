@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from bench_cli.output import plain
 from bench_core.config.locate import require_project
 from bench_core.errors import BadInput
 
@@ -21,6 +22,11 @@ def load_services() -> "Services":
     from resources.services import Services
 
     return Services.load(require_project(click.get_current_context().obj))
+
+
+def note(message: str) -> None:
+    """Print something that the user should know, on standard error."""
+    click.echo(f"note: {plain(message)}", err=True)
 
 
 def nights_in(text: str, most: int) -> list[str]:

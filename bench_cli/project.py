@@ -1,8 +1,8 @@
-"""Commands on a project's files: `init`, `validate`, `ls` and `schemas`. None uses the network."""
+"""Commands on a project's files: `init`, `validate`, `ls` and `schemas`. None uses the network unless asked to."""
 
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,10 @@ from bench_cli.options import json_option, load_services, selectors_argument
 from bench_cli.output import plain, print_json, print_table
 from bench_core.config.locate import require_project
 from bench_core.errors import BadInput
+from resources.errors import ServiceError
+
+if TYPE_CHECKING:
+    from resources.services import Services
 
 STARTER = Path(__file__).with_name("starter")
 PRODUCTION = ("maxtext-sweep", "maxtext-aot", "maxtext-moe-tpu", "mixtral-maxtext-gpu", "mixtral-nemo-gpu")
@@ -41,13 +45,17 @@ def init(folder: Path, production: bool) -> None:
 
 
 @click.command()
+@click.option("--history", is_flag=True, help="Also ask a warehouse in BigQuery for history that no cell owns.")
 @json_option
-def validate(as_json: bool) -> None:
+def validate(history: bool, as_json: bool) -> None:
     """Check bench.yaml, every suite, and the project's other files."""
     from bench_core.config.accepted_file import AcceptedFile
     from bench_core.config.quarantine_file import QuarantineFile
+    from bench_core.corrections import Corrections
 
-    project = load_services().project
+    services = load_services()
+    project = services.project
+    Corrections.read(project.root)
     QuarantineFile.read(project.root)
     AcceptedFile.read(project.root)
     catalogue = project.catalogue
@@ -60,6 +68,8 @@ def validate(as_json: bool) -> None:
         if not (hardware := catalogue.hardware(cell.hardware)).chip and not hardware.is_cpu:
             notes[cell.place("hardware")] = f"{catalogue.unknown_chip(cell.hardware)} Its MFU will be null."
     lines = [f"{place}: {note}" for place, note in notes.items()]
+    if history or services.warehouses.is_on_this_machine:
+        lines += _notes_on_history(services)
     if as_json:
         print_json({"suites": len(project.suites), "cells": len(project.cells), "notes": lines})
         return
@@ -105,3 +115,16 @@ def schemas(root: Path | None) -> None:
     from bench_core.config.json_schema import write_schemas
 
     click.echo(f"Wrote {write_schemas(require_project(root))}")
+
+
+def _notes_on_history(services: "Services") -> list[str]:
+    from bench_core.renaming import notes_on_unowned_history
+    from bench_engine.records.queries import prepare_to_read
+    from resources.warehouse.schema import ATTEMPTS
+
+    try:
+        notes = prepare_to_read(services)
+        attempts = services.warehouse.rows(ATTEMPTS, columns=("cell", "night", "excluded"))
+    except (BadInput, ServiceError) as error:  # the files are valid all the same
+        return [f"The history could not be checked. {error}"]
+    return [*notes, *notes_on_unowned_history(attempts, services.project.cells)]

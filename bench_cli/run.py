@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services, nights_in, required_selectors_argument
+from bench_cli.options import json_option, load_services, nights_in, note, required_selectors_argument
 from bench_cli.output import plain, print_json, print_results, print_table
+from bench_core.nights import warning_of_a_future_night
 from resources.warehouse.schema import ATTEMPTS, RESULTS
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ def run(
     launches = [(cell, each or cell.night_at()) for each in nights for cell in cells]
     launches = _without_rows(services, launches) if missing else launches
     quarantine = QuarantineFile.read(services.project.root)
+    if warning := next(filter(None, (warning_of_a_future_night(*launch) for launch in launches)), None):
+        click.echo(f"warning: {warning}", err=True)
     if dry_run or not launches:
         _preview(services, launches, as_json)
         return
@@ -66,9 +69,12 @@ def run(
 
 
 def _without_rows(services: "Services", launches: Launches) -> Launches:
+    from bench_core.corrections import Corrections
     from bench_engine.records.ledger import Ledger
+    from bench_engine.records.restore import bring_up_to_date
 
-    Ledger(services).catch_up(lambda message: click.echo(plain(message), err=True))
+    Corrections.read(services.project.root)  # an invalid file could hide a night that has lost its row
+    bring_up_to_date(Ledger(services), note, cells={cell.key for cell, _ in launches})
     nights = sorted(night for _, night in launches)
     rows = services.warehouse.rows(RESULTS, nights=(nights[0], nights[-1]), columns=("cell", "night"))
     done = {(row["cell"], row["night"]) for row in rows}

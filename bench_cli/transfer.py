@@ -67,9 +67,13 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
 
     TARGET and SOURCE are each a .sqlite file or PROJECT.DATASET. The one that is left out is the project's own.
     """
+    from bench_core.corrections import Corrections
+    from bench_engine.records.correct import apply_corrections
+    from bench_engine.records.ledger import Ledger
     from bench_engine.records.transfer import copy_warehouse
 
     services = load_services()
+    corrections = Corrections.read(services.project.root)
     with TemporaryDirectory() as scratch:
         origin = _source(services, source, Path(scratch))
         destination = _target(services, target)
@@ -77,7 +81,11 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
             raise BadInput(
                 f"That would copy {origin.name} onto itself. Name a TARGET, or another warehouse with --from."
             )
+        if source is None:
+            apply_corrections(Ledger(services), corrections)
         copied = copy_warehouse(origin, destination)
+        if target is None:
+            apply_corrections(Ledger(services), corrections, thoroughly=True)
     if as_json:
         print_json({"source": origin.name, "target": destination.name, "rows": copied})
     else:

@@ -18,6 +18,7 @@ from bench_core.config.project_file import (
 )
 from bench_core.config.settings_reader import Key, read_settings
 from bench_core.config.suite_file import StageName, Suite
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput, suggest
 from bench_core.secrecy import hider
 from bench_core.suites import SuiteReader, suite_files
@@ -70,6 +71,13 @@ class Project:
     def hide_secrets(self) -> Callable[[str], str]:
         """A function that hides the project's and the environment's secrets in a text."""
         return hider(self.settings.secrets)
+
+    def former_keys(self, key: str) -> list[str]:
+        """List the keys that `renamed.yaml` leads to this one. While that file is invalid, none is known."""
+        try:
+            return Corrections.read(self.root).former_keys(key)
+        except BadInput:
+            return []
 
     def is_set_up(self, cluster: str) -> bool:
         """Say whether a cluster's settings are free of unset variables and placeholders."""

@@ -62,6 +62,9 @@ class AttemptRow(RunRow):
     trigger: str | None
     retried: bool | None
     aggregation: str | None
+    environment: str | None
+    excluded: str | None
+    recorded_cell: str | None
 
 
 class ResultRow(TrainingRow):
@@ -122,6 +125,7 @@ class ResultRow(TrainingRow):
     log_uri: str | None
     dagster_run_id: str | None
     imported: bool | None
+    recorded_cell: str | None
 
 
 class SeriesRun(TrainingRow):
@@ -165,6 +169,13 @@ class ConfigRow(TrainingRow):
 
     name: str
     value: str
+
+
+class CorrectionRow(RunRow):
+    """A row of `corrections`: one exclusion or rename that the warehouse follows."""
+
+    position: int
+    entry: dict[str, Any]
 
 
 class Difference(TypedDict):

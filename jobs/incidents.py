@@ -25,14 +25,14 @@ def incidents_job(scope: Scope) -> dg.JobDefinition:
 
 def _tell_owners(context: dg.OpExecutionContext, services: Services) -> None:
     """Tell owners of the incidents that have opened or closed. Sends only in prod."""
-    Ledger(services).catch_up(context.log.warning, _CATCH_UP_S)
-    history = History(services, forgiving=True)  # a slip in quarantine.yaml must not silence every other cell
+    # A slip in quarantine.yaml must not silence every other cell.
+    history = History.up_to_date(services, context.log.warning, forgiving=True, budget_s=_CATCH_UP_S)
     for incident in history.incidents:
         if incident.status in ("open", "suspect"):
             context.log.info(f"{incident.id} is {incident.status}: {incident.summary}")
     for advice in history.advice:
         context.log.info(f"Quarantine: {advice.action} {advice.cells}. {advice.reason}")
-    if problems := history.problems + deliver(services, history.incidents):
+    if problems := history.problems + deliver(history):
         raise dg.Failure("\n".join(problems))
 
 

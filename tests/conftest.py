@@ -11,6 +11,8 @@ from bench_cli.main import collect_less_often
 from tests.gcp.emulators import BigQueryEmulator, Dataset, StorageEmulator
 from tests.gcp.statements import assert_all_accepted
 from tests.projects import Sandbox
+from tests.servers import GitHub, Server
+from tests.stories import Story
 
 os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", DAGSTER_DISABLE_TELEMETRY="1")
 for name in ("BENCH_PROJECT", "DAGSTER_HOME", "BIGQUERY_EMULATOR_HOST", "GOOGLE_APPLICATION_CREDENTIALS"):
@@ -32,6 +34,12 @@ def sandbox(tmp_path):
     box = Sandbox(tmp_path / "project")
     yield box
     box.close()
+
+
+@pytest.fixture
+def story(sandbox):
+    with Server() as slack, GitHub() as github:
+        yield Story(sandbox, slack, github)
 
 
 @pytest.fixture

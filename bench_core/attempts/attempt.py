@@ -14,6 +14,7 @@ from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
 from bench_core.mfu.facts import Declared
+from bench_core.nights import warning_of_a_future_night
 
 FORMAT_VERSION = 1
 RUN_ID = re.compile(r"\d{6}-\d{6}-[0-9a-f]{7}")
@@ -63,10 +64,12 @@ class Attempt:
     queue_s: float | None = None
     run_s: float | None = None
     chip_hours: float | None = None
+    logged_steps: int | None = None  # in all its trainings when it succeeded, so that a log cut later is noticed
 
     @classmethod
     def of(cls, cell: Cell, stage: StageName, night: str, run_id: str | None = None) -> "Attempt":
         """Start the record of a cell's stage for a night, with a new run id unless one is given."""
+        warnings = [*cell.disagreements, warning_of_a_future_night(cell, night)]
         return cls(
             run_id=run_id or _new_run_id(),
             cell=cell.key,
@@ -80,17 +83,19 @@ class Attempt:
             recipe_hash=cell.recipe_hash,
             recipe_commit=cell.charts[stage].commit if stage in cell.charts else None,
             created_at=timestamp(),
-            warnings=cell.disagreements if stage == cell.measured_stage else [],
+            warnings=list(filter(None, warnings)) if stage == cell.measured_stage else [],
         )
 
     @classmethod
-    def missed(cls, cell: Cell, night: str, due_at: str, trigger: str, reason: str) -> "Attempt":
+    def missed(cls, cell: Cell, night: str, due_at: str, trigger: str, reason: str, environment: str) -> "Attempt":
         """Make the record of a cell that was due and did not run.
 
         It is the same each time, so that recording it twice does no harm.
         """
         due = datetime.fromisoformat(due_at)
-        attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{short_hash([cell.key, trigger])[:7]}")
+        identity = [cell.key, trigger] if environment == "prod" else [cell.key, trigger, environment]
+        attempt = cls.of(cell, cell.measured_stage, night, f"{due:%y%m%d-%H%M%S}-{short_hash(identity)[:7]}")
+        attempt.environment = environment
         attempt.created_at = timestamp(due.timestamp())
         attempt.trigger = trigger
         attempt.miss(reason)

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.catalogue_file import CatalogueFile
+from bench_core.config.excluded_file import ExcludedFile
 from bench_core.config.project_file import Settings
 from bench_core.config.quarantine_file import QuarantineFile
+from bench_core.config.renamed_file import RenamedFile
 from bench_core.config.suite_file import Suite
 from bench_core.config.validation import Section
 
@@ -16,6 +18,7 @@ def schemas() -> dict[str, str]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     models: dict[str, type[Section]] = {"bench.json": Settings, "suite.json": Suite, "catalogue.json": CatalogueFile}
     models |= {"quarantine.json": QuarantineFile, "accepted.json": AcceptedFile}
+    models |= {"excluded.json": ExcludedFile, "renamed.json": RenamedFile}
     return {name: json.dumps(dialect | model.model_json_schema(), indent=1) + "\n" for name, model in models.items()}
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from bench_core.config.document import read_document
-from bench_core.config.locate import project_file
-from bench_core.config.validation import Section, validated
+from bench_core.config.decision_files import read_decisions
+from bench_core.config.validation import Section
 from bench_core.config.values import Day, Text
 from bench_core.project import selects
 
@@ -37,7 +36,7 @@ class QuarantineFile(Section):
     @classmethod
     def read(cls, root: Path) -> "QuarantineFile":
         """Read a project's `quarantine.yaml`, if it has one. Nothing is cached, so an edit needs no restart."""
-        return validated(read_document(path), cls) if (path := project_file(root, "quarantine")) else cls()
+        return read_decisions(root, "quarantine", cls)
 
     def holding(self, key: str, suite: str | None, today: date) -> Quarantine | None:
         """The entry that holds a cell in quarantine today, if any."""

@@ -1,13 +1,15 @@
 """The difference between two step times, with its uncertainty."""
 
 import math
-from dataclasses import dataclass
-from statistics import median, stdev
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import median
 
 from bench_core.incidents.series import Series
 from bench_core.rows import ResultRow, SeriesRun
 
-_RECENT_RUNS = 14
+_RECENT_NIGHTS = 14
 _MEDIAN_ERROR = 1.253  # a median's standard error, against a mean's
 _IQR_IN_SIGMAS = 1.349
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)  # at 95%, from one degree of freedom on
@@ -21,28 +23,49 @@ class Estimate:
     runs: int
     margin: float | None  # at 95%, of its logarithm
     basis: str
+    knows_noise: bool = False  # its margin holds the noise between runs
 
 
-def estimate(series: Series, run: SeriesRun, result: ResultRow, whole_cell: bool) -> Estimate:
-    """Estimate the step time of one run, or with `whole_cell` of the series' recent runs since its last change.
+def recent_runs(series: Series) -> list[SeriesRun]:
+    """Give the runs that stand for a series now: those of its last nights since its last change."""
+    runs = series.steady_runs
+    since = list(dict.fromkeys(run["night"] for run in runs))[-_RECENT_NIGHTS:][0]
+    return [run for run in runs if run["night"] >= since]
 
-    `run` and `result` are the same run, as the series keeps it and in full. The uncertainty comes from the noise
-    between the series' runs, or else from the run's own steps.
+
+def estimate(series: Series | None, runs: Sequence[SeriesRun]) -> Estimate:
+    """Estimate the step time of some runs. The noise comes from their series, if that has nights enough to show it.
+
+    Runs of one night are alike, so each night counts once.
     """
-    times = [each["step_time_s"] for each in series.steady_runs[-_RECENT_RUNS:]] if whole_cell else [run["step_time_s"]]
-    count = len(series.runs)
-    noise = series.analysis.noise
-    if noise is None and count > 1:
-        noise = stdev(math.log(each["step_time_s"]) for each in series.runs)
-    if noise is not None:
-        margin = _student(count - 1) * noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
-        return Estimate(median(times), len(times), margin, f"the noise between its {count} runs")
+    by_night = defaultdict(list)
+    for run in runs:
+        by_night[run["night"]].append(run["step_time_s"])
+    times = [median(each) for each in by_night.values()]
+    if series is None or series.analysis.noise is None:
+        return Estimate(median(times), len(runs), None, "nothing: it has too few nights to show its noise")
+    nights = len({run["night"] for run in series.runs})
+    error = series.analysis.noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
+    basis = f"the noise between its {len(series.runs)} runs"
+    return Estimate(median(times), len(runs), _student(max(nights - 1, 1)) * error, basis, knows_noise=True)
+
+
+def with_margin_from_steps(unsure: Estimate, result: ResultRow) -> Estimate:
+    """Give the estimate of one run the uncertainty that its own steps show, if it has enough of them."""
     spread = result["step_time_spread"]
     steps = result["window_steps"]
     if spread is None or steps is None:
-        return Estimate(times[0], 1, None, "nothing: it has one run, of too few steps")
+        return unsure
     margin = _student(steps - 1) * _MEDIAN_ERROR * spread / _IQR_IN_SIGMAS / math.sqrt(steps)
-    return Estimate(times[0], 1, margin, "its own steps alone, which understates the noise between runs")
+    return replace(unsure, margin=margin, basis="its own steps alone, which understates the noise between runs")
+
+
+def is_beyond_noise(a: Estimate, b: Estimate) -> bool | None:
+    """Say whether A and B differ by more than the noise between runs. None if that noise is unknown."""
+    _, interval = change_pct(a, b)
+    if interval is None or not (a.knows_noise and b.knows_noise):
+        return None
+    return not interval[0] <= 0 <= interval[1]
 
 
 def change_pct(a: Estimate, b: Estimate) -> tuple[float, list[float] | None]:

@@ -33,6 +33,8 @@ def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = No
     """
     old, new = _comparable(before), _comparable(after)
     older = _comparable(earlier) if earlier else old
+    if before.result["image_digest"] and after.result["image_digest"]:  # they tell more, and tags can be moved
+        del old["image", "reference"], new["image", "reference"]
     found: list[Difference] = []
     for key in old | new:
         kind, name = key
@@ -68,6 +70,7 @@ def _comparable(run: RunFacts) -> dict[tuple[str, str], str | None]:
         ("version", library): version for library, version in (result["versions"] or {}).items()
     }
     values |= {("image", "digest"): result["image_digest"], ("cluster", "name"): result["cluster"]}
+    values["image", "reference"] = result["image_ref"]
     values["recipe", "commit"] = result["recipe_commit"]
     for kind, entries in (("config", run.config.items()), ("recipe", _flat(run.recipe))):
         for name, value in entries:

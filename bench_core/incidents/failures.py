@@ -1,66 +1,103 @@
 """Failure incidents: one for each unbroken run of a cell's failures, and one for each of a suite's missed nights."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from bench_core.cell import Cell
 from bench_core.hashing import short_hash
 from bench_core.incidents import Incident
+from bench_core.incidents.series import left_its_suite
+from bench_core.nights import FutureNights
 from bench_core.rows import AttemptRow
 
-COLUMNS = ("run_id", "cell", "night", "created_at", "suite", "stage", "status", "failure", "retried", "dagster_run_id")
+COLUMNS = (
+    *("run_id", "cell", "night", "created_at", "suite", "cluster", "stage", "status", "failure", "retried"),
+    *("trigger", "dagster_run_id", "excluded", "recorded_cell"),
+)
+
+Streak = list[AttemptRow]
 
 
-def outcomes_by_cell(attempts: Iterable[AttemptRow], cells: Mapping[str, Cell]) -> dict[str, list[AttemptRow]]:
+def outcomes_by_cell(
+    attempts: Iterable[AttemptRow], with_results: Container[str], future: FutureNights
+) -> dict[str, list[AttemptRow]]:
     """Pick the attempts that passed, failed or missed each cell, oldest first.
 
-    An attempt that was tried again decides nothing.
+    Only a stored result shows a pass: `with_results` has the ids of those runs. A success whose figures cannot be right
+    is given as failed. An attempt that is excluded, or was tried again, decides nothing.
     """
     outcomes = defaultdict(list)
+    to_reorder = set()
     for row in attempts:
+        if row["status"] == "succeeded" and row["failure"]:
+            row = {**row, "status": "failed"}
         if row["status"] == "succeeded":
-            decides = row["stage"] == (cells[row["cell"]].measured_stage if row["cell"] in cells else "train")
+            decides = row["run_id"] in with_results
         else:
             decides = row["status"] in ("failed", "missed") and not row["retried"]
-        if decides:
+        if decides and row["status"] != "missed" and future.includes(row["cell"], row["night"], row["created_at"]):
+            # Whatever its night says, a workload that we launched did fail when it was recorded.
+            decides = row["status"] == "failed" and bool(row["cluster"])
+            to_reorder.add(row["cell"])
+        if decides and not row["excluded"]:
             outcomes[row["cell"]].append(row)
-    for rows in outcomes.values():
-        if rows[-1]["night"] > rows[-1]["created_at"]:  # a night that was yet to come must not hide the runs after it
-            rows.sort(key=lambda row: (min(row["night"], row["created_at"][:10]), row["created_at"]))
+    for key in to_reorder & outcomes.keys():
+        outcomes[key].sort(key=lambda row: (min(row["night"], row["created_at"][:10]), row["created_at"]))
     return outcomes
 
 
-def failure_incidents(outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell]) -> Iterator[Incident]:
-    """Make an incident of each streak of a cell's failures, and of each streak of a suite's missed nights."""
-    gaps: dict[tuple[str, str], list[tuple[list[AttemptRow], bool]]] = defaultdict(list)
+def failure_incidents(
+    outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell]
+) -> Iterator[tuple[Incident, Streak]]:
+    """Make an incident of each streak of a cell's failures, and of a suite's missed nights. Give each with its rows."""
+    gaps: dict[tuple[str, str], list[Streak]] = defaultdict(list)
     for key, rows in outcomes.items():
         ran = [row for row in rows if row["status"] != "missed"]
         for streak in _streaks(ran, "failed"):
             last = streak[-1]
             summary = f"{key} fails in {last['stage']}: {last['failure']}"
-            yield _incident(key, [key], streak, last is ran[-1] and key in cells, last["failure"], summary)
+            incident = _incident(streak[0]["recorded_cell"] or key, [key], streak, last["failure"], summary)
+            _settle(incident, [last] if last is ran[-1] else [], cells)
+            yield incident, streak
         for streak in _streaks(rows, "missed"):
-            gaps[streak[0]["suite"], streak[0]["night"]].append((streak, streak[-1] is rows[-1] and key in cells))
+            gaps[streak[0]["suite"], streak[0]["night"]].append(streak)
     for (suite, _), streaks in gaps.items():
-        rows = sorted((row for streak, _ in streaks for row in streak), key=lambda row: row["night"])
+        rows = sorted((row for streak in streaks for row in streak), key=lambda row: row["night"])
         keys = sorted({row["cell"] for row in rows})
-        is_open = any(is_open for _, is_open in streaks)
         what = keys[0] if len(keys) == 1 else f"{len(keys)} cells of {suite}"
-        yield _incident(suite, keys, rows, is_open, "missed", f"{what} did not run")
+        incident = _incident(suite, keys, rows, "missed", f"{what} did not run")
+        _settle(incident, [each[-1] for each in streaks if each[-1] is outcomes[each[-1]["cell"]][-1]], cells)
+        yield incident, rows
 
 
-def _streaks(rows: list[AttemptRow], status: str) -> list[list[AttemptRow]]:
+def _settle(incident: Incident, unrecovered: list[AttemptRow], cells: Mapping[str, Cell]) -> None:
+    """Set an incident's status, from the last row of each of its cells that has not recovered."""
+    reasons = [_reason_to_retire(row, cells.get(row["cell"])) for row in unrecovered]
+    if not reasons:
+        incident.status = "resolved"
+    elif all(reasons):
+        incident.status = "retired"
+        incident.message = f"Retired with no recovery: {reasons[0]}"
+
+
+def _reason_to_retire(last: AttemptRow, cell: Cell | None) -> str | None:
+    if cell is None:
+        return left_its_suite(last["cell"])
+    if last["status"] == "missed" and last["trigger"] and not (cell.suite.schedule or cell.suite.on_new_digest):
+        return f"The suite {cell.suite_name} no longer has a schedule."
+    return None
+
+
+def _streaks(rows: list[AttemptRow], status: str) -> list[Streak]:
     return [list(streak) for matches, streak in groupby(rows, lambda row: row["status"] == status) if matches]
 
 
-def _incident(
-    subject: str, keys: list[str], rows: list[AttemptRow], is_open: bool, failure: str | None, summary: str
-) -> Incident:
+def _incident(subject: str, keys: list[str], rows: Streak, failure: str | None, summary: str) -> Incident:
     return Incident(
         id=f"f-{short_hash([subject, min(row['run_id'] for row in rows if row['night'] == rows[0]['night'])])[:8]}",
         kind="failure",
-        status="open" if is_open else "resolved",
+        status="open",
         cells=keys,
         onset=rows[0]["night"],
         summary=summary,

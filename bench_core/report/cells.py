@@ -6,12 +6,11 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
+from bench_core.incidents.comparison import estimate, recent_runs
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.mfu.explain import arithmetic
 from bench_core.regression.analysis import FOUND
 from bench_core.rows import AttemptRow, ResultRow, StepRow
-
-RECENT_RUNS = 7
 
 _MOST_STEPS = 120
 
@@ -19,7 +18,7 @@ _MOST_STEPS = 120
 def summary(series: Series, status: str | None) -> dict[str, Any]:
     """Summarise a series for the report's tables: its latest run, and what is usual for it."""
     last = series.runs[-1]
-    recent = series.steady_runs[-RECENT_RUNS:]
+    recent = recent_runs(series)
     mfus = [run["mfu"] for run in recent if run["mfu"]]
     return {
         "cell": series.cell,
@@ -30,7 +29,7 @@ def summary(series: Series, status: str | None) -> dict[str, Any]:
         "mfu": rounded(last["mfu"]),
         "step": rounded(last["step_time_s"]),
         "usualMfu": rounded(median(mfus)) if mfus else None,
-        "usualStep": rounded(median(run["step_time_s"] for run in recent)),
+        "usualStep": rounded(estimate(series, recent).step_time_s),
         "work": {name: last[name] for name in BASELINE if last[name]},
         "visible": rounded(series.analysis.smallest_visible),
         "status": status,

@@ -67,12 +67,12 @@ function matrix() {
 }
 
 function pairs() {
-  const cellsOf = ({base, other, change}) => {
+  const cellsOf = ({base, other, change, significant}) => {
     const [one, two] = [data.series[base], data.series[other]];
-    const isClear = Math.abs(change) >= Math.max(one.visible ?? Infinity, two.visible ?? Infinity);
+    const doubt = significant == null ? "too few nights to tell" : "could be noise";
     return [
       linkTo(two, nameOf(two)), linkTo(one, one.cell.split("/")[2]),
-      el(`td.${isClear ? (change > 0 ? "bad" : "good") : ""}`, {}, signed(change), !isClear && el("div.soft", {}, "could be noise")),
+      el(`td.${significant ? (change > 0 ? "bad" : "good") : ""}`, {}, signed(change), !significant && el("div.soft", {}, doubt)),
     ];
   };
   return el("div.grid", {},
@@ -121,7 +121,7 @@ function tiles() {
 const sections = [
   ["attention", "Needs attention", "", attention, true],
   ["mfu", "MFU", "Each cell's latest run. Choose any figure for its history, steps, arithmetic and lineage.", matrix, data.series.length],
-  ["images", "Image against image", "By the median of up to seven runs since each cell's last change. Longer is slower.", pairs, data.pairs.length],
+  ["images", "Image against image", "By the median of up to 14 nights since each cell's last change, as in bench compare. Longer is slower.", pairs, data.pairs.length],
   ["sweeps", "Sweeps", "By the same median. A star marks the best point.", sweeps, data.sweeps.length],
   ["chips", "Chip-hours", "Those of attempts that failed or were cancelled are lost.", spending, sum([...data.spending.used, ...data.spending.lost])],
   ["cells", "All cells", "", allCells, true],

@@ -7,6 +7,8 @@ from typing import Any
 
 from bench_core.cell import Cell
 from bench_core.config.suite_file import axis_name
+from bench_core.incidents.comparison import change_pct, estimate, is_beyond_noise, recent_runs
+from bench_core.incidents.series import Series
 from bench_core.logs.fields import number
 from bench_core.report.cells import rounded
 from bench_core.rows import AttemptRow
@@ -35,10 +37,11 @@ def matrix(summaries: Summaries, cells: Mapping[str, Cell]) -> dict[str, Any]:
     }
 
 
-def image_pairs(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
+def image_pairs(summaries: Summaries, series: Sequence[Series], cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
     """Compare the images of each benchmark, largest difference first.
 
     Each is held against `stable`, or else against the first that its benchmark names, if they did the same work.
+    `series` are those of the summaries. The figure and the verdict are those of `bench compare`.
     """
     alike: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
     for index, each in enumerate(summaries):
@@ -52,8 +55,9 @@ def image_pairs(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[st
         for other in (index for index in by_image.values() if index != base):
             if any(work.get(name, value) != value for name, value in summaries[other]["work"].items()):
                 continue
-            change = summaries[other]["usualStep"] / summaries[base]["usualStep"] - 1
-            pairs.append({"base": base, "other": other, "change": rounded(change)})
+            a, b = (estimate(series[index], recent_runs(series[index])) for index in (base, other))
+            change = rounded(change_pct(a, b)[0] / 100)
+            pairs.append({"base": base, "other": other, "change": change, "significant": is_beyond_noise(a, b)})
     return sorted(pairs, key=lambda pair: -abs(pair["change"] or 0))
 
 
@@ -94,7 +98,7 @@ def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
     causes: dict[str, float] = defaultdict(float)
     counts = Counter[str]()
     for row in attempts:
-        if row["night"] < nights[0]:
+        if not nights[0] <= row["night"] <= nights[-1]:
             continue
         hours = row["chip_hours"] or 0
         if row["status"] in ("failed", "cancelled"):

@@ -72,7 +72,10 @@ class Stages:
         """Find a success for the same night, by a launch that was still under way when this one was asked for."""
         if not self.request.only_if_missing:
             return None
-        recent = islice(self.services.attempts.newest_first(draft.cell), _RECENT)
+        excluded = self.ledger.corrections().exclusions
+        recent = (
+            a for a in islice(self.services.attempts.newest_first(draft.cell), _RECENT) if a.run_id not in excluded
+        )
         return next((a for a in recent if a.gives_rows and (a.stage, a.night) == (draft.stage, draft.night)), None)
 
     def _draft(self, stage: StageName) -> tuple[Attempt, Verdict | None]:

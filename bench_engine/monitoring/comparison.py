@@ -1,15 +1,27 @@
 """Compare the step times of two runs or cells, and list what else differs between them."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from typing import cast
 
 from bench_core.errors import BadInput
-from bench_core.incidents.comparison import Estimate, change_pct, estimate
+from bench_core.incidents.comparison import (
+    Estimate,
+    change_pct,
+    estimate,
+    is_beyond_noise,
+    recent_runs,
+    with_margin_from_steps,
+)
 from bench_core.incidents.differences import differences
-from bench_core.incidents.series import BASELINE, Series
+from bench_core.incidents.series import BASELINE
 from bench_core.rows import Difference, ResultRow, SeriesRun
 from bench_engine.monitoring.history import History
+from bench_engine.records.queries import latest_results, results_of_runs, selected_rows
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
+
+Results = dict[str, list[ResultRow]]  # those of one run of each cell, by its key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,41 +47,66 @@ class Comparison:
     b: Side
     change_pct: float
     interval_pct: list[float] | None  # at 95%; None where a side's uncertainty is unknown
-    significant: bool | None
+    significant: bool | None  # None where the noise between a side's runs is unknown
     changed: list[Difference]
     warnings: list[str]
 
 
 def compare(services: Services, a: str, b: str) -> list[Comparison]:
-    """Compare each training that A and B share. Each is a run id, or a cell, which stands for its recent runs.
+    """Compare each training that A and B share. Each is a run id, or a selector.
 
-    Where both have a single training, the two are compared whatever their names.
+    A cell stands for its recent runs. Where both have a single training, the two are compared whatever their names.
     """
     first = _timed_results(services, a)
     second = _timed_results(services, b)
-    if len(first) == len(second) == 1:
-        pairs = [(first[0], second[0])]
+    if len(first) != 1 or len(second) != 1:
+        cell_pairs = _counterparts(a, first, b, second)
     else:
-        pairs = [(one, other) for one in first for other in second if one["training"] == other["training"]]
+        cell_pairs = list(zip(first.values(), second.values(), strict=True))
+    pairs: list[tuple[ResultRow, ResultRow]] = []
+    for ones, others in cell_pairs:
+        if len(ones) == len(others) == 1:
+            pairs.append((ones[0], others[0]))
+        else:
+            pairs += [(one, other) for one in ones for other in others if one["training"] == other["training"]]
     if not pairs:
         raise BadInput(f"{a} and {b} have no training of the same name.")
-    history = History(services, cell=[first[0]["cell"], second[0]["cell"]])
+    history = History(services, cell=[*first, *second])
     return [_comparison(history, a, one, b, other) for one, other in pairs]
 
 
-def _timed_results(services: Services, name: str) -> list[ResultRow]:
-    """Find the results with a step time of that run, or of that cell's latest run that has any."""
-    warehouse = services.warehouse
-    rows = warehouse.rows(RESULTS, run_id=name) or warehouse.rows(RESULTS, cell=name)
-    if not rows and ("/" in name or name in services.project.suites):
-        cell, *others = services.project.select([name])
-        if others:
-            raise BadInput(f"{name!r} matches {len(others) + 1} cells. Give one key, such as {cell.key}")
-        rows = warehouse.rows(RESULTS, cell=cell.key)
-    timed = [row for row in rows if row["step_time_s"]]
+def _timed_results(services: Services, name: str) -> Results:
+    """Find the results with a step time of that run, or of the latest run that has any of each selected cell."""
+    if rows := results_of_runs(services, [name]):
+        timed = [row for row in rows if row["step_time_s"]]
+    else:
+        rows = selected_rows(services, RESULTS, [name], None)
+        timed = latest_results(services, [row for row in rows if row["step_time_s"]])
     if not timed:
         raise BadInput(f"{name!r} is no run or cell with a measured step time. `bench results --json` lists them.")
-    return [row for row in timed if row["run_id"] == timed[-1]["run_id"]]
+    by_cell = defaultdict(list)
+    for row in timed:
+        by_cell[row["cell"]].append(row)
+    return by_cell
+
+
+def _counterparts(a: str, first: Results, b: str, second: Results) -> list[tuple[list[ResultRow], list[ResultRow]]]:
+    """Pair the cells of two selections, such as `*/stable` and `*/nightly`, by the parts of their keys that vary."""
+    parts = [[dict(enumerate(key.split("/"))) for key in side] for side in (first, second)]
+    varying = sorted({at for side in parts for key in side for at in key if any(key[at] != k.get(at) for k in side)})
+    ones, others = (
+        {tuple(key.get(at) for at in varying): rows for key, rows in zip(keys, side.values(), strict=True)}
+        for keys, side in zip(parts, (first, second), strict=True)
+    )
+    pairs = [(rows, others[shared]) for shared, rows in ones.items() if shared in others]
+    pairs = [(one, other) for one, other in pairs if one[0]["cell"] != other[0]["cell"]]
+    if not pairs or min(len(first), len(second)) == 1:
+        name, side = (a, first) if len(first) > 1 else (b, second)
+        raise BadInput(
+            f"{name!r} matches {len(side)} cells, which the other side does not mirror. Give one key, such as "
+            f"{next(iter(side))}, or two globs such as '*/stable' and '*/nightly'."
+        )
+    return pairs
 
 
 def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: ResultRow) -> Comparison:
@@ -86,7 +123,7 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
         b=side_b,
         change_pct=change,
         interval_pct=interval,
-        significant=None if interval is None else not interval[0] <= 0 <= interval[1],
+        significant=is_beyond_noise(estimate_a, estimate_b),
         changed=differences(facts[a["run_id"], a["training"]], facts[b["run_id"], b["training"]]),
         warnings=warnings,
     )
@@ -94,8 +131,12 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
 
 def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimate]:
     """Estimate the step time of what `name` stands for, and scale the result's rates to that time."""
-    series, run = _place_of(history, result)
-    estimated = estimate(series, run, result, whole_cell=name != result["run_id"])
+    run = cast(SeriesRun, result)
+    wanted = (run["cell"], run["training"], [run[each] for each in BASELINE])
+    series = next((each for each in history.series if (each.cell, each.training, each.baseline) == wanted), None)
+    estimated = estimate(series, recent_runs(series) if series and name != run["run_id"] else [run])
+    if not estimated.knows_noise and estimated.runs == 1:
+        estimated = with_margin_from_steps(estimated, result)
 
     def scaled(rate: float | None) -> float | None:
         return None if rate is None else rate * run["step_time_s"] / estimated.step_time_s
@@ -111,12 +152,3 @@ def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimat
         mfu=scaled(result["mfu"]),
     )
     return side, estimated
-
-
-def _place_of(history: History, result: ResultRow) -> tuple[Series, SeriesRun]:
-    return next(
-        (series, run)
-        for series in history.series
-        for run in series.runs
-        if run["run_id"] == result["run_id"] and series.training == result["training"]
-    )

@@ -8,6 +8,8 @@ from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import MOST_RERUNS
 from bench_engine.launch.cost import costs
 from bench_engine.monitoring.history import History
+from bench_engine.records.ledger import Ledger
+from bench_engine.records.restore import bring_up_to_date
 from resources.services import Services
 
 RECENT = timedelta(days=2)  # an older slow run is not repeated
@@ -33,6 +35,7 @@ def choose_reruns(services: Services, earlier: Sequence[Rerun], chip_hours: floa
     This analyses the history of every cell, and may fetch and render Helm recipes.
     """
     since = (datetime.now(UTC) - _HISTORY).date().isoformat()
+    bring_up_to_date(Ledger(services), lambda message: None)  # the job `incidents` tells of what it meets
     history = History(services, forgiving=True, nights=(since, "9999-12-31"))
     triggers = {each.trigger for each in earlier}
     suspects = [each.suspect for each in earlier]

@@ -1,5 +1,6 @@
 """Read the stored rows once, and derive the series and the incidents from them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,12 +11,16 @@ from typing import TypeVar
 
 from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.quarantine_file import QuarantineFile
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.incidents import Incident, failures, series, slowdowns
 from bench_core.incidents.advice import Advice, quarantine_advice
 from bench_core.incidents.blame import Cause, Inquiry
 from bench_core.incidents.differences import RunFacts, differences
-from bench_core.rows import AttemptRow, RowT, RunRow
+from bench_core.nights import FutureNights
+from bench_core.rows import AttemptRow, ResultRow, RowT, RunRow
+from bench_engine.records.ledger import Ledger
+from bench_engine.records.restore import Say, bring_up_to_date
 from resources.services import Services
 from resources.warehouse import Nights
 from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, Table
@@ -41,7 +46,7 @@ class History:
     ) -> None:
         """Prepare to read the rows of these cells and nights, or of all.
 
-        If `forgiving`, a quarantine.yaml or accepted.yaml that cannot be read counts as empty, and joins `problems`.
+        If `forgiving`, a file of decisions that cannot be read joins `problems`, and raises nothing.
         """
         self.services = services
         self.cells = services.project.cells
@@ -51,7 +56,16 @@ class History:
         self._cell = cell
         self._nights = nights
         self.quarantine = self._read_file(QuarantineFile.read, empty=QuarantineFile())
-        self.accepted = self._read_file(AcceptedFile.read, empty=AcceptedFile())
+        self.corrections = self._read_file(Corrections.read, empty=None) or Ledger(services).corrections()
+        self.accepted = self._read_file(AcceptedFile.read, empty=AcceptedFile()).under(self.corrections.present_key)
+        self.future = FutureNights(self.cells)
+
+    @classmethod
+    def up_to_date(cls, services: Services, say: Say, forgiving: bool = False, budget_s: float = math.inf) -> "History":
+        """Open the whole history, after storing what the warehouse lacks and applying the corrections."""
+        history = cls(services, forgiving)  # first, since it refuses an invalid file
+        bring_up_to_date(Ledger(services), say, budget_s)
+        return history
 
     @cached_property
     def attempts(self) -> list[AttemptRow]:
@@ -61,12 +75,19 @@ class History:
     @cached_property
     def outcomes(self) -> dict[str, list[AttemptRow]]:
         """For each cell, the attempts that passed, failed or missed it, oldest first."""
-        return failures.outcomes_by_cell(self.attempts, self.cells)
+        attempts = self.attempts  # before the results, which are written first
+        return failures.outcomes_by_cell(attempts, {row["run_id"] for row in self._results}, self.future)
+
+    @cached_property
+    def _results(self) -> list[ResultRow]:
+        """The results, less those of future nights. They have only `series.COLUMNS`."""
+        rows = self._rows(RESULTS, series.COLUMNS)
+        return [row for row in rows if not self.future.includes(row["cell"], row["night"], row["created_at"])]
 
     @cached_property
     def series(self) -> list[series.Series]:
         """The results as series, with the episodes that accepted.yaml covers marked as accepted."""
-        found = series.series_of(self._rows(RESULTS, series.COLUMNS), self.cells)
+        found = series.series_of(self._results, self.cells)
         slowdowns.mark_accepted((episode for each in found for episode in each.episodes), self.accepted)
         return found
 
@@ -78,9 +99,15 @@ class History:
         return [(self._with_owners(each), cause) for each, cause in slowdowns.slowdown_incidents(causes, self.accepted)]
 
     @cached_property
+    def streaks(self) -> list[tuple[Incident, failures.Streak]]:
+        """The failure incidents, each with its attempts."""
+        found = failures.failure_incidents(self.outcomes, self.cells)
+        return [(self._with_owners(each), streak) for each, streak in found]
+
+    @cached_property
     def incidents(self) -> list[Incident]:
         """Every failure and slowdown incident, oldest first."""
-        failed = [self._with_owners(each) for each in failures.failure_incidents(self.outcomes, self.cells)]
+        failed = [incident for incident, _ in self.streaks]
         self._add_messages([each for each in failed if each.status == "open"])
         urgent = sorted(self.slowdowns, key=lambda pair: (pair[0].status in ("open", "suspect"), pair[0].onset))
         self._add_differences(urgent[-_EXPLAINED:])

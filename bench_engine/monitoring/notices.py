@@ -1,139 +1,200 @@
-"""Send each open incident once, and close it once. What has been sent is kept in the store, under `notices/`."""
+"""Announce each open incident once, and close it once.
 
-import json
-import re
-from collections.abc import Sequence
+An incident's id can change: a backfill moves its first night, a rename its key, a later run its blame. So a notice is
+matched to incidents by the bad runs that they share.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import get_args
 
-from bench_core.attempts.attempt import FORMAT_VERSION
+from bench_core.attempts.attempt import timestamp
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident
-from bench_core.incidents.differences import describe
+from bench_core.incidents import Incident, Status
+from bench_engine.monitoring.endings import closing_of
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.notice_text import closing_notice, opening_notice
+from bench_engine.monitoring.sent import Sent, SentNotices, SlowSeries
+from bench_engine.records.restore import LACKING
+from bench_engine.records.witness import Witness
 from resources.errors import NotifierDown, NotifierError
 from resources.notifiers import Notice, Notifier
 from resources.notifiers.github import GitHub
 from resources.notifiers.slack import Slack
-from resources.services import Services
-from resources.storage import keys
 
-_LOG_LINES = 12
-_LINE_CHARS = 300
-_MOST_CELLS = 10
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+_FIRST_RUNS = 3  # of a slowdown, which tell it from a further one that begins while it lasts
+_KEPT_RUNS = 10  # of each end of a streak of failures
 
 
-@dataclass
-class _Sent:
-    """The stored record of a notice that was sent and is not yet closed."""
+@dataclass(frozen=True, eq=False)
+class _Case:
+    """An incident, with what a notice must remember to find it again."""
 
-    id: str
+    incident: Incident
     topic: str
-    cells: list[str]
-    notice: dict[str, str]
-    handle: str
-    version: str
-    format: int = FORMAT_VERSION
+    run_ids: list[str]
+    series: list[SlowSeries]
+
+    @property
+    def kept_run_ids(self) -> list[str]:
+        """Those that its notice keeps."""
+        if self.topic == "slowdown":
+            return self.run_ids
+        return list(dict.fromkeys([*self.run_ids[:_KEPT_RUNS], *self.run_ids[-_KEPT_RUNS:]]))
 
 
-def deliver(services: Services, incidents: Sequence[Incident]) -> list[str]:
-    """Tell each notifier of its owners' incidents. Only `prod` sends anything.
+def deliver(history: History) -> list[str]:
+    """Tell each notifier of its owners' incidents, from the whole history. Only `prod` sends anything.
 
     Return a message for each thing that could not be delivered. The next call tries those again.
     """
-    project = services.project
-    if project.settings.environment != "prod":
+    project = history.services.project
+    if project.settings.environment != "prod" or not project.settings.notifiers:
         return []
+    cases = list(_cases(history))
+    if Witness.consult(history.services).state == "lacking":  # asked after the rows were read, so it speaks for them
+        return [f"Nobody has been told anything. {LACKING}"]
     problems = []
     for name, settings in project.settings.notifiers.items():
-        theirs = [each for each in incidents if not settings.owners or {*each.owners} & {*settings.owners}]
         try:
             project.require("notifiers", name)
             notifier = Slack(settings) if settings.kind == "slack" else GitHub(settings)
-            problems += _Delivery(services, notifier, name).run(theirs)
+            problems += _Delivery(history, notifier, name, settings.owners).run(cases)
         except BadInput as error:
             problems.append(str(error))
     return problems
 
 
+def _cases(history: History) -> Iterator[_Case]:
+    found = {}
+    for incident, streak in history.streaks:
+        topic = "missed" if incident.failure == "missed" else "failure"
+        found[incident.id] = _Case(incident, topic, [row["run_id"] for row in streak], [])
+    for incident, cause in history.slowdowns:
+        run_ids = [run["run_id"] for episode in cause.episodes for run in episode.runs[:_FIRST_RUNS]]
+        series = [
+            SlowSeries(
+                cell=e.series.cell, training=e.series.training, baseline=e.series.baseline, recovery_s=e.recovery_s
+            )
+            for e in cause.episodes
+        ]
+        found[incident.id] = _Case(incident, "slowdown", run_ids, series)
+    return (found[incident.id] for incident in history.incidents if incident.id in found)
+
+
 class _Delivery:
     """Brings one notifier up to date with the incidents."""
 
-    def __init__(self, services: Services, notifier: Notifier, name: str) -> None:
-        self._services = services
+    def __init__(self, history: History, notifier: Notifier, name: str, owners: Sequence[str]) -> None:
+        self._history = history
         self._notifier = notifier
         self._name = name
-        self._store = services.artifacts.store
+        self._owners = set(owners)
+        self._sent = SentNotices(history.services.artifacts.store, name)
 
-    def run(self, incidents: list[Incident]) -> list[str]:
-        """Match the incidents to what was sent, and open, update or close each notice. Return the problems."""
-        names = self._store.names(keys.notices_folder(self._name))
-        stored = (self._store.read(keys.listed_notice(self._name, name)) for name in names)
-        unmatched = {each.id: each for each in (_Sent(**json.loads(data)) for data in stored if data)}
-        work: list[tuple[Incident | None, _Sent | None]] = []
-        # A backfill can move an incident's first night, and so change its id. Its cells still tell which it is.
-        for incident in sorted(incidents, key=lambda each: (each.status != "open", each.id not in unmatched)):
-            sent = unmatched.pop(incident.id, None)
-            if not sent and incident.status == "open":
-                known = {each.id for each in incidents if each.status in ("open", "suspect")}
-                alike = (
-                    s for s in unmatched.values() if s.topic == _topic(incident) and {*s.cells} & {*incident.cells}
-                )
-                sent = unmatched.pop(next((s.id for s in alike if s.id not in known), ""), None)
-            work.append((incident, sent))
-        problems = []
-        for each, sent in [*work, *((None, sent) for sent in unmatched.values())]:
+    def run(self, cases: Sequence[_Case]) -> list[str]:
+        """Open, update or close each notice. Return the problems."""
+        problems = [
+            f"{uri} is damaged, so the notifier {self._name} hears no more of {incident_id}. "
+            "Restore it, or delete it to announce the incident again."
+            for incident_id, uri in self._sent.damaged.items()
+        ]
+        for step in self._steps(cases):
             try:
-                self._bring_up_to_date(each, sent)
+                step()
             except NotifierError as error:
                 problems.append(f"The notifier {self._name} has not been told: {error}.")
                 if isinstance(error, NotifierDown):
                     break
         return list(dict.fromkeys(problems))
 
-    def _bring_up_to_date(self, incident: Incident | None, sent: _Sent | None) -> None:
-        if incident and incident.status == "open":
-            version = short_hash([incident.run_id, incident.last_night, incident.cells])
-            if incident.quarantined or (sent and sent.version == version):
-                return
-            notice = replace(self._notice(incident), id=sent.id if sent else incident.id)
-            if sent:
-                self._notifier.update(sent.handle, notice)
-            handle = sent.handle if sent else self._notifier.open(notice)
-            record = _Sent(notice.id, _topic(incident), incident.cells, asdict(notice), handle, version)
-            self._store.write(keys.notice(self._name, notice.id), [json.dumps(asdict(record)).encode()])
-        elif sent and not (incident and incident.status == "suspect"):
-            last = Notice(**sent.notice)
-            status = incident.status if incident else "resolved"
-            closing = replace(last, title=f"{status.capitalize()}: {last.title}")
-            self._notifier.close(sent.handle, closing, quietly=bool(incident and incident.quarantined))
-            self._store.delete(keys.notice(self._name, sent.id))
+    def _steps(self, cases: Sequence[_Case]) -> list[Callable[[], None]]:
+        matching = _matcher(cases)
+        behind = {record.id: matching(record) for record in self._sent.open}
+        announced = {case for found in behind.values() for case in found}
+        earlier = {case: record for record in self._sent.closed if record.id not in behind for case in matching(record)}
+        steps: list[Callable[[], None]] = []
+        for case in cases:
+            incident = case.incident
+            is_theirs = not self._owners or self._owners & {*incident.owners}
+            is_due = incident.status == "open" and not incident.quarantined and incident.id not in self._sent.damaged
+            if case in announced or not is_due:
+                continue
+            if record := self._still_true_of(case, behind):
+                behind[record.id].append(case)
+            elif record := earlier.get(case):
+                steps.append(partial(self._reopen, record, case))
+            elif is_theirs:
+                steps.append(partial(self._announce, case))
+        return steps + [partial(self._follow, record, behind[record.id]) for record in self._sent.open]
 
-    def _notice(self, incident: Incident) -> Notice:
-        cells = incident.cells
-        attempts = self._services.attempts
-        lines = [
-            f"Incident {incident.id}, since {incident.onset}. Nights: {incident.nights}, to {incident.last_night}.",
-            f"Owner: {', '.join(incident.owners) or 'none'}",
-        ]
-        if len(cells) > 1:
-            lines += cells[:_MOST_CELLS]
-        if len(cells) > _MOST_CELLS:
-            lines.append(f"and {len(cells) - _MOST_CELLS} more")
-        lines += (incident.message or "").splitlines()
-        lines += [f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]]
-        if incident.kind == "failure" and (attempt := attempts.get(cells[0], incident.run_id or "")) and attempt.logs:
-            tail = [line[:_LINE_CHARS] for line in attempts.tail(attempt, _LOG_LINES)]
-            lines += ["", f"The end of {attempts.log_uri(attempt)}:", *tail]
-        title = self._fit_to_send(" ".join(incident.summary.split()))
-        details = self._fit_to_send("\n".join(line[: 4 * _LINE_CHARS] for line in lines))
-        ui_url = self._services.project.settings.ui_url.rstrip("/")
-        link = f"{ui_url}/runs/{incident.dagster_run_id}" if incident.dagster_run_id else None
-        return Notice(incident.id, title, details, link)
+    def _still_true_of(self, case: _Case, behind: dict[str, list[_Case]]) -> Sent | None:
+        """Find an open notice of the same cells whose own incident is over. Its owner already knows what this says."""
+        for record in self._sent.open:
+            cells = {self._history.corrections.present_key(cell, record.sent_at) for cell in record.cells}
+            is_over = all(each.incident.status == "resolved" for each in behind[record.id])
+            if is_over and record.topic == case.topic and cells & {*case.incident.cells}:
+                return record
+        return None
 
-    def _fit_to_send(self, text: str) -> str:
-        return _UNPRINTABLE.sub("", self._services.project.hide_secrets(text))
+    def _announce(self, case: _Case) -> None:
+        notice = opening_notice(self._history.services, case.incident)
+        self._remember([case], notice, self._notifier.open(notice))
+
+    def _reopen(self, record: Sent, case: _Case) -> None:
+        """Take up a notice again, as when a rename or an undone exclusion has brought its incident back."""
+        notice = replace(opening_notice(self._history.services, case.incident), id=record.id)
+        self._notifier.reopen(record.handle, notice)
+        self._remember([case], notice, record.handle)
+
+    def _follow(self, record: Sent, cases: list[_Case]) -> None:
+        cases = sorted(cases, key=lambda each: get_args(Status).index(each.incident.status))
+        incidents = [case.incident for case in cases]
+        if still_open := [case for case in cases if case.incident.status == "open"]:
+            if record.version != _version(still_open) and not incidents[0].quarantined:
+                notice = replace(opening_notice(self._history.services, incidents[0]), id=record.id)
+                self._notifier.update(record.handle, notice)
+                self._remember(still_open, notice, record.handle)
+        elif incidents and incidents[0].status == "suspect":
+            return
+        elif closing := closing_of(self._history, record, incidents):
+            notice = closing_notice(self._history.services, Notice(**record.notice), closing)
+            self._notifier.close(record.handle, notice, quietly=any(each.quarantined for each in incidents))
+            # Whoever takes an acceptance back wants to hear of the incident again.
+            self._sent.close(record, may_come_back=closing.status != "accepted")
+
+    def _remember(self, cases: Sequence[_Case], notice: Notice, handle: str) -> None:
+        record = Sent(
+            id=notice.id,
+            topic=cases[0].topic,
+            cells=sorted({cell for case in cases for cell in case.incident.cells}),
+            notice=asdict(notice),
+            handle=handle,
+            version=_version(cases),
+            run_ids=[run_id for case in cases for run_id in case.kept_run_ids],
+            series=[series for case in cases for series in case.series],
+            last_night=max(case.incident.last_night or "" for case in cases),
+            sent_at=timestamp(),
+        )
+        self._sent.save(record)
 
 
-def _topic(incident: Incident) -> str:
-    return "missed" if incident.failure == "missed" else incident.kind
+def _matcher(cases: Sequence[_Case]) -> Callable[[Sent], list[_Case]]:
+    """Make a function that finds the incidents which a notice is about."""
+    by_name: dict[tuple[str, str], list[_Case]] = defaultdict(list)
+    for case in cases:
+        for name in (case.incident.id, *case.run_ids):
+            by_name[case.topic, name].append(case)
+
+    def matching(record: Sent) -> list[_Case]:
+        names = (record.id, *record.run_ids)
+        return list(dict.fromkeys(case for name in names for case in by_name.get((record.topic, name), ())))
+
+    return matching
+
+
+def _version(cases: Sequence[_Case]) -> str:
+    return short_hash([[case.kept_run_ids, case.incident.last_night, case.incident.cells] for case in cases])

@@ -10,8 +10,10 @@ from bench_core.incidents.differences import describe
 from bench_core.incidents.series import Series
 from bench_core.report import cells, sections
 from bench_core.report.page import packed, page
-from bench_core.rows import StepRow
+from bench_core.rows import AttemptRow, StepRow
 from bench_engine.monitoring.history import History
+from resources.services import Services
+from resources.storage import keys
 from resources.warehouse.schema import RESULTS, STEPS
 
 DETAILED_RUNS = 4_000
@@ -35,28 +37,40 @@ def report_html(history: History) -> str:
     failing = {
         key: each.failure for each in history.incidents if each.failure and each.status == "open" for key in each.cells
     }
-    summaries = [cells.summary(each, _status(each, failing)) for each in current]
+    summaries = [cells.summary(each, _status(baselines[each.cell, each.training], failing)) for each in current]
     details = _details(history, [each for own in baselines.values() for each in own])
     histories = []
     for each in current:
         key = (each.cell, each.training)
         lost = [row for row in history.outcomes[each.cell] if row["status"] != "succeeded"]
         histories.append(packed(cells.history(baselines[key], lost, details[key])))
-    return page(_overview(history, summaries), histories)
+    return page(_overview(history, current, summaries), histories)
 
 
-def _overview(history: History, summaries: list[dict[str, Any]]) -> dict[str, Any]:
+def report_key(services: Services) -> str:
+    """Give the report's key in the artifact store. A dev project that shares prod's store leaves prod's page alone."""
+    is_guest = services.project.settings.environment != "prod" and services.artifacts.store.names(
+        keys.witnesses("prod")
+    )
+    return keys.DEV_REPORT if is_guest else keys.REPORT
+
+
+def _overview(history: History, current: list[Series], summaries: list[dict[str, Any]]) -> dict[str, Any]:
     project = history.services.project
-    last_night = history.attempts[-1]["night"] if history.attempts else None
+
+    def counts(row: AttemptRow) -> bool:
+        return not row["excluded"] and not history.future.includes(row["cell"], row["night"], row["created_at"])
+
+    last_night = next((row["night"] for row in reversed(history.attempts) if counts(row)), None)
     since = str(datetime.fromisoformat(last_night or str(history.today)).date() - timedelta(_MISSED_NIGHTS))
     missed: dict[Key, int] = defaultdict(int)
     for row in history.attempts:
-        if row["status"] == "missed" and row["night"] > since:
+        if row["status"] == "missed" and row["night"] > since and counts(row):
             missed[row["night"], row["suite"]] += 1
     live = [each for each in history.incidents if each.status in ("open", "suspect")]
     closed = [each for each in history.incidents if each.status not in ("open", "suspect")][-_CLOSED_INCIDENTS:]
     timed = {each["cell"] for each in summaries}
-    latest = {key: rows[-1] for key, rows in history.outcomes.items() if rows}
+    latest = {key: end for key, rows in history.outcomes.items() if (end := next(filter(counts, reversed(rows)), None))}
     tonight = [row["status"] for key, row in latest.items() if row["night"] == last_night and key in project.cells]
     return {
         "name": project.root.name,
@@ -74,16 +88,16 @@ def _overview(history: History, summaries: list[dict[str, Any]]) -> dict[str, An
             [key, latest[key]["status"] if key in latest else None] for key in project.cells if key not in timed
         ],
         "matrix": sections.matrix(summaries, project.cells),
-        "pairs": sections.image_pairs(summaries, project.cells),
+        "pairs": sections.image_pairs(summaries, current, project.cells),
         "sweeps": sections.sweeps(summaries, project.cells),
         "spending": sections.spending(history.attempts, last_night or str(history.today)),
     }
 
 
-def _status(series: Series, failing: dict[str, str]) -> str | None:
-    statuses = {episode.status for episode in series.episodes}
-    if series.cell in failing:
-        return "missed" if failing[series.cell] == "missed" else "failing"
+def _status(baselines: list[Series], failing: dict[str, str]) -> str | None:
+    statuses = {episode.status for series in baselines for episode in series.episodes}
+    if failure := failing.get(baselines[0].cell):
+        return "missed" if failure == "missed" else "failing"
     if "open" in statuses:
         return "slower"
     return "suspect" if "suspect" in statuses else None

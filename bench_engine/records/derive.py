@@ -7,9 +7,10 @@ from statistics import fmean, median
 from typing import Any, cast
 
 from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import missing_steps, non_finite_loss
 from bench_core.config.suite_file import ViewSettings
 from bench_core.errors import BadInput
-from bench_core.logs.model import Training
+from bench_core.logs.model import Log, Training
 from bench_core.manifests.placement import placement_of
 from bench_core.mfu.facts import settle
 from bench_core.mfu.measurement import Measurement, measure
@@ -18,10 +19,12 @@ from bench_core.project import Project
 from bench_core.rows import AttemptRow, ConfigRow, ResultRow, ScalarRow, StepRow, TrainingRow
 from bench_core.secrecy import without_secrets
 from resources.storage.attempts import Attempts
-from resources.warehouse.schema import ATTEMPTS, CONFIG, RESULTS, SCALARS, STEPS, AnyTable
+from resources.warehouse.schema import ATTEMPTS, CONFIG, EXCLUDED_RESULTS, RESULTS, SCALARS, STEPS, AnyTable
 
 _LONGEST_NAME = 1_000
 _LONGEST_VALUE = 10_000
+
+Tables = dict[AnyTable, list[Any]]  # the rows of one run
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,23 @@ class Derived:
     """One attempt with its measurements, and its rows for each table."""
 
     attempt: Attempt
-    tables: dict[AnyTable, list[Any]]  # in the order to store them
+    tables: Tables
     measurements: list[Measurement] = field(default_factory=list)
 
     @property
     def results(self) -> list[ResultRow]:
-        """Its rows of `results`. There are none if any MFU is impossible."""
+        """Its rows of `results`. There are none if it is excluded, or if its `row` has a failure."""
         return self.tables.get(RESULTS, [])
+
+    @property
+    def excluded_results(self) -> list[ResultRow]:
+        """The results that it would have if it were not excluded."""
+        return self.tables.get(EXCLUDED_RESULTS, [])
+
+    @property
+    def row(self) -> AttemptRow:
+        """Its row of `attempts`."""
+        return cast(AttemptRow, self.tables[ATTEMPTS][0])
 
     @property
     def steps(self) -> list[StepRow]:
@@ -44,15 +57,20 @@ class Derived:
 
 
 def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
-    """Work out an attempt's rows from its record and its log. It stores nothing."""
-    own = _attempt_row(attempt, attempts, project)
+    """Work out an attempt's rows from its record and its log. It stores nothing.
+
+    Raises `BadInput` if the log has lost steps since the attempt succeeded.
+    """
+    own = attempt_row(attempt, attempts, project)
     if not attempt.gives_rows:
         return Derived(attempt, {ATTEMPTS: [own]})
     log = attempts.log(attempt)
+    if loss := _what_the_log_has_lost(attempt, log):
+        raise BadInput(f"The log {own['log_uri']} has been emptied or cut since its run. {loss} Restore it.")
     measurements = measure(log, attempt.declared, project.catalogue, generated=(attempt.run_name, attempt.run_id))
     gate = attempts.get(attempt.cell, attempt.compile_run_id) if attempt.compile_run_id else None
     compiled = attempts.log(gate).compile_figures if gate else None
-    tables: dict[AnyTable, list[Any]] = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
+    tables: Tables = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
     for position, measurement in enumerate(measurements, start=1):
         measurement.failure = measurement.failure_line = None  # the attempt's warnings tell of it
         measurement.warnings += attempt.warnings
@@ -63,12 +81,41 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
         tables[STEPS] += _step_rows(key, training, measurement, attempt, project)
         tables[SCALARS] += _scalar_rows(key, training, _view_settings(attempt, project))
         tables[CONFIG] += _config_rows(key, training, project)
-    if any(measurement.impossible for measurement in measurements):
+    if failure := _reason_for_no_row(log, measurements):
+        own["failure"], own["message"] = failure
         tables[RESULTS] = []
     return Derived(attempt, tables, measurements)
 
 
-def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> AttemptRow:
+def logged_steps(log: Log) -> int:
+    """Count the steps of all a log's trainings."""
+    return sum(len(training.steps) for training in log.trainings)
+
+
+def _what_the_log_has_lost(attempt: Attempt, log: Log) -> str | None:
+    if attempt.logged_steps is None:  # its record does not say, but it passed with all its steps
+        return missing_steps(log, attempt.declared) if attempt.stage == "train" else None
+    if logged_steps(log) < attempt.logged_steps:
+        return f"It shows {logged_steps(log)} of its {attempt.logged_steps} steps."
+    return None
+
+
+def _reason_for_no_row(log: Log, measurements: list[Measurement]) -> tuple[str, str] | None:
+    """Give the failure and the message of an attempt that succeeded, but whose figures cannot be right.
+
+    The attempt's record does not hold these, since they depend on today's catalogue and readers.
+    """
+    if line := non_finite_loss(log):
+        return "nan_loss", f"The loss is not finite: {line}"
+    if impossible := [each for each in measurements if each.impossible]:
+        mend = "If the catalogue is wrong, correct it and run `bench recompute`."
+        warnings = dict.fromkeys(warning for each in impossible for warning in each.warnings)
+        return "impossible_mfu", " ".join([*warnings, mend])
+    return None
+
+
+def attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> AttemptRow:
+    """Make an attempt's row of `attempts` from its record alone."""
     settings = _view_settings(attempt, project)
     cluster = project.settings.clusters.get(attempt.cluster or "")
     row: AttemptRow = {
@@ -104,6 +151,9 @@ def _attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Atte
         "framework": attempt.declared.framework,
         "job_name": settings.job_name,
         "aggregation": settings.aggregation,
+        "environment": attempt.environment,
+        "excluded": None,
+        "recorded_cell": None,
         "chips": None,
         "slices": None,
         "hosts": None,

@@ -2,27 +2,35 @@
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from bench_core.attempts.attempt import Attempt, timestamp
+from filelock import FileLock
+
+from bench_core.attempts.attempt import Attempt, parse_night, timestamp
 from bench_core.attempts.verdict import LAST_LINES, Ending, judge_preparation, judge_training
 from bench_core.cell import Cell
+from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
 from bench_core.logs.files import is_log, log_files, opened, read_stream, require_recognised, unpacked
+from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
 from bench_core.mfu.cpu_peak import project_cpu_peak
+from bench_core.nights import FutureNights
 from bench_engine.records.ledger import Ledger
+from resources.storage import keys
 
 
-def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagster_run_id: str) -> tuple[Attempt, bool]:
+def ingest(
+    ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagster_run_id: str | None
+) -> tuple[Attempt, bool]:
     """Record log files as one attempt of the cell. Return the attempt, and whether it is new.
 
     The same content twice is one run, whatever its name or its night.
     """
     project = ledger.project
-    attempts = ledger.attempts
     with tempfile.TemporaryDirectory() as scratch:
         copies = _copy(paths, Path(scratch))  # standard input can be read only once
         reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings)
@@ -30,24 +38,64 @@ def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagste
             with copy.open("rb") as file:
                 read_stream(file, copy.name, reader)
         log = require_recognised(reader.log(), paths)
-        suffix = short_hash([cell.key, sorted(copies)])[:12]
-        for run_id in attempts.run_ids(cell.key):
-            if run_id.endswith(suffix) and (known := attempts.get(cell.key, run_id)):
+        with FileLock(project.state / "ingest.lock"):
+            alike = list(_with_this_content(ledger, cell, sorted(copies)))
+            if known := _the_same_run(ledger, alike, night):
                 return known, False
-        attempt = Attempt.of(cell, cell.measured_stage, night, run_id=f"{night[2:].replace('-', '')}-0-{suffix}")
-        attempt.logs = [f"logs/{copy.name}" for copy in copies.values()]
-        attempt.dagster_run_id = dagster_run_id
-        for name, copy in zip(attempt.logs, copies.values(), strict=True):
-            with copy.open("rb") as file:
-                attempts.store.write(attempts.key(attempt, name), unpacked(file, name))
+            attempt = _claim(ledger, cell, _suffix(cell.key, sorted(copies)), len(alike), night)
+            attempt.dagster_run_id = dagster_run_id
+            _store(ledger, cell, attempt, list(copies.values()), log)
+    return attempt, True
+
+
+def _suffix(key: str, contents: list[str]) -> str:
+    return short_hash([key, contents])[:12]
+
+
+def _with_this_content(ledger: Ledger, cell: Cell, contents: list[str]) -> Iterator[Attempt]:
+    """Find the attempts, of any environment, that were made from the same logs for this cell or its former keys."""
+    for key in (cell.key, *ledger.project.former_keys(cell.key)):
+        suffix = _suffix(key, contents)
+        run_ids = (run_id for run_id in ledger.attempts.run_ids(key) if run_id.endswith(suffix))
+        yield from filter(None, (ledger.attempts.get(key, run_id) for run_id in run_ids))
+
+
+def _the_same_run(ledger: Ledger, alike: list[Attempt], night: str) -> Attempt | None:
+    """Pick the attempt that this ingest repeats. One that does not count gives way to another night."""
+    ours = [each for each in alike if each.belongs_to(ledger.environment)]
+    if not ours:
+        return None
+    excluded = ledger.corrections().exclusions
+    future = FutureNights(ledger.project.cells)
+    counting = (a for a in ours if a.run_id not in excluded and not future.includes(a.cell, a.night, a.created_at))
+    return next(counting, None) or next((each for each in ours if each.night == night), None)
+
+
+def _claim(ledger: Ledger, cell: Cell, suffix: str, number: int, night: str) -> Attempt:
+    """Start the attempt. Of two machines that ingest one log at once, the first chooses the night for both."""
+    claim = keys.ingest_claim(suffix, ledger.environment, number)
+    with suppress(BadInput):  # a claim that is damaged
+        night = parse_night(
+            ledger.attempts.store.write_once(claim, night.encode()).decode(errors="replace")
+        ).isoformat()
+    attempt = Attempt.of(cell, cell.measured_stage, night, run_id=f"{night[2:].replace('-', '')}-{number}-{suffix}")
+    attempt.environment = ledger.environment
+    return attempt
+
+
+def _store(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log: Log) -> None:
+    attempts = ledger.attempts
+    attempt.logs = [f"logs/{copy.name}" for copy in copies]
+    for name, copy in zip(attempt.logs, copies, strict=True):
+        with copy.open("rb") as file:
+            attempts.store.write(attempts.key(attempt, name), unpacked(file, name))
     if attempt.stage == "train":
         attempt.close(judge_training(Ending(), log, attempt.declared), timestamp())
     else:
         attempt.close(judge_preparation(Ending(), log, attempts.tail(attempt, LAST_LINES)), timestamp())
     if ledger.services.clusters.measures_cpu(cell):
-        attempt.cpu_peak = asdict(project_cpu_peak(project.state))
+        attempt.cpu_peak = asdict(project_cpu_peak(ledger.project.state))
     ledger.record(attempt)
-    return attempt, True
 
 
 def _copy(paths: Sequence[Path], folder: Path) -> dict[str, Path]:

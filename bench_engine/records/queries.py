@@ -3,12 +3,45 @@
 from collections.abc import Sequence
 
 from bench_core.attempts.attempt import parse_night
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
+from bench_core.nights import FutureNights
 from bench_core.project import selects
-from bench_core.rows import RowT
+from bench_core.rows import ResultRow, RowT
+from bench_engine.records.correct import apply_corrections
+from bench_engine.records.ledger import Ledger
+from bench_engine.records.restore import LACKING
+from bench_engine.records.witness import Witness
 from resources.services import Services
 from resources.warehouse import Nights
 from resources.warehouse.schema import ATTEMPTS, RESULTS, AnyTable, Table
+
+
+def prepare_to_read(services: Services) -> list[str]:
+    """Apply any edit of the corrections, and give a note for each way in which the stored rows may be incomplete."""
+    ledger = Ledger(services)
+    apply_corrections(ledger, Corrections.read(services.project.root))
+    notes = [LACKING] if Witness.consult(services).state == "lacking" else []
+    if pending := ledger.pending():
+        notes.append(f"The rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them.")
+    return notes
+
+
+def results_of_runs(services: Services, names: Sequence[str]) -> list[ResultRow]:
+    """Give the results of those names that are run ids. Refuse the id of an excluded run."""
+    corrections = Corrections.read(services.project.root)
+    for name in names:
+        if reason := corrections.reason_to_exclude(name):
+            raise BadInput(f"{name} is excluded: {reason}. Remove it from excluded.yaml to count it again.")
+    return services.warehouse.rows(RESULTS, run_id=names)
+
+
+def latest_results(services: Services, rows: Sequence[ResultRow]) -> list[ResultRow]:
+    """Keep the results of each cell's latest run, from rows that are oldest first. A future night is never that."""
+    future = FutureNights(services.project.cells)
+    past = [row for row in rows if not future.includes(row["cell"], row["night"], row["created_at"])]
+    latest = {row["cell"]: row["run_id"] for row in past}
+    return [row for row in past if latest[row["cell"]] == row["run_id"]]
 
 
 def selected_rows(

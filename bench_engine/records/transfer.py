@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import cast
 
 from bench_core.airflow_import.runs import result_of
 from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
-from bench_core.rows import ImportedRow, ResultRow
+from bench_core.rows import ImportedRow
+from bench_engine.records.corrected_rows import corrected
+from bench_engine.records.derive import Tables
 from bench_engine.records.ledger import Ledger
 from resources.storage import keys
 from resources.warehouse import RunKey, Warehouse
-from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULTS, TABLES
+from resources.warehouse.schema import ATTEMPTS, CORRECTIONS, EXCLUDED_RESULTS, IMPORTED, RESULTS, TABLES
 
 _RUNS_AT_ONCE = 2_000
 
@@ -34,20 +36,24 @@ def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imp
 
     They are kept in the artifact store too, so that `bench recompute` can rebuild their rows.
     """
-    known = {row["run_id"]: row for row in ledger.warehouse.rows(IMPORTED)}
+    corrections = Corrections.read(ledger.project.root)
+    known = {
+        row["run_id"]: row | {"cell": row["recorded_cell"] or row["cell"]} for row in ledger.warehouse.rows(IMPORTED)
+    }
     own = {row["run_id"] for row in ledger.warehouse.rows(ATTEMPTS, columns=["run_id"])}
     theirs = [run for run in runs if run["run_id"].partition("/")[0] not in own]
     new = [run | {"source": source} for run in theirs if not run.items() <= known.get(run["run_id"], {}).items()]
     if new:
-        lines = (json.dumps({"format": FORMAT_VERSION} | run).encode() + b"\n" for run in new)
+        heading = {"format": FORMAT_VERSION, "environment": ledger.environment}
+        lines = (json.dumps(heading | run).encode() + b"\n" for run in new)
         ledger.attempts.store.write(keys.new_import(timestamp()), lines)
-        _store(ledger.warehouse, new)
+        _store(ledger, new, corrections)
     changed = sum(run["run_id"] in known for run in new)
     return Imported(len(new) - changed, changed, len(theirs) - len(new), len(runs) - len(theirs))
 
 
 def restore_imports(ledger: Ledger) -> None:
-    """Store the rows of every earlier import again, from the artifact store. The latest copy of a run wins."""
+    """Store the rows of this environment's imports again, from the artifact store. The latest copy of a run wins."""
     store = ledger.attempts.store
     latest: dict[str, ImportedRow] = {}
     for key in map(keys.listed_import, store.names(keys.IMPORTS)):
@@ -55,11 +61,11 @@ def restore_imports(ledger: Ledger) -> None:
             runs = [json.loads(line) for line in (store.read(key) or b"").splitlines()]
             if any(run["format"] > FORMAT_VERSION for run in runs):
                 raise BadInput(f"{store.uri(key)} was written by a later release of bench-assets. Upgrade to read it.")
-            latest |= {run["run_id"]: run for run in runs}
+            latest |= {run["run_id"]: run for run in runs if run.get("environment") in (None, ledger.environment)}
         except (ValueError, KeyError, TypeError) as error:
             raise BadInput(f"{store.uri(key)} is damaged ({error}). Restore it, or import its source again.") from None
     if latest:
-        _store(ledger.warehouse, list(latest.values()))
+        _store(ledger, list(latest.values()), ledger.corrections())
 
 
 def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
@@ -68,11 +74,12 @@ def copy_warehouse(source: Warehouse, target: Warehouse) -> dict[str, int]:
     copied = {}
     for table in TABLES:
         copied[table.name] = 0
-        for nights in _spans(source, with_imports=table in (IMPORTED, RESULTS)):
+        is_small = table in (CORRECTIONS, EXCLUDED_RESULTS)
+        for nights in [None] if is_small else _spans(source, with_imports=table in (IMPORTED, RESULTS)):
             rows_by_run = defaultdict(list)
             for row in source.rows(table, nights=nights):
-                is_imported = table is IMPORTED or row.get("imported")
-                rows_by_run[RunKey(row["run_id"], None if is_imported else row["night"])].append(row)
+                may_change_night = table in (IMPORTED, CORRECTIONS) or row.get("imported")
+                rows_by_run[RunKey(row["run_id"], None if may_change_night else row["night"])].append(row)
                 copied[table.name] += 1
             target.replace(table, rows_by_run)
     return copied
@@ -94,11 +101,11 @@ def _spans(source: Warehouse, with_imports: bool) -> list[tuple[str, str]]:
     return spans
 
 
-def _store(warehouse: Warehouse, runs: Sequence[ImportedRow]) -> None:
+def _store(ledger: Ledger, runs: Sequence[ImportedRow], corrections: Corrections) -> None:
     """Write imported runs and their results. They replace rows of any night, since an import may correct one."""
-    results: dict[RunKey, list[ResultRow]] = {}
+    by_run: dict[RunKey, Tables] = {}
     for run in runs:
         # The warehouse stores a null in each column that an imported run cannot fill.
-        results[RunKey(run["run_id"], None)] = [cast(ResultRow, result_of(run))] if run["result_success"] else []
-    warehouse.replace(RESULTS, results)
-    warehouse.replace(IMPORTED, {RunKey(run["run_id"], None): [run] for run in runs})
+        tables: Tables = {RESULTS: [result_of(run)] if run["result_success"] else [], IMPORTED: [run]}
+        by_run[RunKey(run["run_id"], None)] = corrected(tables, corrections)
+    ledger.write_tables(by_run)

@@ -139,7 +139,10 @@ class Tick:
                     )
                 )
             if missed_reason and len(self.missed) < _MOST_MISSED:
-                self.missed.append(Attempt.missed(cell, night, occasion.at, occasion.trigger, missed_reason))
+                environment = self.services.project.settings.environment
+                self.missed.append(
+                    Attempt.missed(cell, night, occasion.at, occasion.trigger, missed_reason, environment)
+                )
                 occasion.done.append(short_hash(cell.key))
             else:
                 is_settled = False

@@ -32,6 +32,11 @@ class GitHub:
         self._call("PATCH", f"/{handle}", json=_content(notice))
 
     @with_retries
+    def reopen(self, handle: str, notice: Notice) -> None:
+        """Open the issue again."""
+        self._call("PATCH", f"/{handle}", json=_content(notice) | {"state": "open"})
+
+    @with_retries
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Close the issue. It takes one edit, which is safe to repeat, where a comment could be posted twice."""
         self._call("PATCH", f"/{handle}", json=_content(notice) | {"state": "closed", "state_reason": "completed"})

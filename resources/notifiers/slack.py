@@ -26,6 +26,9 @@ class Slack:
     def update(self, handle: str, notice: Notice) -> None:
         """Do nothing, since a webhook cannot edit its message."""
 
+    def reopen(self, handle: str, notice: Notice) -> None:
+        """Do nothing, for the same reason."""
+
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Post the closing notice as a new message, unless `quietly`."""
         if not quietly:

@@ -33,7 +33,8 @@ class Artifacts:
     @cached_property
     def attempts(self) -> Attempts:
         """The attempts in the project's own store."""
-        return Attempts(self.store, self._project.settings.environment, self._project.hide_secrets)
+        project = self._project
+        return Attempts(self.store, project.settings.environment, project.hide_secrets, project.former_keys)
 
     @cached_property
     def project_id(self) -> str:

@@ -1,7 +1,7 @@
 """Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,14 @@ _TAIL_BYTES = 16_000
 class Attempts:
     """Saves and reads the attempts of one project, with their logs and the pointers to those that are open."""
 
-    def __init__(self, store: Store, environment: str, hide_secrets: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        environment: str,
+        hide_secrets: Callable[[str], str],
+        former_keys: Callable[[str], list[str]],
+    ) -> None:
+        self._former_keys = former_keys
         self.store = store
         self.environment = environment  # the project's. Projects of other environments may share its store
         self._hide_secrets = hide_secrets
@@ -81,8 +88,10 @@ class Attempts:
         self.store.write(self.key(attempt, keys.RECORD_NAME), [attempt.to_json()])
 
     def get(self, cell: str, run_id: str) -> Attempt | None:
-        """Read one attempt of a cell, or give None if there is no such attempt."""
-        return self.read(keys.cell_folder(cell), run_id)
+        """Read one attempt of a cell, also from before a rename. Give None if there is no such attempt."""
+        if attempt := self.read(keys.cell_folder(cell), run_id):
+            return attempt
+        return next(filter(None, (self.read(keys.cell_folder(key), run_id) for key in self._former_keys(cell))), None)
 
     def run_ids(self, cell: str) -> list[str]:
         """List the ids of a cell's attempts, oldest first."""
@@ -93,9 +102,13 @@ class Attempts:
         found = (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell)))
         return (attempt for attempt in found if attempt and attempt.belongs_to(self.environment))
 
-    def stored(self) -> Iterator[tuple[str, str]]:
-        """List the folder and run id of every attempt, whether or not its cell is still in a suite."""
-        for folder in map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS)):
+    def stored(self, cells: Collection[str] | None = None) -> Iterator[tuple[str, str]]:
+        """List the folder and run id of the attempts that were recorded under these keys, or of every attempt."""
+        if cells is None:
+            folders = map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS))
+        else:
+            folders = map(keys.cell_folder, cells)
+        for folder in folders:
             for run_id in self.store.names(folder):
                 yield folder, run_id
 

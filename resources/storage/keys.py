@@ -11,11 +11,13 @@ from bench_core.hashing import short_hash
 
 PROJECT_ID = "project-id"  # the label of what the project puts on a cluster
 REPORT = "report.html"
+DEV_REPORT = "report-dev.html"  # in a store that prod also uses
 ROWS_VERSION = "rows-version"  # rewritten whenever the warehouse's rows change
 
 ATTEMPTS = "attempts"
 OPEN = "open"
 OUTBOX = "outbox"
+OLD_OUTBOX = "old-outbox"  # entries that named no environment, once one environment has stored them
 IMPORTS = "imports"
 
 RECORD_NAME = "attempt.json"  # in an attempt's folder
@@ -117,9 +119,14 @@ def unreported(cell: str, night: str, recipe_hash: str, image_ref: str | None) -
     return f"unreported/{short_hash([cell, night, recipe_hash, image_ref])}"
 
 
-def outbox_entry(run_id: str) -> str:
-    """Give the key of a batch of attempts whose rows the warehouse lacks, from the run id of its first."""
-    return f"{OUTBOX}/{run_id}"
+def outbox_entry(name: str, folder: str = OUTBOX) -> str:
+    """Give the key of a batch of attempts whose rows the warehouse lacks."""
+    return f"{folder}/{name}"
+
+
+def outbox_name(run_id: str, environment: str) -> str:
+    """Name an entry of the outbox, from its first run id. An entry that names no environment has only the run id."""
+    return f"{run_id}.{environment}"
 
 
 def new_import(imported_at: str) -> str:
@@ -150,3 +157,23 @@ def listed_notice(notifier: str, name: str) -> str:
 def new_probe() -> str:
     """Give a key that holds nothing, for trying a store's permissions."""
     return f"probe-{secrets.token_hex(8)}"
+
+
+def closed_notices(notifier: str) -> str:
+    """Give the key of the notices that a notifier has been sent and that have since been closed."""
+    return f"closed-notices/{notifier}.json"
+
+
+def witnesses(environment: str) -> str:
+    """Give the folder of the witnesses of an environment's warehouses."""
+    return f"witnesses/{environment}"
+
+
+def witness(environment: str, warehouse: str) -> str:
+    """Give the key that names the latest runs stored in a warehouse."""
+    return f"{witnesses(environment)}/{short_hash(warehouse)}.json"
+
+
+def ingest_claim(content_hash: str, environment: str, number: int) -> str:
+    """Give the key whose first writer chooses the night of an ingested log."""
+    return f"ingested/{content_hash}-{environment}-{number}"

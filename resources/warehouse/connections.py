@@ -15,6 +15,13 @@ class Warehouses:
         """`retry_timeout_s` replaces the `patience` of `bench.yaml`, for a caller that cannot wait as long."""
         self._project = project
         self._retry_timeout_s = retry_timeout_s
+        self._file = project.state / "warehouse.sqlite"
+
+    @property
+    def is_on_this_machine(self) -> bool:
+        """Whether the project's own warehouse exists, and it and the artifacts can be read without the network."""
+        settings = self._project.settings
+        return settings.warehouse.kind == "sqlite" and self._file.exists() and "://" not in settings.artifacts
 
     @cached_property
     def own(self) -> Warehouse:
@@ -22,7 +29,7 @@ class Warehouses:
         self._project.require("warehouse")
         settings = self._project.settings.warehouse
         if settings.kind == "sqlite":
-            return SqliteWarehouse(self._project.state / "warehouse.sqlite")
+            return SqliteWarehouse(self._file)
         from resources.warehouse.bigquery.warehouse import BigQueryWarehouse  # Google's client is slow to import
 
         dataset = self._project.settings.dataset_to_write(settings.dataset)

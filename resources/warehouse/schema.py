@@ -5,14 +5,14 @@ A change to a view also needs a new `VERSION`. A new column also needs its field
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal
 
 from bench_core.airflow_import.columns import RUN_SUMMARY
 from bench_core.errors import BadInput
-from bench_core.rows import AttemptRow, ConfigRow, ImportedRow, ResultRow, RowT, ScalarRow, StepRow
+from bench_core.rows import AttemptRow, ConfigRow, CorrectionRow, ImportedRow, ResultRow, RowT, ScalarRow, StepRow
 
-VERSION = 2
+VERSION = 3
 
 Kind = Literal["text", "integer", "float", "boolean", "date", "timestamp", "json"]
 
@@ -72,6 +72,7 @@ _LINEAGE = (
     Column("log_uri", "text", "The raw log."),
     Column("dagster_run_id", "text", "The Dagster run that supervised or ingested it."),
 )
+_RECORDED_CELL = Column("recorded_cell", "text", "The key that it was recorded under, if it has been renamed.", since=3)
 
 ATTEMPTS: Table[AttemptRow] = Table(
     "attempts",
@@ -82,7 +83,7 @@ ATTEMPTS: Table[AttemptRow] = Table(
         *_RUN,
         Column("stage", "text", "`convert`, `compile` or `train`."),
         Column("status", "text", "`running`, `succeeded`, `failed`, `cancelled` or `missed`."),
-        Column("failure", "text", "The class of failure."),
+        Column("failure", "text", "The class of failure. A run that succeeded has one if its log gives no row."),
         Column("message", "text", "Why it failed, or what to know about its success."),
         Column("exit_code", "integer", "The command's exit status."),
         Column("queue_s", "float", "Seconds spent waiting for a slot and for the cluster to start it."),
@@ -106,6 +107,9 @@ ATTEMPTS: Table[AttemptRow] = Table(
         ),
         Column("retried", "boolean", "True if the cluster ended it, and its launch tried again.", since=2),
         Column("aggregation", "text", "Which figure of each scalar `metric_history` shows.", since=2),
+        Column("environment", "text", "`dev` or `prod`. Null if the attempt's record names none.", since=3),
+        Column("excluded", "text", "The reason in `excluded.yaml`, for a run that does not count.", since=3),
+        _RECORDED_CELL,
     ),
 )
 
@@ -163,7 +167,15 @@ RESULTS: Table[ResultRow] = Table(
         Column("warnings", "json", "Those, the reason for each null, and other doubts."),
         *_LINEAGE,
         Column("imported", "boolean", "True for a run that `bench import` brought from `run_summary`.", since=2),
+        _RECORDED_CELL,
     ),
+)
+
+EXCLUDED_RESULTS: Table[ResultRow] = replace(
+    RESULTS,
+    name="excluded_results",
+    description="The results of excluded runs, which go back to `results` if their exclusion is removed.",
+    since=3,
 )
 
 STEPS: Table[StepRow] = Table(
@@ -221,8 +233,24 @@ IMPORTED: Table[ImportedRow] = Table(
         Column("source", "text", "The file or table that it came from."),
         Column("other_columns", "json", "The values of columns that `run_summary` does not have."),
         *(Column(name, kind, "As `run_summary` had it.") for name, kind in RUN_SUMMARY.items() if name != "run_id"),
+        _RECORDED_CELL,
     ),
 )
 
-# In the order that they are written: a run's own row comes last.
-TABLES: tuple[AnyTable, ...] = (STEPS, SCALARS, CONFIG, RESULTS, IMPORTED, ATTEMPTS)
+CORRECTIONS: Table[CorrectionRow] = Table(
+    "corrections",
+    description="The entries of `excluded.yaml` and `renamed.yaml` that the other tables follow.",
+    since=3,
+    key=("run_id",),
+    order=("position", "run_id"),
+    columns=(
+        Column("run_id", "text", "The excluded run. A rename has `rename-` and its position."),
+        Column("cell", "text", "That run's cell, if the entry gives it. Otherwise empty."),
+        Column("night", "date", "That run's night, if the entry gives it. Otherwise 2000-01-01."),
+        Column("position", "integer", "A rename's place in its file, from 1. An exclusion has 0."),
+        Column("entry", "json", "The entry, with its reason."),
+    ),
+)
+
+# In the order that they are written: a run's own row comes after its others.
+TABLES: tuple[AnyTable, ...] = (STEPS, SCALARS, CONFIG, EXCLUDED_RESULTS, RESULTS, IMPORTED, ATTEMPTS, CORRECTIONS)

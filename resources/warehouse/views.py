@@ -55,6 +55,8 @@ _OF_A_JOB = {
     "cell": "cell",
     "image_digest": "image_digest",
 }
+_COUNTS = "status <> 'running' AND excluded IS NULL"  # of an attempt
+_NOT_EXCLUDED = "run_id NOT IN (SELECT c.run_id FROM {corrections} AS c)"
 _OF_ITS_TRAINING = "CASE WHEN training = 'main' THEN '' ELSE training || '/' END"
 
 
@@ -62,26 +64,28 @@ def view_queries(name_of: Callable[[str], str], types: Mapping[str, str]) -> dic
     """Give the SQL of each view, by its name. `name_of` spells a table's name, and `types` each kind of column."""
     ours = (f"{_OF_A_TRAINING.get(name, f'CAST(NULL AS {{{kind}}})')} AS {name}" for name, kind in RUN_SUMMARY.items())
     facts = (
-        f"SELECT run_id, '{key}', {value} FROM {{attempts}} WHERE status <> 'running' AND {value} IS NOT NULL"
+        f"SELECT run_id, '{key}', {value} FROM {{attempts}} WHERE {_COUNTS} AND {value} IS NOT NULL"
         for key, value in _OF_A_JOB.items()
     )
     queries = {
         "run_summary": f"""
             SELECT {", ".join(ours)}, a.cell AS cell, a.night AS night, FALSE AS imported
             FROM {{attempts}} AS a LEFT JOIN {{results}} AS r ON r.run_id = a.run_id AND r.night = a.night
-            WHERE a.stage = 'train' AND a.status IN ('succeeded', 'failed')
-            UNION ALL SELECT {", ".join(RUN_SUMMARY)}, cell, night, TRUE FROM {{imported_runs}}""",
-        "job_history": """
+            WHERE a.stage = 'train' AND a.status IN ('succeeded', 'failed') AND a.excluded IS NULL
+            UNION ALL SELECT {", ".join(RUN_SUMMARY)}, cell, night, TRUE
+            FROM {{imported_runs}} WHERE {_NOT_EXCLUDED}""",
+        "job_history": f"""
             SELECT run_id AS uuid, COALESCE(ended_at, created_at) AS `timestamp`, COALESCE(owner, '') AS owner,
             COALESCE(job_name, cell) AS job_name,
-            CASE status WHEN 'succeeded' THEN 0 WHEN 'missed' THEN 2 ELSE 1 END AS job_status
-            FROM {attempts} WHERE status <> 'running'""",
+            CASE WHEN status = 'succeeded' AND failure IS NULL THEN 0 WHEN status = 'missed' THEN 2 ELSE 1 END
+            AS job_status
+            FROM {{attempts}} WHERE {_COUNTS}""",
         "metric_history": f"""
             SELECT run_id AS job_uuid, {_OF_ITS_TRAINING} || tag AS metric_key, `value` AS metric_value
-            FROM {{scalars}} WHERE `value` IS NOT NULL""",
+            FROM {{scalars}} WHERE `value` IS NOT NULL AND {_NOT_EXCLUDED}""",
         "metadata_history": f"""
             SELECT run_id AS job_uuid, {_OF_ITS_TRAINING} || name AS metadata_key, `value` AS metadata_value
-            FROM {{config}} UNION ALL {" UNION ALL ".join(facts)}""",
+            FROM {{config}} WHERE {_NOT_EXCLUDED} UNION ALL {" UNION ALL ".join(facts)}""",
     }
     words = {**types, **{table.name: name_of(table.name) for table in TABLES}}
     return {name: " ".join(query.format_map(words).split()) for name, query in queries.items()}

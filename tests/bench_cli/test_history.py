@@ -13,6 +13,7 @@ from jobs.build import build_definitions
 from resources.warehouse.schema import STEPS
 from tests.projects import CELL, FIXTURES, benchmark, steps
 from tests.servers import Server
+from tests.stories import lose_the_warehouse
 
 
 @pytest.fixture
@@ -21,11 +22,6 @@ def ran(sandbox):
     assert sandbox.materialize() is None
     assert sandbox.materialize(f"{CELL}/bad")
     return sandbox
-
-
-def lose_the_warehouse(sandbox):
-    for path in (sandbox.root / ".bench").glob("warehouse.*"):
-        path.unlink()
 
 
 def test_explain_leads_from_the_recipe_to_the_mfu(ran):
@@ -125,14 +121,10 @@ def test_what_format_2_stored_still_opens_whole(sandbox):
     before = [(row["run_id"], row["mfu"]) for row in sandbox.json("results")]
     assert [row["status"] for row in sandbox.json("runs")] == ["succeeded", "missed"]
     (incident,) = (each for each in sandbox.json("incidents") if each["failure"] == "crashed")  # from the outbox
+    assert incident["status"] == "open"
     assert (sandbox.json("recompute")["rows"], len(before)) == (1, 3)
     assert [(row["run_id"], row["mfu"]) for row in sandbox.json("results")] == before
     with Server() as slack:
         sandbox.configure(environment="prod", notifiers={"chat": {"kind": "slack", "url": f"http://{slack.host}"}})
-        assert (
-            deliver(
-                sandbox.services, [each for each in History(sandbox.services).incidents if each.id == incident["id"]]
-            )
-            == []
-        )
+        assert deliver(History(sandbox.services)) == []
     assert (slack.requests, len(History(sandbox.services).accepted.accepted)) == ([], 1)

@@ -52,7 +52,7 @@ def store(sandbox, nights, story, noise=0.004):
             lines += [{"step": n, "step_time_s": seconds, "loss": 2.5} for n in range(5)]
             log = sandbox.write("log", "".join(json.dumps(line) + "\n" for line in lines))
             Ledger(services).store(ingest(Ledger(services), cell, [log], day, "run")[0])
-        assert deliver(services, History(services).incidents) == []
+        assert deliver(History(services)) == []
 
 
 def upgraded(cell, night):

@@ -1,0 +1,121 @@
+"""`bench ingest`: store runs that were made elsewhere."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from bench_cli.options import json_option, load_services
+from bench_cli.output import plain, print_json, print_labelled, print_results
+from bench_core.errors import BadInput
+from resources.warehouse.schema import RESULTS
+
+if TYPE_CHECKING:
+    from bench_core.cell import Cell
+    from bench_core.rows import ResultRow
+    from bench_engine.records.ledger import Ledger
+
+_MOST_FAULTS = 10
+
+
+@click.command()
+@click.argument("key", metavar="CELL")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG...")
+@click.option("--night", metavar="DATE", help="The night that the run belongs to, as YYYY-MM-DD. By default today.")
+@click.option(
+    "--each",
+    is_flag=True,
+    help="One run for each file, on the date in its name, else that of its first timestamp, else --night.",
+)
+@json_option
+def ingest(key: str, paths: tuple[Path, ...], night: str | None, each: bool, as_json: bool) -> None:
+    """Store a run that was made elsewhere. Launches nothing."""
+    from bench_core.attempts.attempt import parse_night
+    from bench_core.corrections import Corrections
+    from bench_engine.records.ledger import Ledger
+
+    services = load_services()
+    cell, *others = services.project.select([key])
+    if others:
+        raise BadInput(
+            f"{key!r} matches {len(others) + 1} cells, and a run belongs to one. Give a key, such as {cell.key}"
+        )
+    Corrections.read(services.project.root)  # which refuses an invalid file
+    night = None if night is None else parse_night(night).isoformat()
+    runs = _one_run_for_each_file(paths, night) if each else [(night or cell.night_at(), list(paths))]
+    cell = services.recipes.resolve_if_possible(cell)
+    # Dagster shows a cell's last materialisation as its state, so only the latest night is given one.
+    latest = max((run for run in runs if run[0] <= cell.night_at()), default=runs[-1])
+    ledger = Ledger(services)
+    rows, failures = [], []
+    for run in runs:
+        run_rows, failure = _ingest(ledger, cell, *run, materializes=run is latest, named=each)
+        rows += run_rows
+        if failure:
+            failures.append(f"{run[1][0]}: {failure}" if each else failure)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_results(rows)
+        print_labelled(("warning", warning) for warning in dict.fromkeys(w for row in rows for w in row["warnings"]))
+    for failure in failures:
+        click.echo(plain(failure), err=True)
+    click.get_current_context().exit(1 if failures else 0)
+
+
+def _one_run_for_each_file(paths: Sequence[Path], fallback: str | None) -> list[tuple[str, list[Path]]]:
+    """Give each file with its night, oldest first. If any is no log or has no date, none is stored."""
+    from bench_core.attempts.attempt import parse_night
+    from bench_core.logs.dates import date_in_name, first_date
+    from bench_core.logs.files import STDIN, log_files, read_logs
+
+    if STDIN in paths:
+        raise BadInput("--each takes files, and not standard input.")
+    runs, faults = [], []
+    for path in log_files(paths):
+        try:
+            read_logs([path])
+            if not (night := date_in_name(path) or first_date(path) or fallback):
+                raise BadInput(
+                    f"{path} has no date in its name, and no timestamp with a year. "
+                    "Put YYYY-MM-DD in its name, or give --night for such files."
+                )
+            runs.append((parse_night(str(night)).isoformat(), [path]))
+        except BadInput as error:
+            faults.append(str(error) if str(path) in str(error) else f"{path}: {error}")
+            if len(faults) == _MOST_FAULTS:
+                break
+    if faults or not runs:
+        raise BadInput("\n".join([*(faults or ["There are no files."]), "Nothing was stored."]))
+    return sorted(runs, key=lambda run: run[0])
+
+
+def _ingest(
+    ledger: "Ledger", cell: "Cell", night: str, paths: list[Path], *, materializes: bool, named: bool
+) -> tuple[list["ResultRow"], str | None]:
+    """Store one run. Give its results, and why it failed if it did."""
+    from bench_core.nights import warning_of_a_future_night
+    from bench_engine.records.ingest import ingest
+
+    dagster_run_id = str(uuid.uuid4())
+    attempt, is_new = ingest(ledger, cell, paths, night, dagster_run_id if materializes else None)
+    nights = (attempt.night, attempt.night)
+    had_rows = bool(ledger.warehouse.rows(RESULTS, nights=nights, columns=["run_id"], run_id=attempt.run_id))
+    own = ledger.store(attempt).row
+    failure = own["message"] if own["failure"] and not own["excluded"] else None
+    is_due = is_new or (attempt.gives_rows and not had_rows and not own["excluded"] and attempt.cell == cell.key)
+    if materializes and is_due:
+        from jobs.instance import open_instance
+        from jobs.materialize import materialize_ingested
+
+        with open_instance(ledger.project) as instance:
+            failure = materialize_ingested(ledger.services, instance, attempt, dagster_run_id)
+    said = f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}."
+    if own["excluded"]:
+        said += f" It is excluded: {own['excluded']}"
+    click.echo(plain(f"{paths[0]}: {said}" if named else said), err=True)
+    if warning := warning_of_a_future_night(cell, attempt.night):
+        click.echo(f"warning: {warning}", err=True)
+    return ledger.warehouse.rows(RESULTS, nights=nights, run_id=attempt.run_id), failure

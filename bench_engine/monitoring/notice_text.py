@@ -1,0 +1,61 @@
+"""Write what an owner is told about an incident."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from bench_core.errors import BadInput
+from bench_core.incidents import Incident
+from bench_core.incidents.differences import describe
+from bench_engine.monitoring.endings import Closing
+from resources.notifiers import Notice
+from resources.services import Services
+
+_LOG_LINES = 12
+_LINE_CHARS = 300
+_MOST_CELLS = 10
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
+
+
+def opening_notice(services: Services, incident: Incident) -> Notice:
+    """Write the notice of an open incident."""
+    cells = incident.cells
+    lines = [
+        f"Incident {incident.id}, since {incident.onset}. Nights: {incident.nights}, to {incident.last_night}.",
+        f"Owner: {', '.join(incident.owners) or 'none'}",
+    ]
+    if len(cells) > 1:
+        lines += cells[:_MOST_CELLS]
+    if len(cells) > _MOST_CELLS:
+        lines.append(f"and {len(cells) - _MOST_CELLS} more")
+    lines += (incident.message or "").splitlines()
+    lines += [f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]]
+    if incident.kind == "failure":
+        with suppress(BadInput):  # a damaged record costs only the end of its log
+            lines += _end_of_the_log(services, incident)
+    title = _fit_to_send(services, " ".join(incident.summary.split()))
+    details = "\n".join(_fit_to_send(services, line)[: 4 * _LINE_CHARS] for line in lines)
+    ui_url = services.project.settings.ui_url.rstrip("/")
+    link = f"{ui_url}/runs/{incident.dagster_run_id}" if incident.dagster_run_id else None
+    return Notice(incident.id, title, details, link)
+
+
+def closing_notice(services: Services, last: Notice, closing: Closing) -> Notice:
+    """Write the notice that closes one which has been sent."""
+    details = last.details
+    if closing.reason:
+        details = f"{_fit_to_send(services, closing.reason)[: 4 * _LINE_CHARS]}\n\n{details}"
+    return replace(last, title=f"{closing.status.capitalize()}: {last.title}", details=details)
+
+
+def _end_of_the_log(services: Services, incident: Incident) -> list[str]:
+    attempts = services.attempts
+    attempt = attempts.get(incident.cells[0], incident.run_id or "")
+    if not attempt or not attempt.logs:
+        return []
+    tail = [line[:_LINE_CHARS] for line in attempts.tail(attempt, _LOG_LINES)]
+    return ["", f"The end of {attempts.log_uri(attempt)}:", *tail]
+
+
+def _fit_to_send(services: Services, text: str) -> str:
+    return _UNPRINTABLE.sub("", services.project.hide_secrets(text))

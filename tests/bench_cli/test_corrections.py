@@ -1,0 +1,156 @@
+"""`bench exclude` and `bench rename`, on each warehouse where the rows are under test."""
+
+from pathlib import Path
+
+import pytest
+
+from bench_assets import frames
+from resources.warehouse.schema import TABLES
+from tests.projects import CELL, FIXTURES, NIGHT, benchmark, steps
+from tests.stories import day, log_of, lose_the_warehouse
+
+OTHER = "llama2-7b/h100-8/other"
+VIEWS = {"run_summary": "run_id", "job_history": "uuid", "metric_history": "job_uuid", "metadata_history": "job_uuid"}
+
+
+def ingest_two(sandbox):
+    sandbox.suite(benchmark())
+    logs = [sandbox.write(f"{day(n)}.log", log_of(2 + n, optimizer="adamw")) for n in range(2)]
+    return [row["run_id"] for row in sandbox.json("ingest", CELL, *logs, "--each")]
+
+
+def every_row(sandbox):
+    warehouse = sandbox.services.warehouse
+    return {table.name: warehouse.rows(table) for table in TABLES}
+
+
+def test_an_excluded_run_leaves_results_and_views_and_comes_back_whole_without_its_log(either):
+    kept, bad = ingest_two(either)
+    before = every_row(either)
+    either.json("exclude", bad, "--reason", "a bad host")
+    assert [row["run_id"] for row in either.json("results")] == [kept]
+    assert [row["excluded"] for row in either.json("runs")] == [None, "a bad host"]
+    for view, column in VIEWS.items():
+        assert {row[0] for row in either.query(f"SELECT {column} FROM {view}")} == {kept}, view
+    assert set(frames.steps(project=either.root)["run_id"]) == {kept}
+    either.json("recompute")
+    assert [row["run_id"] for row in either.json("explain", CELL)] == [kept]
+    assert "is excluded: a bad host" in either.invoke("explain", bad).stderr
+    Path(before["results"][1]["log_uri"]).unlink()
+    either.write("excluded.yaml", "excluded: []")
+    assert len(either.json("results")) == 2
+    assert every_row(either) == before
+
+
+def test_a_rename_moves_every_row_and_can_be_undone(either):
+    ingest_two(either)
+    before = every_row(either)
+    either.suite(benchmark(sweep={"A": [1]}))
+    either.json("rename", CELL, f"{CELL}/a=1")
+    renamed = every_row(either)
+    assert {row["cell"] for name, rows in renamed.items() for row in rows if name != "corrections"} == {f"{CELL}/a=1"}
+    assert {row[0] for row in either.query("SELECT job_name FROM job_history")} == {f"{CELL}/a=1"}
+    assert either.json("recompute")["changes"] == []
+    assert f"recorded as   {CELL}" in either.invoke("explain", "s").stdout
+    (either.root / "renamed.yaml").unlink()
+    assert len(either.json("results", CELL)) == 2
+    assert every_row(either) == before
+
+
+def test_corrections_hold_for_a_rebuilt_warehouse(sandbox, story):
+    kept, bad = ingest_two(sandbox)
+    sandbox.json("exclude", bad, "--reason", "a bad host")
+    sandbox.suite(benchmark(images=["other"]))
+    sandbox.json("rename", "*/host", "*/other")
+    lose_the_warehouse(sandbox)
+    sandbox.json("recompute", "s")
+    assert [(row["run_id"], row["cell"], row["image"]) for row in sandbox.json("results")] == [(kept, OTHER, "other")]
+
+
+def test_an_imported_run_can_be_excluded_and_renamed(sandbox):
+    sandbox.suite(benchmark())
+    export = FIXTURES / "run_summary.csv"
+    sandbox.json("import", export)
+    first, second = sandbox.json("results")
+    sandbox.json("exclude", first["run_id"], "--reason", "a test run")
+    sandbox.json("rename", second["cell"], CELL)
+    assert sandbox.json("import", export)["changed"] == 0
+    sandbox.json("recompute")
+    assert [(row["run_id"], row["cell"]) for row in sandbox.json("results")] == [(second["run_id"], CELL)]
+
+
+def test_the_file_keeps_its_comments_and_any_reason_stays_text(sandbox, story):
+    first, second = story.store(0), story.store(1)
+    sandbox.write("excluded.yaml", "# Ask us first.\r\nexcluded: []\r\n")
+    reason = "it's: ${env:HOME} # [no]\n- really"
+    sandbox.json("exclude", first, "--reason", reason)
+    assert [each["run_id"] for each in sandbox.json("exclude", first, second, second, "--reason", "no")] == [second]
+    assert [row["excluded"] for row in sandbox.json("runs")] == [reason, "no"]
+    assert sandbox.lines("excluded.yaml")[0] == "# Ask us first."
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["exclude", "RUN", "nothing", "--reason", "x"], "There is no run 'nothing'"),
+        (["exclude", "RUN", "--reason", " "], "--reason is empty"),
+        (["rename", CELL, CELL], "are the same"),
+        (["rename", "*/host", OTHER], "each hold one *"),
+        (["rename", "*/*/host", "*/*/other"], "each hold one *"),
+        (["rename", "llama2-7b/h100-8/hots", OTHER], f"Did you mean '{CELL}'"),
+        (["rename", CELL, OTHER], "Edit the suite first"),
+    ],
+)
+def test_a_correction_that_cannot_be_right_writes_nothing(sandbox, story, arguments, words):
+    run_id = story.store(0)
+    result = sandbox.invoke(*(run_id if each == "RUN" else each for each in arguments))
+    assert result.exit_code == 2
+    assert words in result.stderr
+    assert [path.name for path in sandbox.root.glob("*.yaml")] == ["bench.yaml"]
+
+
+def test_renames_chain_and_an_old_key_can_be_used_again(sandbox, story):
+    first = story.store(0)
+    sandbox.suite(benchmark(images=["host", "other", "third"]))
+    sandbox.json("rename", CELL, OTHER)
+    second = story.store(1)
+    sandbox.json("rename", "*/other", "*/third")
+    assert {row["run_id"]: row["image"] for row in sandbox.json("results")} == {first: "third", second: "host"}
+
+
+def test_an_excluded_night_is_missing_and_a_renamed_one_is_not(sandbox, story):
+    train = f"echo once >> trainings; {steps(5)}"
+    sandbox.suite(benchmark(train))
+    assert sandbox.materialize() is None
+    sandbox.json("exclude", sandbox.json("results")[0]["run_id"], "--reason", "a bad host")
+    assert len(sandbox.json("run", "s", "--night", NIGHT, "--missing")) == 1
+    sandbox.suite(benchmark(train, images=["other"]))
+    sandbox.json("rename", CELL, OTHER)
+    assert sandbox.json("run", "s", "--night", NIGHT, "--missing") == []
+    assert sandbox.lines("trainings") == ["once", "once"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "advice"),
+    [
+        ({"images": ["other"]}, f"run: bench rename {CELL} {OTHER}"),
+        ({"sweep": {"A": [1, 2]}}, f"one of {CELL}/a=1, {CELL}/a=2, run: bench rename {CELL} NEW"),
+        ({"model": "llama2-70b", "hardware": "h100-64"}, f"If it has a new key, run: bench rename {CELL} NEW"),
+    ],
+)
+def test_validate_notices_history_that_no_cell_owns(sandbox, story, edit, advice):
+    story.store(0)
+    assert sandbox.json("validate")["notes"] == []
+    sandbox.suite(benchmark(**edit))
+    (note,) = sandbox.json("validate")["notes"]
+    assert advice in note
+
+
+def test_a_cell_that_ran_beside_the_old_one_is_not_suggested_as_its_new_key(sandbox, story):
+    sandbox.suite(benchmark(images=["host", "other"]))
+    for night in range(2):
+        story.store(night)
+        story.store(night, cell=OTHER)
+    sandbox.suite(benchmark(images=["other"]))
+    (note,) = sandbox.json("validate")["notes"]
+    assert OTHER not in note

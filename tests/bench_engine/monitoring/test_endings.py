@@ -1,0 +1,157 @@
+"""Only a recovery resolves an incident, and none is announced twice."""
+
+import json
+
+import pytest
+
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.notices import deliver
+from tests.projects import CELL, benchmark
+from tests.stories import lose_the_warehouse
+
+OTHER = "llama2-7b/h100-8/other"
+
+
+def test_an_impossible_mfu_is_an_incident_until_the_catalogue_is_corrected(sandbox, story):
+    story.store(0, seconds=0.01)
+    assert story.tell() == ["opened"]
+    (incident,) = sandbox.json("incidents")
+    assert incident["failure"] == "impossible_mfu"
+    assert "is impossible" in incident["message"]
+    assert sandbox.json("runs")[0]["failure"] == "impossible_mfu"
+    sandbox.write("catalogue.yaml", "chips: {h100: {peak_tflops: {bf16: 989000}}}")
+    assert [change["change"] for change in sandbox.json("recompute")["changes"]] == ["added"]
+    assert story.tell() == ["Resolved"]
+
+
+def test_an_impossible_mfu_does_not_resolve_a_failure(sandbox, story):
+    story.fail(0)
+    assert story.tell() == ["opened"]
+    story.store(1, seconds=0.01)
+    assert story.tell() == []
+    assert [(each["status"], each["nights"]) for each in sandbox.json("incidents")] == [("open", 2)]
+
+
+def test_a_lost_warehouse_is_restored_before_anyone_is_told_anything(sandbox, story):
+    story.slow_down()
+    lose_the_warehouse(sandbox)
+    (problem,) = deliver(History(sandbox.services))
+    assert "bench recompute" in problem
+    assert story.tell() == []
+    assert story.statuses() == ["open"]
+
+
+def test_one_run_with_another_batch_leaves_a_slowdown_open(story):
+    story.slow_down()
+    story.store(15, 4.4, global_batch=64)
+    assert story.tell() == []
+    assert story.statuses() == ["open"]
+    story.store(16, 2.2)
+    assert story.tell() == []
+
+
+def test_a_baseline_that_is_gone_for_good_is_retired_and_does_not_page_if_it_returns(sandbox, story):
+    story.slow_down()
+    for night in (15, 16, 17):
+        story.store(night, 4.4, global_batch=64)
+    assert story.tell() == ["Retired"]
+    assert "global_batch 64 in place of 32" in story.texts[0]
+    assert story.statuses() == ["retired"]
+    story.store(18, 2.2)
+    assert story.tell() == []
+    assert [issue["state"] for issue in story.github.issues] == ["open"]
+
+
+@pytest.mark.parametrize("kind", ["slowdown", "failure"])
+@pytest.mark.parametrize(
+    ("edit", "new_key"),
+    [({"sweep": {"A": [1]}}, f"{CELL}/a=1"), ({"images": ["other"]}, OTHER)],
+    ids=["sweep", "image"],
+)
+def test_a_changed_key_retires_an_incident_and_a_rename_brings_it_back(sandbox, story, kind, edit, new_key):
+    if kind == "slowdown":
+        story.slow_down()
+    else:
+        story.fail(14)
+        story.tell()
+    sandbox.suite(benchmark(**edit))
+    assert story.tell() == ["Retired"]
+    assert "is no longer in any suite" in sandbox.invoke("incidents", "--all").stdout
+    assert f"bench rename {CELL} {new_key}" in sandbox.invoke("incidents").stdout
+    sandbox.json("rename", CELL, new_key)
+    assert story.tell() == []
+    assert [(each["status"], each["cells"]) for each in sandbox.json("incidents")] == [("open", [new_key])]
+    for night in range(15, 19):
+        story.store(night, cell=new_key)
+    assert story.tell() == ["Resolved"]
+    assert [issue["state"] for issue in story.github.issues] == ["closed"]
+
+
+def test_excluding_an_incidents_runs_is_no_recovery(sandbox, story):
+    slow = story.slow_down()
+    sandbox.json("exclude", *slow, "--reason", "a bad host")
+    assert story.tell() == ["Retired"]
+    assert "a bad host" in story.texts[0]
+    (sandbox.root / "excluded.yaml").unlink()
+    assert story.tell() == []
+    assert story.statuses() == ["open"]
+
+
+def test_excluding_the_good_runs_is_no_recovery(sandbox, story):
+    story.slow_down()
+    sandbox.json("exclude", *(row["run_id"] for row in sandbox.json("results")[:10]), "--reason", "wrong data")
+    assert story.tell() == []
+    for night in range(15, 22):
+        story.store(night, 2.2)
+    assert story.tell() == ["Retired"]
+
+
+def test_a_new_owner_is_no_recovery(sandbox, story):
+    notifiers = {"chat": story.notifiers["chat"] | {"owners": ["ours"]}}
+    sandbox.configure(environment="prod", notifiers=notifiers)
+    sandbox.suite(benchmark(), owner="ours")
+    story.fail(0)
+    assert story.tell() == ["opened"]
+    sandbox.suite(benchmark(), owner="theirs")
+    assert story.tell() == []
+    story.store(1)
+    assert story.tell() == ["Resolved"]
+
+
+def test_a_second_failure_on_the_night_of_a_recovery_is_a_new_incident(story):
+    told = []
+    for act in (story.fail, story.store, story.fail):
+        act(0)
+        told += story.tell()
+    assert told == ["opened", "Resolved", "opened"]
+
+
+def test_an_accepted_slowdown_stays_accepted_under_a_new_key(sandbox, story):
+    story.slow_down()
+    sandbox.json("accept", sandbox.json("incidents")[0]["id"], "--reason", "safer")
+    sandbox.suite(benchmark(images=["other"]))
+    sandbox.json("rename", CELL, OTHER)
+    assert story.statuses() == ["accepted"]
+
+
+@pytest.mark.parametrize("torn", ["", '{"id": "f-', "[]", json.dumps({"id": 1})])
+def test_a_damaged_notice_is_reported_and_pages_nobody_again(sandbox, story, torn):
+    story.fail(0)
+    story.tell()
+    (record,) = (sandbox.root / ".bench/artifacts/notices/chat").iterdir()
+    record.write_text(torn)
+    (problem,) = deliver(History(sandbox.services))
+    assert f"{record} is damaged" in problem
+    assert len(story.slack.requests) == 1
+
+
+def test_an_invalid_file_of_exclusions_changes_nothing_and_silences_nothing(sandbox, story):
+    sandbox.json("exclude", story.fail(0), "--reason", "a bad host")
+    sandbox.write("excluded.yaml", "excluded: [{run: x}]")
+    history = History.up_to_date(sandbox.services, print, forgiving=True)
+    assert history.incidents == []
+    assert "excluded.yaml:1" in history.problems[0]
+    story.fail(1)
+    assert deliver(History.up_to_date(sandbox.services, print, forgiving=True)) == []
+    assert len(story.slack.requests) == 1
+    assert sandbox.invoke("results").exit_code == 2
