@@ -86,8 +86,7 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
 
 
 def _records(services: "Services", source: str, encoding: str | None) -> list["Record"]:
-    from bench_core.airflow_import.exports import Record, read_export
-    from bench_core.airflow_import.runs import MAX_ROWS
+    from bench_core.airflow_import.exports import MAX_ROWS, Record, read_export
 
     table = _in_bigquery(source, 2)
     if not table or Path(source).exists() or source.lower().endswith(_FILES):

@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from bench_core.airflow_import.columns import RUN_SUMMARY
-from bench_core.airflow_import.exports import Record
+from bench_core.airflow_import.exports import MAX_ROWS, Record
 from bench_core.airflow_import.spellings import Spelling
 from bench_core.errors import BadInput
 
-MAX_ROWS = 500_000
 IMAGE = "imported"
 
 _REQUIRED = ("run_id", "model_id", "hardware_id", "result_success")
