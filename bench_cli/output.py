@@ -14,7 +14,8 @@ import click
 from bench_core.rows import AnyRow
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet passes over spaces, also invisible ones, and some take the full-width signs too.
+_FORMULA = re.compile(r"\t|[\s\u200b-\u200f\u2060\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _UNBOUNDED = 100_000
 _LABEL_CHARS = 14
 
@@ -30,12 +31,18 @@ def print_json(value: Any) -> None:
 
 
 def print_csv(rows: Iterable[AnyRow], columns: Sequence[str]) -> None:
-    """Print these columns of the rows as CSV. Text that a spreadsheet would run as a formula gets a leading quote."""
+    """Print these columns of the rows as CSV.
+
+    Text loses its terminal codes, and gets a leading quote if a spreadsheet would run it as a formula.
+    """
 
     def cell(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value)
-        return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
+        if not isinstance(value, str):
+            return value
+        text = plain(value)
+        return f"'{text}" if _FORMULA.match(text) else text
 
     writer = csv.writer(sys.stdout)
     writer.writerow(columns)
