@@ -135,7 +135,7 @@ class CellRun:
     # The rest of the public methods are those of `Observer`.
 
     def say(self, message: str) -> None:
-        self._context.log.info(message)
+        self._context.log.info(self.services.project.hide_secrets(message))
 
     def output(self, data: bytes) -> None:
         # Dagster captures standard output, and shows it live on the run's page.

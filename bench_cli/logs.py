@@ -1,5 +1,6 @@
 """Commands on a log from anywhere: `mfu`, `flops` and `ingest`."""
 
+import re
 import uuid
 from dataclasses import asdict
 from functools import partial
@@ -12,9 +13,10 @@ from bench_cli.options import json_option, load_services
 from bench_cli.output import plain, print_json, print_labelled, print_results
 from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
-from bench_core.config.locate import find_project
+from bench_core.config.locate import find_project, project_file
 from bench_core.errors import BadInput, suggest
 from bench_core.mfu.flops import CONVENTIONS, Convention, active_parameters, flops_per_sample, multiplied_weights
+from bench_core.secrecy import Hide, hider
 
 if TYPE_CHECKING:
     from bench_core.mfu.measurement import Measurement
@@ -65,7 +67,7 @@ def mfu(
         raise BadInput(f"--precision {precision!r} is not known. {suggest(precision, PRECISIONS)}")
     is_file = model and (model.lower().endswith(".json") or Path(model, "config.json").is_file())
     given |= {"model": catalogue.require_model(model) if model and is_file else model}
-    log = read_logs(paths)
+    log = read_logs(paths, _project_hider(root))
     if given["hardware"] == "cpu":
         given["cpu_peak"] = (root and remembered_cpu_peak(root / ".bench")) or measure_cpu_peak()
     declared = Declared(precision=precision and precision_named(precision), **given)
@@ -151,6 +153,19 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, as_json: bool) 
     if failure:
         click.echo(plain(failure), err=True)
     click.get_current_context().exit(1 if failure else 0)
+
+
+def _project_hider(root: Path | None) -> Hide:
+    """Hide the environment's secrets, and those of `bench.yaml`. Checking that is slow, so only if it may have any."""
+    path = root and project_file(root)
+    if not path or not re.search(rb"notifiers|registries|credentials", path.read_bytes().replace(b"\0", b"")):
+        return hider()
+    from bench_core.config.settings_reader import read_settings
+
+    try:
+        return hider(read_settings(path).settings.secrets)
+    except BadInput:  # measuring a log needs no valid project
+        return hider()
 
 
 def _print_measurement(row: "Measurement") -> None:

@@ -1,30 +1,94 @@
-"""Keep secrets out of what is stored and shown."""
+"""Keep secrets out of what is stored and shown. Hide them first and cut afterwards, since half a secret is no match."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property
+from urllib.parse import quote
 
 HIDDEN = "[hidden]"
 
+Hide = Callable[[str], str]
+
 _SHORTEST = 8  # a shorter value would hide ordinary words
 _SECRET_NAME = re.compile(
-    r"(?:^|[^a-z])(?:(?<!os_)(?<!pad_)(?<!per_)(?<!unk_)token|api_?key|secret|passw(?:or)?d|webhook(?:_url)?)"
+    r"(?:^|[^a-z])(?:(?<!os_)(?<!pad_)(?<!per_)(?<!unk_)token|api[_-]?key|secret|passw(?:or)?d|webhook(?:_url)?)"
     r"(?:_?(?:access_)?key)?$",
     re.IGNORECASE,
 )
+# NAME=value, or "NAME": "value". The value is only looked at, since it may hold a further name.
+_NAMED_VALUE = re.compile(rf"""(?<![\w-])([\w-]{{1,100}}+)(?:=['"]?|['"]: ?['"])(?=[^\s'"]{{{_SHORTEST}}})""")
+_VALUE = re.compile(r"""[^\s'"]+""")
+_ESCAPE_LETTERS = {"\n": "n", "\r": "r", "\t": "t"}
 
 
 def without_secrets(config: Mapping[str, str]) -> dict[str, str]:
     """Hide the values of a config that are named like secrets. Trainers print theirs whole, with access tokens."""
-    return {name: HIDDEN if value and _SECRET_NAME.search(name) else value for name, value in config.items()}
+    return {
+        name: HIDDEN if value and _SECRET_NAME.search(name) else hide_named(value) for name, value in config.items()
+    }
 
 
-def hider(secrets: Iterable[str]) -> Callable[[str], str]:
+def hide_named(text: str) -> str:
+    """Hide what a text itself calls a secret, as in `HF_TOKEN=…`. A workload has secrets that we were never given."""
+    parts = []
+    done = 0
+    for named in _NAMED_VALUE.finditer(text):
+        if named.start() >= done and _SECRET_NAME.search(named[1]) and (value := _VALUE.match(text, named.end())):
+            parts += [text[done : value.start()], HIDDEN]
+            done = value.end()
+    return "".join([*parts, text[done:]])
+
+
+def hider(secrets: Iterable[str] = ()) -> Hide:
     """Make a function that hides these secrets in a text, and the values of variables that are named like secrets."""
     ambient = (value for name, value in os.environ.items() if _SECRET_NAME.search(name))
-    values = sorted({each.strip() for each in (*secrets, *ambient) if len(each.strip()) >= _SHORTEST}, key=len)
-    if not values:
-        return str
-    longest_first = re.compile("|".join(map(re.escape, reversed(values))))
-    return partial(longest_first.sub, HIDDEN)
+    forms = set()
+    for secret in map(str.strip, (*secrets, *ambient)):
+        if len(secret) >= _SHORTEST:
+            forms |= {secret, quote(secret, safe="", errors="replace")}
+            forms |= set(map(str.strip, secret.splitlines()))  # a log is read a line at a time
+    values = [form for form in forms if len(form) >= _SHORTEST]
+    return _Secrets(values).hide if values else str
+
+
+class _Secrets:
+    """Finds known secrets in a text: as they are, as JSON or Python escapes them, or cut off by the text's end."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._values = sorted(values, key=len, reverse=True)  # one may hold another
+        self._starts = {value[:_SHORTEST] for value in self._values}
+
+    def hide(self, text: str) -> str:
+        """Replace each secret. Most of a log's lines hold none, and cost only a few substring searches."""
+        if "\\" in text:
+            text = self._escaped.sub(HIDDEN, text)
+        for start in self._starts:
+            if start in text:
+                return self._hide_cut_one(self._plain.sub(HIDDEN, text))
+        return text
+
+    @cached_property
+    def _plain(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._values)))
+
+    @cached_property
+    def _escaped(self) -> re.Pattern[str]:
+        return re.compile("|".join("".join(map(_in_any_escape, value)) for value in self._values))
+
+    def _hide_cut_one(self, text: str) -> str:
+        """Hide the start of a secret that ends the text, as in a message that a cluster has shortened."""
+        for value in self._values:
+            at = text.find(value[:_SHORTEST], max(0, len(text) - len(value)))
+            if at >= 0 and value.startswith(text[at:]):
+                return text[:at] + HIDDEN
+        return text
+
+
+def _in_any_escape(letter: str) -> str:
+    """A pattern for one letter, also as it is written in a quoted string, or in one inside another."""
+    if letter.isascii() and letter.isalnum():
+        return letter
+    units = letter.encode("utf-16-be", errors="surrogatepass").hex(" ", 2).split()
+    as_unicode = "".join(rf"\\{{1,2}}u(?i:{unit})" for unit in units)
+    return rf"(?:{as_unicode}|\\{{1,3}}{re.escape(_ESCAPE_LETTERS.get(letter, letter))}|{re.escape(letter)})"

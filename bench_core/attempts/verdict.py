@@ -1,13 +1,14 @@
 """Decide whether a stage succeeded. An exit status of 0 is not enough: recipes' containers exit 0 after a crash."""
 
-import re
 from dataclasses import dataclass
 
+from bench_core.logs.failures import most_telling
 from bench_core.logs.model import Log
+from bench_core.logs.quoting import exception_in
 from bench_core.mfu.facts import Declared
 
 LAST_LINES = 10
-_EXCEPTION = re.compile(r"(?:^|\s)[\w.]{0,200}(?:Error|Exception)(?::|$)")
+_QUOTED_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,18 @@ _OOM_KILLED = Verdict(
 
 def non_finite_loss(log: Log) -> str | None:
     """Find a line of the log that shows a loss which is not finite."""
-    failures = [log.failure, *(training.failure for training in log.trainings)]
-    return next((found.line for found in failures if found and found.failure == "nan_loss"), None)
+    return log.non_finite_loss.line if log.non_finite_loss else None
 
 
 def missing_steps(log: Log, declared: Declared) -> str | None:
     """Say what the log lacks of the declared trainings and steps, and of the steps that it states itself."""
+    missing = _first_lack(log, declared)
+    return f"{missing} {log.left_out}" if missing and log.left_out else missing
+
+
+def _first_lack(log: Log, declared: Declared) -> str | None:
     if not log.trainings:
-        invalid = f" This line is not valid JSON: {log.unreadable}" if log.unreadable else ""
-        return f"The log shows no training step in a known format.{invalid}"
+        return "The log shows no training step in a known format."
     for position, training in enumerate(log.trainings, start=1):
         total = max(declared.steps or 0, training.setup.total_steps or 0)
         if total and not training.finished(total):
@@ -53,9 +57,7 @@ def missing_steps(log: Log, declared: Declared) -> str | None:
             return (
                 f"{which} stopped at step {training.last}; its {total} steps end at step {training.final_step(total)}."
             )
-        if training.steps[training.last].loss is None and any(
-            step.loss is not None for step in training.steps.values()
-        ):
+        if training.lacks_last_loss:
             return f"The last step, {training.last}, has no loss, although earlier steps have one."
     if len(log.trainings) < (declared.trainings or 1):
         return f"The log shows {len(log.trainings)} of the {declared.trainings} declared trainings."
@@ -82,11 +84,11 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
     if ending.oom_killed and not complete:
         return _OOM_KILLED
     if shown and not complete:
-        return Verdict(shown.failure, f"{missing or ''} The log shows: {shown.line}".strip())
+        return Verdict(shown.failure, f"{missing or ''} The log shows: {shown.quote}".strip())
     if missing:
-        return Verdict("incomplete", missing)
+        return Verdict("incomplete", missing + _last_error(log))
     if shown:
-        warnings.append(f"Every step was made, but the log also shows: {shown.line}")
+        warnings.append(f"Every step was made, but the log also shows: {shown.quote}")
     if declared.trainings and len(log.trainings) > declared.trainings:
         warnings.append(f"The log shows {len(log.trainings)} trainings, but {declared.trainings} were declared.")
     if any(training.steps[training.last].loss is None for training in log.trainings):
@@ -106,17 +108,37 @@ def judge_preparation(ending: Ending, log: Log, last_lines: list[str]) -> Verdic
     shown = log.first_failure
     if shown is None or (shown.failure == "crashed" and not shown.exited and log.compile_figures.get("compiled")):
         return Verdict()
-    if shown.failure == "crashed" and not any(shown.line in line or _EXCEPTION.search(line) for line in last_lines):
-        return Verdict(warnings=(f"The command went on after: {shown.line}",))
-    return Verdict(shown.failure, f"The command exited with 0, but its log shows: {shown.line}")
+    is_at_the_end = any((shown.then or shown.line) in line or exception_in(line) for line in last_lines)
+    if shown.failure == "crashed" and not is_at_the_end:
+        return Verdict(warnings=(f"The command went on after: {shown.quote}",))
+    return Verdict(shown.failure, f"The command exited with 0, but its log shows: {shown.quote}")
 
 
 def _judge_ending(ending: Ending, log: Log) -> Verdict | None:
-    shown = log.first_failure
-    detail = f" The log shows: {shown.line}" if shown else ""
     if ending.failure:
+        detail = f" The log shows: {log.first_failure.quote}" if log.first_failure else _last_error(log)
         return Verdict(ending.failure, f"{ending.message}{detail}")
-    if ending.exit_code:
-        message = ending.message or f"The command exited with status {ending.exit_code}."
-        return Verdict(shown.failure if shown else "crashed", message + detail)
-    return None
+    if not ending.exit_code:
+        return None
+    message = ending.message or f"The command exited with status {ending.exit_code}."
+    shown = most_telling(filter(None, (log.first_failure, log.late_failure)))
+    if shown:
+        message += f" The log shows: {shown.quote}"
+    if not shown or (shown.exited and not exception_in(shown.line)):
+        message += _last_output(log)
+    return Verdict(shown.failure if shown else "crashed", message + _last_error(log, message))
+
+
+def _last_error(log: Log, quoted: str = "") -> str:
+    """A sentence that quotes the last exception among the log's last lines, unless it is `quoted` already."""
+    for line in reversed(log.last_lines):
+        if exception := exception_in(line):
+            return "" if exception[:100] in quoted else f" Near its end it printed: {line}"
+    return ""
+
+
+def _last_output(log: Log) -> str:
+    """A sentence that quotes the log's last lines. They are no known failure, so it does not call them the cause."""
+    if not log.last_lines:
+        return " It printed nothing."
+    return f" It printed last: {' | '.join(log.last_lines[-_QUOTED_LINES:])}"

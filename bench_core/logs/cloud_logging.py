@@ -3,26 +3,37 @@
 Exports come newest first by default, as JSON, JSON lines, YAML or CSV. Docker's JSON log files have the same shape.
 """
 
-import csv
-import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import yaml
 
 from bench_core.errors import BadInput
+from bench_core.logs.splitting import MAX_RECORD_CHARS, CsvRows, InvalidJson, JsonValues
 
 MAX_BYTES = 256 << 20  # an export is sorted in memory
+MAX_LINES = 3_000_000
 
+Entry = tuple[str, str, str]  # its timestamp, its pod and its text
+
+_ADVICE = "Export plain text instead, with gcloud logging read --order=asc --format='value(textPayload)'."
+_STAMP_CHARS = 40
+_POD_CHARS = 253
+_BATCH_LINES = 1000
+_MOST_DAMAGED = 100
+_YAML_KEYS = ("timestamp", "pod_name", "textPayload", "message")
 _JSON_EXPORT = re.compile(rb'\s*(?:\[\s*)?\{\s*"(?:insertId|textPayload|jsonPayload|log|logName|labels|resource)"\s*:')
 _JSON_ENTRY = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^\0]{0,4000}?"(?:textPayload|jsonPayload)"\s*:')
 _CSV_EXPORT = re.compile(rb'(?:[\w."/-]{1,200}[,;]){0,300}"?textPayload"?[,;\r\n]')
 _YAML_EXPORT = re.compile(rb"---\r?\n(?:insertId|jsonPayload|httpRequest):")
 _WRAPPER = re.compile(r'\s*\{\s*"entries"\s*:')  # as the API itself answers
 _NEXT_OBJECT = re.compile(r"[\s,\[\]]*")
+_ENTRY_START = re.compile(r"\n {0,4}\{")
 _POD = re.compile(r"[^\w.-]")
 
 
@@ -33,54 +44,85 @@ def is_export(head: bytes) -> bool:
     return bool(_JSON_ENTRY.match(head) or _CSV_EXPORT.match(head) or _YAML_EXPORT.match(head))
 
 
-def export_as_text(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
-    """Turn an export into the lines that `kubectl logs --prefix --timestamps` would give."""
+def export_as_text(chunks: Iterable[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[bytes]:
+    """Turn an export into the lines that `kubectl logs --prefix --timestamps` would give.
+
+    `unreadable` is given the start of each entry that is not valid JSON.
+    """
+    entries = []
+    lines = 0
+    for stamp, pod, payload in _entries(_whole_text(chunks, name), name, unreadable):
+        lines += len(payload[:MAX_RECORD_CHARS].splitlines()) or 1
+        if lines > MAX_LINES or len(payload) > MAX_RECORD_CHARS:
+            limit = f"{MAX_LINES:,} lines, and {MAX_RECORD_CHARS >> 20} MiB in an entry"
+            raise BadInput(f"{name}: a Cloud Logging export is limited to {limit}. {_ADVICE}")
+        if payload:
+            entries.append((stamp[:_STAMP_CHARS], sys.intern(pod[:_POD_CHARS]), payload))
+    if entries and _time(entries[0]) > _time(entries[-1]):
+        entries.reverse()  # which keeps lines with one timestamp in order
+    entries.sort(key=_time)
+    printed = _printed(entries)
+    while batch := "".join(islice(printed, _BATCH_LINES)):
+        yield batch.encode(errors="replace")
+
+
+def _whole_text(chunks: Iterable[bytes], name: str) -> str:
     data = bytearray()
     for chunk in chunks:
         data += chunk
         if len(data) > MAX_BYTES:
-            raise BadInput(
-                f"{name}: a Cloud Logging export is limited to {MAX_BYTES >> 20} MiB. Export plain text instead, with "
-                "gcloud logging read --order=asc --format='value(textPayload)'."
-            )
-    text = data.decode(errors="replace")
+            raise BadInput(f"{name}: a Cloud Logging export is limited to {MAX_BYTES >> 20} MiB. {_ADVICE}")
+    return data.decode(errors="replace")
+
+
+def _entries(text: str, name: str, unreadable: Callable[[str], None]) -> Iterator[Entry]:
     if text.startswith("---"):
-        entries = list(_yaml_entries(text))
-    elif text.lstrip().startswith(("[", "{")):
-        entries = list(_json_entries(text))
-    else:
-        entries = list(_csv_entries(text))
-    if entries and _time(entries[0]) > _time(entries[-1]):
-        entries.reverse()  # which keeps lines with one timestamp in order
-    for stamp, pod, payload in sorted(entries, key=_time):
+        return _yaml_entries(text)
+    if re.match(r"\s*[\[{]", text):
+        return _json_entries(text, name, unreadable)
+    return _csv_entries(text, name)
+
+
+def _printed(entries: Iterable[Entry]) -> Iterator[str]:
+    for stamp, pod, payload in entries:
         prefix = f"[pod/{_POD.sub('', pod)}] {stamp} "
-        yield "".join(f"{prefix}{line}\n" for line in payload.splitlines()).encode(errors="replace")
+        for line in payload.splitlines():
+            yield f"{prefix}{line}\n"
 
 
-def _time(entry: tuple[str, str, str]) -> tuple[str, str]:
+def _time(entry: Entry) -> tuple[str, str]:
     """The key that sorts entries by time. Fractions of a second are written without their trailing zeros."""
     seconds, _, fraction = entry[0].rstrip("Z").partition(".")
     return seconds, fraction.ljust(9, "0")
 
 
-def _json_entries(text: str) -> Iterator[tuple[str, str, str]]:
-    decoder = json.JSONDecoder()
+def _json_entries(text: str, name: str, unreadable: Callable[[str], None]) -> Iterator[Entry]:
+    values = JsonValues(text, name)
     wrapper = _WRAPPER.match(text)
     at = wrapper.end() if wrapper else 0
+    damaged = 0
     while (gap := _NEXT_OBJECT.match(text, at)) and gap.end() < len(text):
         try:
-            entry, at = decoder.raw_decode(text, gap.end())
-        except (ValueError, RecursionError):
-            return  # cut short
+            entry, at = values.at(gap.end())
+        except InvalidJson:
+            following = _ENTRY_START.search(text, gap.end())
+            if not following:
+                return  # cut short
+            damaged += 1
+            if damaged > _MOST_DAMAGED:
+                raise BadInput(f"{name}: over {_MOST_DAMAGED} entries are not valid JSON. Export it again.") from None
+            at = following.start()
+            unreadable(text[gap.end() : at].replace("\n", " ") + "\n")
+            continue
         payload = _at(entry, "textPayload") or _at(entry, "log") or _at(entry, "jsonPayload", "message")
         if not payload and (structured := _at(entry, "jsonPayload")):
             payload = json.dumps(structured)  # a trainer's JSON line is stored parsed
-        if isinstance(payload, str):
-            pod = _at(entry, "resource", "labels", "pod_name") or ""
-            yield str(_at(entry, "timestamp") or _at(entry, "time") or ""), str(pod), payload
+        pod = _at(entry, "resource", "labels", "pod_name") or ""
+        stamp = _at(entry, "timestamp") or _at(entry, "time") or ""
+        yield str(stamp), str(pod), payload if isinstance(payload, str) else ""
 
 
-def _yaml_entries(text: str) -> Iterator[tuple[str, str, str]]:
+def _yaml_entries(text: str) -> Iterator[Entry]:
     """Read a YAML export from the parser's events, in which each value directly follows its key."""
     entry: dict[str, str] = {}
     key = ""
@@ -94,20 +136,20 @@ def _yaml_entries(text: str) -> Iterator[tuple[str, str, str]]:
                 )
                 entry = {}
             value = getattr(event, "value", "")
-            entry[key] = value
+            if key in _YAML_KEYS:
+                entry[key] = value
             key = value
 
 
-def _csv_entries(text: str) -> Iterator[tuple[str, str, str]]:
-    header = text.partition("\n")[0]
-    delimiter = ";" if header.count(";") > header.count(",") else ","
-    csv.field_size_limit(MAX_BYTES)
-    try:
-        for row in csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter):
-            payload = row.get("textPayload") or row.get("jsonPayload.message") or ""
-            yield row.get("timestamp") or "", row.get("resource.labels.pod_name") or "", payload
-    except csv.Error:
-        return
+def _csv_entries(text: str, name: str) -> Iterator[Entry]:
+    first_line = text[:MAX_RECORD_CHARS].partition("\n")[0]
+    delimiter = ";" if first_line.count(";") > first_line.count(",") else ","
+    rows = iter(CsvRows(text, name, delimiter, keeps_spaces=True))
+    header = next(rows).cells
+    for _, cells, _ in rows:
+        row = dict(zip(header, cells, strict=False))
+        payload = row.get("textPayload") or row.get("jsonPayload.message") or ""
+        yield row.get("timestamp", ""), row.get("resource.labels.pod_name", ""), payload
 
 
 def _at(entry: Any, *path: str) -> Any:

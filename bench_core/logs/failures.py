@@ -10,9 +10,10 @@ from typing import get_args
 
 from bench_core.logs.model import Evidence, LogFailure, Training
 from bench_core.logs.parser import Rule
+from bench_core.logs.quoting import LINE_CHARS, TRACEBACK, OpenTraceback, exception_in, excerpt
 from bench_core.logs.stream import HOST_SKEW_STEPS, Stream
 
-_LINE_CHARS = 400
+_LAUNCHERS_ECHO = "ChildFailedError"  # torchrun's own exception, after any of a rank
 _TELLING_FIRST: tuple[LogFailure, ...] = get_args(LogFailure)
 
 # Each marker, with a pattern that the line must also match where the marker alone is not enough.
@@ -61,7 +62,6 @@ _MESSAGES: dict[LogFailure, dict[str, str]] = {
         "MegaScale detects a hang": "",
     },
     "crashed": {
-        "Traceback (most recent call last)": "",
         "Fatal Python error": "",
         "Segmentation fault": "",
         "(core dumped)": "",
@@ -94,19 +94,55 @@ _QUOTED = re.compile(
 _HANDLED = re.compile(r"Exception ignored|Exception in thread|Logging error|\bWARNING\b|(?:^|\s)W\d{4} |\[NeMo W ")
 
 
-def _rule(failure: LogFailure, marker: str, pattern: str, **kind: bool) -> Rule:
+def _rule(failure: LogFailure, marker: str, pattern: str, *, exited: bool = False, signalled: bool = False) -> Rule:
     def rule(line: str, stream: Stream) -> bool:
-        at = line.find(marker)
-        line = line[max(0, at - _LINE_CHARS // 2) : at + _LINE_CHARS]
-        handled = False
-        if marker.startswith("Traceback"):
-            handled = stream.traceback == "chained" or bool(_HANDLED.search(stream.previous_line + line))
-            stream.traceback = "handled" if handled else None
-        if not handled and re.search(pattern, line) and not _QUOTED.search(line):
-            stream.suspect(Evidence(failure, line.strip(), **kind))
+        message = _near(marker, line)
+        if re.search(pattern, message) and not _QUOTED.search(message):
+            evidence = Evidence(failure, excerpt(line, marker), exited, signalled)
+            is_unexplained = evidence.exited and not stream.evidence and not stream.traceback
+            if is_unexplained and exception_in(stream.previous_line):
+                evidence = evidence._replace(line=excerpt(stream.previous_line), then=evidence.line)
+            stream.suspect(evidence)
         return False  # the line may say more
 
     return rule
+
+
+def _near(marker: str, line: str) -> str:
+    at = line.find(marker)
+    return line[max(0, at - LINE_CHARS // 2) : at + LINE_CHARS]
+
+
+def _traceback(line: str, stream: Stream) -> bool:
+    """Suspect a crash, unless Python goes on after this traceback, and start waiting for its exception."""
+    message = _near(TRACEBACK, line)
+    handled = stream.traceback == "chained" or bool(_HANDLED.search(stream.previous_line[:LINE_CHARS] + message))
+    stream.traceback = "handled" if handled else None
+    if not handled and not _QUOTED.search(message):
+        stream.suspect(Evidence("crashed", excerpt(line, TRACEBACK)))
+        prefix, _, rest = line.partition(TRACEBACK)
+        stream.open_traceback = OpenTraceback(prefix[:LINE_CHARS])
+        if exception := exception_in(rest):  # some collectors join a traceback's lines
+            _name_exception(exception, exception, stream)
+    return False
+
+
+def follow_traceback(line: str, stream: Stream) -> None:
+    """Take any line of a stream whose traceback is open, in case it is the exception."""
+    if stream.open_traceback and TRACEBACK not in line and (exception := stream.open_traceback.exception(line)):
+        _name_exception(exception, line, stream)
+
+
+def _name_exception(exception: str, line: str, stream: Stream) -> None:
+    """Make the crash quote its exception, in place of the traceback's first line."""
+    stream.open_traceback = None
+    for index, found in enumerate(stream.evidence):
+        if found.failure != "crashed" or found.exited:
+            continue
+        if TRACEBACK in found.line:
+            stream.evidence[index] = found._replace(line=excerpt(line, exception[:20]))
+        elif excerpt(exception) not in found.line and _LAUNCHERS_ECHO not in exception:
+            stream.evidence[index] = found._replace(then=excerpt(exception))
 
 
 def _chained(line: str, stream: Stream) -> bool:
@@ -119,6 +155,7 @@ RULES: dict[bytes, Rule] = {
     **{m.encode(): _rule(failure, m, pattern) for failure, found in _MESSAGES.items() for m, pattern in found.items()},
     **{marker.encode(): _rule("preempted", marker, pattern, signalled=True) for marker, pattern in _SIGTERMS.items()},
     **{marker.encode(): _rule("crashed", marker, pattern, exited=True) for marker, pattern in _EXITS.items()},
+    TRACEBACK.encode(): _traceback,
     b"handling of the above exception": _chained,
     b"above exception was the direct cause": _chained,
 }
@@ -129,7 +166,13 @@ def most_telling(evidence: Iterable[Evidence]) -> Evidence | None:
 
     One fault sets off others: a rank out of memory times out the rest, and all of them print tracebacks.
     """
-    return min(evidence, key=lambda found: _TELLING_FIRST.index(found.failure), default=None)
+    found = sorted(evidence, key=lambda each: _TELLING_FIRST.index(each.failure))
+    if not found:
+        return None
+    if found[0].exited:  # an exit status says nothing of why
+        cause = next((each for each in found if not each.exited), found[0])
+        return cause._replace(exited=True)
+    return found[0]
 
 
 def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -140,10 +183,9 @@ def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
     return [found for index, found in enumerate(evidence) if not found.signalled or index == 0]
 
 
-def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple[Evidence | None, list[str]]:
-    """Decide a training's failure, and warn of what went wrong only after it had finished."""
-    diverged = training.failure and any(step.diverged for step in training.steps.values())
-    fatal = [training.failure] if training.failure and diverged else []
+def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple[Evidence | None, Evidence | None]:
+    """Decide a training's failure, and what went wrong only after it had finished. A NaN counts wherever it shows."""
+    fatal = [training.failure] if training.failure else []
     late: list[Evidence] = []
     for stream in streams:
         found = [each for left, evidence in stream.left_behind if left is training for each in causes(evidence)]
@@ -153,6 +195,8 @@ def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple
             later_stage_failed = stream.starting_another and bool(stream.evidence)
         elif stream.training is None and is_last:
             found += causes(stream.evidence)
+        if stream.training is training or (stream.training is None and is_last):
+            fatal += [each for each in stream.evidence if each.failure == "nan_loss"]
         grave = any(each.exited or each.failure in ("oom", "nan_loss") for each in found)
         # A file with no steps may be the standard error of an earlier try.
         ended_badly = later_stage_failed or (grave and stream.training is not None)
@@ -160,5 +204,4 @@ def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple
             late += found
         else:
             fatal += found
-    after = most_telling(late)
-    return most_telling(fatal), [f"After its last step the log shows: {after.line}"] if after else []
+    return most_telling(fatal), most_telling(late)

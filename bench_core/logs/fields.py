@@ -16,6 +16,8 @@ _VALUE = rf"((?>(?i:{_NUMBER})))(?=,\D|[^\w.,+-])"
 _LABELLED = re.compile(rf"(?:^|(?<=[|,\s]))([A-Za-z](?:[\w/().-]| (?! )){{0,60}}?) ?[:=] *{_VALUE}", re.ASCII)
 _LARGEST = 1e15
 _LOOSE_NUMBER = re.compile(r'": ?(-?)(nan\b|inf\b|\.(?=\d))', re.IGNORECASE | re.ASCII)
+_NOT_FINITE = re.compile(r"\b(?:nan|inf|infinity)\b", re.IGNORECASE)
+_BETWEEN_RECORDS = re.compile(r'(?<=\})(?= {0,3}\{")')
 _JSON = json.JSONDecoder()
 
 
@@ -57,6 +59,14 @@ def number(value: Any) -> float | None:
         return None
 
 
+def json_loss(value: Any) -> float | None:
+    """Read a record's loss. Text such as `tensor(nan)` counts as NaN."""
+    found = number(value)
+    if found is None and isinstance(value, str) and _NOT_FINITE.search(value):
+        return math.nan
+    return found
+
+
 def positive(value: Any) -> float | None:
     """Read a value as a number above zero and of a plausible size."""
     found = number(value)
@@ -92,6 +102,11 @@ def json_object(line: str) -> dict[str, Any] | None:
             value, _ = _JSON.raw_decode(_LOOSE_NUMBER.sub(_as_json, text) if attempt else text)
             return value if isinstance(value, dict) else None
     return None
+
+
+def split_records(line: str, key: str) -> list[str]:
+    """Split a line in which several hosts' JSON records have run together. Each of them holds `key`."""
+    return _BETWEEN_RECORDS.split(line) if line.count(key) > 1 else [line]
 
 
 def json_scalars(line: str) -> dict[str, Any]:

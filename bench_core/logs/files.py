@@ -3,10 +3,12 @@
 import codecs
 import os
 import re
+import struct
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from datetime import date
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -14,8 +16,10 @@ from typing import IO
 from bench_core.errors import BadInput
 from bench_core.logs import cloud_logging
 from bench_core.logs.model import Log
-from bench_core.logs.reader import LogReader
+from bench_core.logs.reader import COLOUR, LogReader
 from bench_core.logs.registry import KNOWN_FORMATS
+from bench_core.logs.timestamps import date_of_epoch, date_of_line
+from bench_core.secrecy import Hide
 from bench_core.text import best_reading
 
 STDIN = Path("-")
@@ -24,13 +28,15 @@ MAX_BYTES = 64 << 30  # of one file, unpacked
 CHUNK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
+_DATED_BYTES = 1 << 20  # a config block without timestamps may come first
+_WALL_TIME = struct.Struct("<13xd")  # the first field of an event file's first record
 _ENCODING_SAMPLE_BYTES = (1024, 64, 4)  # a shorter one may end before the damage, or before half a letter
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 
 
-def read_logs(paths: Sequence[Path]) -> Log:
+def read_logs(paths: Sequence[Path], hide: Hide | None = None) -> Log:
     """Read files and folders that together are the log of one run."""
-    reader = LogReader()
+    reader = LogReader(hide=hide)
     for path in log_files(paths):
         with opened(path) as file:
             read_stream(file, str(path), reader)
@@ -44,9 +50,7 @@ def require_recognised(log: Log, paths: Sequence[Path]) -> Log:
     names = ", ".join("standard input" if path == STDIN else str(path) for path in paths)
     empty = all(path.is_file() and not path.stat().st_size for path in paths)
     found = "is empty" if empty else "shows no training step, compilation or failure in a known format"
-    if log.unreadable:
-        found += f"; this line is not valid JSON: {log.unreadable}"
-    raise BadInput(f"{names} {found}. The known formats are: {KNOWN_FORMATS}.")
+    raise BadInput(f"{names} {found}. The known formats are: {KNOWN_FORMATS}. {log.left_out or ''}".strip())
 
 
 def log_files(paths: Sequence[Path]) -> list[Path]:
@@ -83,14 +87,35 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
     if _is_event_file(head):
         from bench_core.logs.formats.tensorboard import read_events  # protobuf is slow to import
 
-        read_events(chunks, reader.stream(name))
+        read_events(chunks, reader.stream(name), reader.hide)
     elif is_log(head):
         head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
         if cloud_logging.is_export(head):
-            chunks = cloud_logging.export_as_text(chunks, name)
+            stream = reader.stream(name)
+            chunks = cloud_logging.export_as_text(chunks, name, lambda entry: stream.unreadable(reader.hide(entry)))
         for chunk in chunks:
             reader.feed(name, chunk)
         reader.close(name)
+
+
+def first_date(path: Path) -> date | None:
+    """The date of a log file's first timestamp that has a year, or None if its first mebibyte holds none.
+
+    A written time keeps its own timezone's date, and one in seconds since 1970 gets UTC's. An export is read whole,
+    since its first line may come last.
+    """
+    with opened(path) as file:
+        head, chunks = _peek(unpacked(file, str(path)))
+        if _is_event_file(head):
+            return date_of_epoch(_WALL_TIME.unpack_from(head)[0]) if len(head) >= _WALL_TIME.size else None
+        if not is_log(head):
+            return None
+        head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
+        if cloud_logging.is_export(head):
+            chunks = cloud_logging.export_as_text(chunks, str(path), lambda entry: None)
+        start, _ = _peek(chunks, _DATED_BYTES)
+    lines = COLOUR.sub(b"", start).decode(errors="replace").replace("\0", "").splitlines()
+    return next(filter(None, map(date_of_line, lines)), None)
 
 
 def is_log(head: bytes) -> bool:
@@ -147,12 +172,12 @@ def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     return (text.encode(errors="replace") for text in codecs.iterdecode(chunks, encoding, errors="replace"))
 
 
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def _peek(chunks: Iterator[bytes], size: int = _HEAD_BYTES) -> tuple[bytes, Iterator[bytes]]:
     """Give the first bytes of some chunks, and all the chunks again."""
     first = b""
-    while len(first) < _HEAD_BYTES and (chunk := next(chunks, None)) is not None:
+    while len(first) < size and (chunk := next(chunks, None)) is not None:
         first += chunk
-    return first[:_HEAD_BYTES], chain([first], chunks)
+    return first[:size], chain([first], chunks)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

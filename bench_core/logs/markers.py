@@ -6,12 +6,15 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from bench_core.logs import failures, versions
 from bench_core.logs.parser import RepeatedStep, Rule
+from bench_core.logs.quoting import TRACEBACK
 from bench_core.logs.registry import PARSERS
 
 Match = tuple[int, int, int]  # a marker, and where it starts and ends
 
 _GROUP_SIZE = 32  # the library uses SIMD only for a few dozen patterns, and four such passes beat one without
+_LEAD_BYTES = 3  # its quick test is on a pattern's first four bytes, which must not be those of every step line
 _REPEATED = [parser.repeated_step for parser in PARSERS if parser.repeated_step]
+_NOT_FINITE = [sign + word for sign in (b"", b"-") for word in (b"nan", b"NaN", b"NAN", b"inf", b"Inf", b"INF")]
 
 
 def _by_marker() -> dict[bytes, list[Rule]]:
@@ -20,6 +23,9 @@ def _by_marker() -> dict[bytes, list[Rule]]:
     for rules in (*(parser.rules for parser in PARSERS), versions.RULES, failures.RULES):
         for marker, rule in rules.items():
             table.setdefault(marker, []).append(rule)
+    for step in _REPEATED:
+        for word in _NOT_FINITE:  # these need no rule: any other marker keeps the step lines around it from thinning
+            table.setdefault(step.before_loss[-_LEAD_BYTES:] + word, [])
     return table
 
 
@@ -34,6 +40,7 @@ _GROUPS = {
 # A marker is known by its position.
 RULES = list(_TABLE.values())
 FAILURE_MARKERS = frozenset(index for index, marker in enumerate(_MARKERS) if marker in failures.RULES)
+TRACEBACK_MARKER = _MARKERS.index(TRACEBACK.encode())
 
 
 def find_markers(text: memoryview) -> tuple[list[Match], RepeatedStep | None]:

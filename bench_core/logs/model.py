@@ -11,6 +11,11 @@ LogFailure = Literal["nan_loss", "oom", "time_limit", "preempted", "collective_t
 Config = Mapping[str, str]
 
 
+def is_diverged(loss: float | None) -> bool:
+    """Whether a loss is NaN or infinite."""
+    return loss is not None and not math.isfinite(loss)
+
+
 class Step(NamedTuple):
     """One step of a training, with the figures that the log gives for it."""
 
@@ -25,7 +30,7 @@ class Step(NamedTuple):
     @property
     def diverged(self) -> bool:
         """Whether the loss is NaN or infinite."""
-        return self.loss is not None and not math.isfinite(self.loss)
+        return is_diverged(self.loss)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +76,12 @@ class Evidence(NamedTuple):
     line: str
     exited: bool = False  # the line reports a non-zero exit status
     signalled: bool = False  # it reports only a SIGTERM, not who sent it
+    then: str = ""  # the last exception that followed, if it is another
+
+    @property
+    def quote(self) -> str:
+        """What to show of the log. The first exception may have been handled, and the last may be only its effect."""
+        return f"{self.line}; then {self.then}" if self.then else self.line
 
 
 @dataclass(eq=False)
@@ -82,6 +93,9 @@ class Training:
     config: dict[str, str]
     steps: dict[int, Step] = field(default_factory=dict)
     scalars: dict[str, dict[int, float]] = field(default_factory=dict)  # by tag and step, if they were asked for
+    # By step: another report's time over the first's, for the report that differs most.
+    repeat_ratios: dict[int, float] = field(default_factory=dict)
+    null_losses: set[int] = field(default_factory=set)  # steps for which a record has a loss that is no number
     first: int = 0  # the lowest and highest step numbers, timed or not
     last: int = -1
     says_finished: bool = False
@@ -110,6 +124,16 @@ class Training:
         believed = self.says_finished and total == (self.setup.total_steps or 0)
         return believed or bool(total and self.last >= self.final_step(total))
 
+    @property
+    def lacks_last_loss(self) -> bool:
+        """Whether the last step has no loss although others have one. Some JSON writers turn a NaN into null.
+
+        Another host's loss does not make up for a null, unless every step has one, as on a pipeline's early stages.
+        """
+        if self.steps[self.last].loss is None:
+            return any(step.loss is not None for step in self.steps.values())
+        return self.last in self.null_losses and len(self.null_losses) < len(self.steps)
+
     def ordered_steps(self) -> list[Step]:
         """The steps in the order of their numbers."""
         return [self.steps[number] for number in sorted(self.steps)]
@@ -121,10 +145,12 @@ class Log:
 
     trainings: list[Training]
     failure: Evidence | None  # of a log with no training; otherwise see each training's
+    late_failure: Evidence | None  # shown after a training had finished, so it counts only if the command failed
     setup: Setup  # the last config block, for a log with no training
     compile_figures: dict[str, float]
     versions: dict[str, str]
-    unreadable: str | None  # the first line that looks like a step and is not one
+    left_out: str | None  # a sentence on the lines that could not be read, which quotes the first
+    last_lines: list[str]  # the last few that were printed, without empty ones
     starting_another: bool  # a config block follows the last step
 
     @property
@@ -136,3 +162,9 @@ class Log:
     def first_failure(self) -> Evidence | None:
         """The failure of the log itself, or else that of its first training that failed."""
         return self.failure or next((training.failure for training in self.trainings if training.failure), None)
+
+    @property
+    def non_finite_loss(self) -> Evidence | None:
+        """What shows a loss that is not finite, in any of its trainings."""
+        failures = [self.failure, *(training.failure for training in self.trainings)]
+        return next((found for found in failures if found and found.failure == "nan_loss"), None)

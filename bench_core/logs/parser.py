@@ -27,10 +27,13 @@ class RepeatedStep:
 
     The line holds `marker`, the step's number and `after_number`, with nothing between them. Repeats are told by as
     many bytes as `after_number` has and one more, so it must be longer than any step's number.
+
+    Nothing is passed over in a piece of the log that holds `before_loss` and then a NaN or an infinity.
     """
 
     marker: bytes
     after_number: bytes
+    before_loss: bytes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,27 +1,34 @@
 """Read the text of one run, a piece at a time, from any number of files or pods.
 
-Only the lines that hold a marker are decoded and given to a rule.
+Only the lines that hold a marker are decoded and given to a rule. Secrets are hidden as a line is decoded, so no
+rule ever sees one.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
 from bench_core.errors import BadInput
 from bench_core.logs import failures
-from bench_core.logs.markers import FAILURE_MARKERS, RULES, find_markers
-from bench_core.logs.model import Log, Setup, Training
+from bench_core.logs.markers import FAILURE_MARKERS, RULES, TRACEBACK_MARKER, find_markers
+from bench_core.logs.model import Evidence, Log, Setup, Training
+from bench_core.logs.quoting import excerpt
 from bench_core.logs.repeats import Repeats
 from bench_core.logs.stream import RunFindings, Stream, agree
+from bench_core.secrecy import Hide, hider
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
 
-_ESCAPE = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
+COLOUR = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
 _POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
 _RAY_SUFFIX = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _OPENING_BYTES = 1 << 16
+_ENDING_BYTES = 1 << 14
+_ENDING_LINES = 10
+_TRACEBACK_LINES = 20_000  # of all pods together, in which to look for an exception
 
 
 class LogReader:
@@ -33,14 +40,23 @@ class LogReader:
         expected_trainings: int | None = None,
         pods: Iterable[str] | None = None,
         keeps_scalars: bool = False,
+        hide: Hide | None = None,
     ) -> None:
-        """Start an empty log. With `pods`, the lines of any other pod are passed over."""
+        """Start an empty log.
+
+        With `pods`, the lines of any other pod are passed over. By default `hide` hides the environment's secrets.
+        """
+        self.hide = hide or hider()
         self._pods = None if pods is None else {pod.encode() for pod in pods}
         self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
         self._repeats = Repeats()
         self._after_return: set[str] = set()  # sources whose last piece may have ended inside a CRLF
+        self._ending = b""  # the last lines of the source that was read last
+        self._ending_source = ""
+        self._tracing: dict[str, set[Stream]] = defaultdict(set)  # of each source: the streams with an open traceback
+        self._traced_lines = 0
 
     @property
     def streams(self) -> list[Stream]:
@@ -72,7 +88,9 @@ class LogReader:
         if end > start:
             self._scan(source, text, start, end)
         last_line = text.rfind(b"\n", 0, end - 1) + 1
-        self._unfinished[source] = text[max(last_line, end - 1000) : end + MAX_LINE_BYTES]
+        if last_line < end - MAX_LINE_BYTES:  # too long to keep as context, and its end may be half a secret
+            last_line = end - 1
+        self._unfinished[source] = text[last_line : end + MAX_LINE_BYTES]
 
     def close(self, source: str) -> None:
         """Read a last line that has no line end. The rules distrust a number at the end of it."""
@@ -82,21 +100,26 @@ class LogReader:
     def log(self) -> Log:
         """What has been read so far, with each training's failure decided."""
         streams = self.streams
-        trainings = [self._judged(training, streams) for training in self.run.trainings]
+        judged = [self._judged(training, streams) for training in self.run.trainings]
+        trainings = [training for training, _ in judged]
         blocks = [setup(block) for stream in streams for setup, block in stream.blocks.items()]
         evidence = (found for stream in streams for found in failures.causes(stream.evidence))
         return Log(
             trainings=trainings,
             failure=None if trainings else failures.most_telling(evidence),
+            late_failure=failures.most_telling(late for _, late in judged if late),
             setup=next((setup for setup in blocks if setup.seq_len), Setup()),
             compile_figures=dict(self.run.compile_figures),
             versions=dict(self.run.versions),
-            unreadable=self.run.unreadable,
+            left_out=self.run.left_out,
+            last_lines=self._last_lines(),
             starting_another=any(stream.starting_another for stream in streams),
         )
 
-    def _judged(self, training: Training, streams: list[Stream]) -> Training:
-        failure, warnings = failures.judge(training, streams, is_last=training is self.run.trainings[-1])
+    def _judged(self, training: Training, streams: list[Stream]) -> tuple[Training, Evidence | None]:
+        """A copy of a training with its failure and its whole config, and what went wrong after it had finished."""
+        failure, late = failures.judge(training, streams, is_last=training is self.run.trainings[-1])
+        warnings = [f"After its last step the log shows: {late.quote}"] if late else []
         judged = replace(training, failure=failure, warnings=training.warnings + warnings)
         # Megatron prints its config on the first host and its steps on the last, and an export may come in parts.
         silent = (stream.blocks.get(training.format.setup, {}) for stream in streams if stream.training is None)
@@ -106,14 +129,54 @@ class LogReader:
             stated = training.format.setup(judged.config)
             judged.setup = replace(training.setup, dimensions=None).filled_from(stated).filled_from(training.setup)
         judged.config = self.run.flags | judged.config
-        return judged
+        return judged, late
+
+    def _last_lines(self) -> list[str]:
+        lines = (
+            line for line in self._ending.split(b"\n") if line.strip() and self._is_wanted(_POD_PREFIX.match(line))
+        )
+        return [excerpt(self._decoded(line)) for line in list(lines)[-_ENDING_LINES:]]
+
+    def _keep_ending(self, source: str, text: bytes, start: int, stop: int) -> None:
+        """Remember the last whole lines, up to those between two offsets."""
+        if source != self._ending_source:
+            self._ending_source = source
+            self._ending = b""
+        if stop - start > _ENDING_BYTES:
+            self._ending = b""
+            start = max(start, text.rfind(b"\n", 0, stop - _ENDING_BYTES) + 1)
+        ending = self._ending + text[start:stop]
+        self._ending = ending[ending.rfind(b"\n", 0, max(0, len(ending) - _ENDING_BYTES)) + 1 :]
+
+    def _decoded(self, line: bytes) -> str:
+        return self.hide(line.decode(errors="replace"))
+
+    def _is_wanted(self, pod: re.Match[bytes] | None) -> bool:
+        return not pod or self._pods is None or pod[0][5:-1].partition(b"/")[0] in self._pods
+
+    def _trace(self, source: str, text: bytes, start: int, stop: int) -> None:
+        """Give each line between two offsets to its stream, for as long as any has an open traceback."""
+        tracing = self._tracing[source]
+        while tracing and start < stop:
+            end = text.find(b"\n", start, stop) + 1 or stop
+            pod = _POD_PREFIX.match(text, start)
+            stream = self._streams.get((source, pod[0] if pod else b""))
+            if stream in tracing:
+                failures.follow_traceback(self._decoded(text[start:end]), stream)
+                if not stream.open_traceback:
+                    tracing.remove(stream)
+            self._traced_lines += 1
+            if self._traced_lines > _TRACEBACK_LINES:
+                tracing.clear()
+            start = end
 
     def _scan(self, source: str, text: bytes, done: int, stop: int) -> None:
         """Apply the rules to the lines between two offsets. The line before them is context."""
         if b"\x1b" in text or (b"\\" in text and b"\\u001b" in text) or (b"#" in text and b"#033" in text):
-            done = len(_ESCAPE.sub(b"", text[:done]))
-            text = _ESCAPE.sub(b"", text[:stop])
+            done = len(COLOUR.sub(b"", text[:done]))
+            text = COLOUR.sub(b"", text[:stop])
             stop = len(text)
+        self._keep_ending(source, text, done, stop)
         plain = self.stream(source)
         if not plain.opening_line and (stamped := _STAMPED_LINE.search(text, 0, _OPENING_BYTES)):
             plain.opening_line = stamped[0].decode(errors="replace")
@@ -125,15 +188,21 @@ class LogReader:
         stream = plain
         start = end = 0  # of the line
         tried: set[int] = set()  # the markers already found in it
+        tracing = self._tracing[source]
+        traced = done
+        hide = self.hide
         for marker, at, _ in matches:
             if at < done:
                 continue
             if at >= end:
                 start = text.rfind(b"\n", 0, at) + 1
                 end = text.find(b"\n", at) + 1 or len(text)
-                line = text[start:end].decode(errors="replace")
+                if tracing:
+                    self._trace(source, text, traced, end)
+                traced = end
+                line = hide(text[start:end].decode(errors="replace"))
                 pod = _POD_PREFIX.match(text, start)
-                if pod and self._pods is not None and pod[0][5:-1].partition(b"/")[0] not in self._pods:
+                if self._pods is not None and not self._is_wanted(pod):
                     done = end
                     continue
                 if "across cluster]" in line:
@@ -146,8 +215,12 @@ class LogReader:
             tried.add(marker)
             if marker in FAILURE_MARKERS:
                 previous = text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
-                stream.previous_line = previous[:400].decode(errors="replace")
+                stream.previous_line = self._decoded(previous)
             for rule in RULES[marker]:
                 if rule(line, stream):
                     done = end
                     break
+            if marker == TRACEBACK_MARKER and stream.open_traceback:
+                tracing.add(stream)
+                self._traced_lines = 0
+        self._trace(source, text, traced, stop)

@@ -1,7 +1,8 @@
 """Pass over the step lines that only repeat another host's, without running Python for each.
 
 Where every host prints every step, as in MaxText, 63 lines in 64 may say nothing new. A repeat matters only at a
-training's start, where a host joins it, and at its latest steps, which show that the host has kept up.
+training's start, where a host joins it and its times are compared, at its latest steps, which show that the host has
+kept up, and where its loss is not finite. A piece of the log that has such a loss never comes here.
 """
 
 from collections import defaultdict
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from bench_core.logs.markers import Match
 from bench_core.logs.model import Training
 from bench_core.logs.parser import RepeatedStep
-from bench_core.logs.stream import HOST_SKEW_STEPS, Stream
+from bench_core.logs.stream import COMPARED_STEPS, HOST_SKEW_STEPS, Stream
 
 _WORTHWHILE_LINES = 100
 
@@ -39,8 +40,8 @@ class Repeats:
         keys = [text[end : end + key_bytes] for _, _, end in matches]
         present = set(keys)
         seen = self._seen[training]
-        if _key(training.first, line) in present:  # a host joins, or another training starts
-            return matches
+        if any(_key(training.first + offset, line) in present for offset in range(COMPARED_STEPS)):
+            return matches  # a host joins, or another training starts
         new = present - seen
         seen |= new
         numbers = [int(digits) for key in new if (digits := key.partition(line.after_number[:1])[0]).isdigit()]

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from bench_core.errors import BadInput
 from bench_core.logs.model import FIRST_SIZE, Config, Evidence, Format, Setup, Step, Training
+from bench_core.logs.quoting import OpenTraceback, excerpt
 from bench_core.logs.timestamps import seconds_between
 
 MAX_STEPS = 1_000_000
@@ -18,6 +19,7 @@ MAX_TRAININGS = 200
 MAX_CONFIG_KEYS = 10_000
 MAX_TAGS = 10_000
 HOST_SKEW_STEPS = 2  # how far one host's output may trail another's
+COMPARED_STEPS = 32  # at a training's start, where every host's report is read in full
 
 # Dates, times and addresses differ between hosts and between restarts of one training.
 _GENERATED = re.compile(
@@ -27,6 +29,9 @@ _ADVICE = "If these logs are of different runs, give each on its own."
 _DISAGREEMENT = f"Repeats of one step show different losses. {_ADVICE}"
 _REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
 _MAX_WARNINGS = 5
+_COMPARED_REPEATS = 2000  # of a run, wherever they are, before any is taken by its number alone
+_STEP_LINE_CHARS = 2000
+_NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]?[-+]?(?i:nan|inf|infinity)\b""")
 
 
 def without_generated(text: str) -> str:
@@ -45,7 +50,16 @@ class RunFindings:
     versions: dict[str, str] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
     compile_figures: dict[str, float] = field(default_factory=dict)
-    unreadable: str | None = None
+    repeats_compared: int = 0
+    unreadable_lines: int = 0
+    first_unreadable: str = ""  # why, and the line
+
+    @property
+    def left_out(self) -> str | None:
+        """A sentence on the lines that could not be read, if there are any."""
+        if self.unreadable_lines > 1:
+            return f"{self.unreadable_lines:,} lines were left out. The first {self.first_unreadable}"
+        return f"A line was left out that {self.first_unreadable}" if self.unreadable_lines else None
 
 
 class Stream:
@@ -60,6 +74,7 @@ class Stream:
         self.left_behind: list[tuple[Training, list[Evidence]]] = []  # those that another training followed
         self.previous_line = ""  # kept up to date for the failure rules alone
         self.traceback: Literal["handled", "chained"] | None = None  # likewise
+        self.open_traceback: OpenTraceback | None = None
         self.opening_line = ""  # the first line of whatever is now starting up
         self._joined: list[tuple[Training, dict[str, str]]] = []  # each with the config that this stream gave it
         self._steps_compared = 0
@@ -79,7 +94,7 @@ class Stream:
 
     def suspect(self, evidence: Evidence) -> None:
         """Note a sign of failure, which counts unless a further step follows it."""
-        if all(known._replace(line="") != evidence._replace(line="") for known in self.evidence):
+        if all(known._replace(line="", then="") != evidence._replace(line="", then="") for known in self.evidence):
             self.evidence.append(evidence)
 
     @property
@@ -87,21 +102,42 @@ class Stream:
         """Whether a config block has come since the last step."""
         return self.training is not None and self.training.format.setup in self.blocks
 
-    def skip_repeat(self, number: int) -> bool:
-        """Take a step by its number alone if all else about it is known, and say whether that was done."""
+    def skip_repeat(self, number: int, diverged: bool) -> bool:
+        """Take a step by its number alone if all else about it is known, and say whether that was done.
+
+        `diverged` says that this report's loss is not finite. Such a report is never skipped.
+        """
         training = self.training
-        if training is None or self._steps_compared < 3 or self.evidence or number <= training.first:
+        if diverged or training is None or self.evidence or number < training.first + COMPARED_STEPS:
+            return False
+        if self._steps_compared < 3 or self.run.repeats_compared < _COMPARED_REPEATS:
             return False
         known = training.steps.get(number)
-        if known is None or known.time_s is None or known.diverged or training.format.setup in self.blocks:
+        if known is None or known.time_s is None or known.loss is None or training.format.setup in self.blocks:
             return False
         self.last_step = number
         return True
 
-    def unreadable(self, line: str) -> None:
-        """Note a line that looks like a step but cannot be read, for the error if no step is found."""
-        if line.endswith("\n"):  # else it is only cut short
-            self.run.unreadable = self.run.unreadable or line.strip()[:200]
+    def diverge(self, line: str) -> None:
+        """Note a line that is no step and shows a loss that is not finite. It fails the training in progress."""
+        evidence = Evidence("nan_loss", excerpt(line, chars=_STEP_LINE_CHARS))
+        if self.training:
+            self.training.failure = self.training.failure or evidence
+        else:
+            self.suspect(evidence)
+
+    def unreadable(self, line: str, why: str = "is not valid JSON") -> None:
+        """Note a record that is left out. If its loss is plainly not finite, that still counts."""
+        if _NOT_FINITE_IN_JSON.search(line):
+            self.diverge(line)
+        if line.endswith("\n") or line.count("{") <= line.count("}"):  # else it is only cut short
+            self.run.unreadable_lines += 1
+            self.run.first_unreadable = self.run.first_unreadable or f"{why}: {excerpt(line, chars=200)}"
+
+    def null_loss(self, number: int) -> None:
+        """Note that the record of the step just added has a loss that is no number."""
+        if self.training:
+            self.training.null_losses.add(number)
 
     def step(self, format: Format, step: Step, line: str = "", size: float | None = None) -> None:
         """Add a step to the training that it belongs to, which may be a new one.
@@ -118,7 +154,9 @@ class Stream:
                 self.left_behind.append((before, self.evidence))
             self.evidence = []
             self._steps_compared = 0
-        elif step.number != self.last_step:
+        elif self.evidence and step.number != self.last_step:
+            if step.number < (self.last_step or 0) - HOST_SKEW_STEPS:  # a second pass does not undo the first's NaN
+                training.failure = training.failure or next((e for e in self.evidence if e.failure == "nan_loss"), None)
             self.evidence = []  # the training went on, or was restarted
         self.training = training
         self.last_step = step.number
@@ -127,7 +165,7 @@ class Stream:
             training.startup_s = seconds_between(self.opening_line, line) or None
         elif step.number == training.first - 1 and training is before and len(training.steps) > 1:
             _warn(training, _REVERSED)
-        self._record(training, step, line)
+        self._record(training, format, step, line)
         if self.run.keeps_scalars and line:
             self.note(step.number, format.scalars(line))
 
@@ -140,18 +178,17 @@ class Stream:
                 if is_number and (tag in kept or len(kept) < MAX_TAGS):
                     kept.setdefault(tag, {}).setdefault(number, float(value))
 
-    def _record(self, training: Training, step: Step, line: str) -> None:
-        """Store a step. Its first report stands, unless that lacked a figure or a restart mended its loss."""
-        known = training.steps.get(step.number)
-        if known and not known.diverged:
-            if known.loss and step.loss and abs(step.loss - known.loss) > 0.05 * abs(known.loss) + 0.01:
-                _warn(training, _DISAGREEMENT)
-            self._steps_compared += 1
-            step = Step._make(new if old is None else old for old, new in zip(known, step, strict=True))
-        elif len(training.steps) >= MAX_STEPS:
-            raise BadInput(f"The log has more than {MAX_STEPS:,} steps in one training. Give a part of it.")
+    def _record(self, training: Training, format: Format, step: Step, line: str) -> None:
+        """Store a step. Its first report stands, except for a figure that it lacks and a loss that is not finite."""
         if step.diverged and training.failure is None:
-            training.failure = Evidence("nan_loss", line.strip() or f"step {step.number}: loss {step.loss}")
+            shown = excerpt(line, chars=_STEP_LINE_CHARS) or f"step {step.number}: loss {step.loss}"
+            training.failure = Evidence("nan_loss", shown)
+        if known := training.steps.get(step.number):
+            self._steps_compared += 1
+            self.run.repeats_compared += 1
+            step = _merge_repeat(training, format, known, step)
+        elif len(training.steps) >= MAX_STEPS:
+            raise too_many_steps()
         training.steps[step.number] = step
         training.first = min(training.first, step.number)
         training.last = max(training.last, step.number)
@@ -201,6 +238,11 @@ class Stream:
         return training
 
 
+def too_many_steps() -> BadInput:
+    """The error for a training that has passed `MAX_STEPS`."""
+    return BadInput(f"The log has more than {MAX_STEPS:,} steps in one training. Give a part of it.")
+
+
 def finished(line: str, stream: Stream) -> bool:
     """The rule for a line in which a trainer says that it is done."""
     if stream.training:
@@ -216,6 +258,29 @@ def agree(one: Setup, other: Setup) -> bool:
     ]
     pairs += [(value, (other.dimensions or {}).get(key)) for key, value in (one.dimensions or {}).items()]
     return all(mine is None or theirs is None or mine == theirs for mine, theirs in pairs)
+
+
+def _merge_repeat(training: Training, format: Format, known: Step, repeat: Step) -> Step:
+    """Join two reports of one step, and note in the training how they differ."""
+    if ratio := _time_ratio(known, repeat, max(format.time_resolution_s, training.format.time_resolution_s)):
+        furthest = training.repeat_ratios.get(known.number, 1.0)
+        if max(ratio, 1 / ratio) >= max(furthest, 1 / furthest):
+            training.repeat_ratios[known.number] = ratio
+    known = Step._make([new if old is None else old for old, new in zip(known, repeat, strict=True)])
+    if repeat.diverged:
+        return known._replace(loss=repeat.loss)
+    if known.loss and repeat.loss and abs(repeat.loss - known.loss) > 0.05 * abs(known.loss) + 0.01:
+        _warn(training, _DISAGREEMENT)
+    return known
+
+
+def _time_ratio(known: Step, repeat: Step, resolution_s: float) -> float | None:
+    """How many times as long a step took by its repeat. Times that differ only in their last digit are the same."""
+    if known.time_s and repeat.time_s:
+        return repeat.time_s / known.time_s if abs(repeat.time_s - known.time_s) > 1.5 * resolution_s else 1.0
+    if known.tokens_per_s_per_device and repeat.tokens_per_s_per_device:
+        return known.tokens_per_s_per_device / repeat.tokens_per_s_per_device
+    return None
 
 
 def _repeats(block: Config, config: Config) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from bench_core.catalogue import Catalogue
 from bench_core.logs.model import Log, Step, Training
 from bench_core.mfu.cross_check import compare_with_reported
+from bench_core.mfu.disagreement import time_disagreement
 from bench_core.mfu.facts import Declared, Facts, settle
 from bench_core.mfu.flops import Convention, flops_per_sample
 from bench_core.mfu.step_times import step_times
@@ -91,7 +92,9 @@ def measure(
     if not log.trainings:
         row = _describe(settle(log.setup, None, declared, catalogue), log, convention)
         if log.failure:
-            row.failure, row.failure_line = log.failure.failure, log.failure.line
+            row.failure, row.failure_line = log.failure.failure, log.failure.quote
+        if log.left_out:
+            row.warnings.append(log.left_out)
         return [row]
     rows = []
     for training, name in zip(log.trainings, training_names(log.trainings, generated), strict=True):
@@ -101,7 +104,7 @@ def measure(
         row.framework = training.format.framework
         row.optimizer = training.setup.optimizer or declared.optimizer
         if training.failure:
-            row.failure, row.failure_line = training.failure.failure, training.failure.line
+            row.failure, row.failure_line = training.failure.failure, training.failure.quote
         window = _time_steps(row, training, facts, steps)
         row.warnings += facts.gaps + training.warnings + _doubts(training, log)
         if facts.global_batch is None:
@@ -116,12 +119,14 @@ def measure(
 
 
 def _doubts(training: Training, log: Log) -> list[str]:
-    doubts = [f"A line that is not valid JSON was left out: {log.unreadable}"] if log.unreadable else []
+    doubts = [log.left_out] if log.left_out else []
     if (total := training.setup.total_steps) and not training.finished() and not training.failure:
         doubts.append(f"The log stops at step {training.last}, short of the {total} steps that it states.")
     losses = [number for number, step in training.steps.items() if step.loss is not None]
     if losses and training.last - (last := max(losses)) > 1:
         doubts.append(f"No step after {last} has a loss.")
+    elif training.lacks_last_loss:
+        doubts.append(f"The last step, {training.last}, is reported without a loss, although earlier steps have one.")
     return doubts
 
 
@@ -167,6 +172,7 @@ def _time_steps(row: Measurement, training: Training, facts: Facts, wanted: Step
         row.warnings.append("The log gives no step time.")
         return []
     window = _window(row, training, pace, wanted)
+    row.warnings += time_disagreement(training, window.numbers, times)
     if window.numbers:
         row.window_first, row.window_last = window.numbers[0], window.numbers[-1]
         row.window_steps = len(window.numbers)

@@ -1,6 +1,7 @@
 """Gather what an ended workload left behind, and pass the verdict on it."""
 
 import time
+from dataclasses import replace
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import (
@@ -25,6 +26,8 @@ _LONGEST_PAUSE_S = 5
 def judge(services: Services, workload: Workload, cluster: str, ending: Ending) -> Verdict:
     """Store an ended workload's log and output, and say whether its stage succeeded."""
     attempt = workload.attempt
+    if ending.message:  # now, while a secret that the cluster has cut off is still at the message's end
+        ending = replace(ending, message=services.project.hide_secrets(ending.message))
     services.attempts.keep_log(attempt)
     services.artifacts.store_of(cluster).push(keys.output(attempt))
     try:

@@ -29,7 +29,7 @@ class Observer(Protocol):
         """Show a line about how the launch is going."""
 
     def output(self, data: bytes) -> None:
-        """Show the next bytes that the workload has printed."""
+        """Show the next lines that the workload has printed. They are whole, so that no secret is split."""
 
     def owns(self, attempt: Attempt, previous_owner: str | None, wanted: bool) -> None:
         """Note that the launch has opened this attempt, or adopted it from a launch that died.
@@ -77,7 +77,7 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
     reported = None
     report_at = 0.0
     gap_s = _FIRST_REPORT_GAP_S
-    with log.open("rb") as shown, log.open("rb") as watched:
+    with log.open("rb") as shown, log.open("rb") as watched, _WholeLines(observer) as output:
         while True:
             state = follower.state()
             now = time.monotonic()
@@ -86,7 +86,7 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
                 pods = state.pods
                 watched.seek(0)
             for chunk in _new_output(shown):
-                observer.output(chunk)
+                output.write(chunk)
             try:
                 if workload.attempt.stage == "train":
                     for chunk in _new_output(watched):
@@ -106,6 +106,31 @@ def supervise(workload: Workload, follower: Follower, log: Path, lease: Lease, o
                 report_at = now + gap_s
                 gap_s = min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
             time.sleep(POLL_S)
+
+
+class _WholeLines:
+    """Passes a workload's output to an observer, and holds back the last line until it or the supervision ends."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._held = b""
+
+    def __enter__(self) -> "_WholeLines":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._held:
+            self._observer.output(self._held)
+
+    def write(self, chunk: bytes) -> None:
+        """Take the next bytes. A line too long to hold is passed on up to its last space."""
+        data = self._held + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - end > CHUNK_BYTES:
+            end = data.rfind(b" ", len(data) - CHUNK_BYTES) + 1 or len(data)
+        self._held = data[end:]
+        if end:
+            self._observer.output(data[:end])
 
 
 def _progress(workload: Workload, pods: frozenset[str] | None) -> Progress:

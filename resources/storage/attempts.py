@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
 from bench_core.logs.files import read_stream
+from bench_core.logs.merging import with_metrics
 from bench_core.logs.model import Log
-from bench_core.logs.reader import LogReader
-from bench_core.logs.stream import agree
+from bench_core.logs.reader import COLOUR, LogReader
+from bench_core.secrecy import hide_named
 from resources.storage import keys
 from resources.storage.store import Store
 
-_TAIL_BYTES = 16_000
+_TAIL_BYTES = 20_000
+_LONGEST_SECRET = 4_000
 
 
 class Attempts:
@@ -122,31 +123,27 @@ class Attempts:
         """Give the last lines of an attempt's log, with secrets hidden."""
         try:
             with self.store.open(self.key(attempt, attempt.logs[-1])) as file:
-                file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
-                return self._hide_secrets(file.read().decode(errors="replace")).rstrip().splitlines()[-lines:]
+                start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+                data = file.read()
         except FileNotFoundError:
             return []
+        data = COLOUR.sub(b"", data.replace(b"\0", b""))  # a colour, or UTF-16's zeros, would disguise a secret
+        text = hide_named(self._hide_secrets(data.decode(errors="replace")))
+        if start:
+            text = text[_LONGEST_SECRET:]  # the seek may have landed inside one
+        return text.rstrip().splitlines()[-lines:]
 
     def _read_log(self, attempt: Attempt) -> Log:
         """Parse the log. Where the stage names `metrics`, the steps come from those files alone."""
         output = self.printed(attempt)
         if not attempt.cluster or not attempt.recipe[attempt.stage].get("metrics"):
             return output
-        metrics = self._parse(attempt, attempt.metrics_files)
-        for training, printed in zip(metrics.trainings, output.trainings, strict=False):
-            if agree(training.setup, printed.setup):
-                training.setup = training.setup.filled_from(printed.setup)
-                training.startup_s = printed.startup_s or training.startup_s
-                training.failure = training.failure or printed.failure
-                training.config = printed.config | training.config
-        if not output.trainings and len(metrics.trainings) == 1:
-            metrics.trainings[0].setup = metrics.trainings[0].setup.filled_from(output.setup)
-        versions = output.versions | metrics.versions
-        return replace(output, trainings=metrics.trainings, failure=output.first_failure, versions=versions)
+        return with_metrics(output, self._parse(attempt, attempt.metrics_files))
 
     def _parse(self, attempt: Attempt, names: list[str]) -> Log:
         declared = attempt.declared
-        reader = LogReader(declared.steps, declared.trainings, attempt.pods or None, keeps_scalars=True)
+        pods = attempt.pods or None
+        reader = LogReader(declared.steps, declared.trainings, pods, keeps_scalars=True, hide=self._hide_secrets)
         for name in names:
             key = self.key(attempt, name)
             try:

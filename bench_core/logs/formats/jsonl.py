@@ -3,14 +3,18 @@
 A line `{"config": {...}}` before the steps states what ran.
 """
 
+import re
+
 from bench_core.catalogue.architecture import DIMENSIONS
 from bench_core.catalogue.hardware import precision_named
-from bench_core.logs.fields import count, json_object, json_scalars, number, positive, whole, word
-from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.fields import count, json_loss, json_object, json_scalars, positive, split_records, whole, word
+from bench_core.logs.model import Config, Format, Setup, Step, is_diverged
 from bench_core.logs.parser import EventTags, Parser
-from bench_core.logs.stream import Stream
+from bench_core.logs.stream import MAX_CONFIG_KEYS, Stream
+from bench_core.secrecy import without_secrets
 
 _FLAGS = ("gated", "tied")
+_TIME_KEY = re.compile("\"step_time_s\"|'step_time_s'")
 
 
 def setup(config: Config) -> Setup:
@@ -31,30 +35,63 @@ def setup(config: Config) -> Setup:
     )
 
 
+def _steps(line: str, stream: Stream) -> bool:
+    understood = [_step(record, stream) for record in split_records(line, '"step_time_s"')]
+    return any(understood)
+
+
 def _step(line: str, stream: Stream) -> bool:
     record = json_object(line)
-    if record is None or "step_time_s" not in record or (step := whole(record.get("step"))) is None:
-        if record is None:
-            stream.unreadable(line)
+    if record is None:
+        stream.unreadable(line)
+        return False  # what tore it may be a failure's message
+    if "step_time_s" not in record or "step" not in record:
         return False
-    stream.step(LINES, Step(step, positive(record["step_time_s"]), number(record.get("loss"))), line)
+    if (step := whole(record["step"])) is None:
+        stream.unreadable(line, "has no step number")
+        return True
+    loss = json_loss(record.get("loss"))
+    stream.step(LINES, Step(step, positive(record["step_time_s"]), loss), line)
+    if loss is None and "loss" in record:
+        stream.null_loss(step)
     return True
+
+
+def _untimed(line: str, stream: Stream) -> bool:
+    """Look at a record that has a step and no time: it may be torn, or have a loss that is not finite."""
+    if stream.training is None or stream.training.format is not LINES or _TIME_KEY.search(line):
+        return False
+    record = json_object(line)
+    if record is None:
+        stream.unreadable(line)
+    elif is_diverged(json_loss(record.get("loss"))):
+        stream.diverge(line)
+    return False  # the line may also hold a failure's message
 
 
 def _config(line: str, stream: Stream) -> bool:
     record = json_object(line)
+    if record is None and '{"config"' in line and line.rstrip().endswith("}") and not _TIME_KEY.search(line):
+        stream.unreadable(line)
     if record is None or not isinstance(config := record.get("config"), dict):
         return False
-    if isinstance(versions := record.get("versions"), dict):
-        stream.run.versions |= {library: str(version) for library, version in versions.items()}
+    if isinstance(versions := record.get("versions"), dict) and len(stream.run.versions) < MAX_CONFIG_KEYS:
+        stream.run.versions |= without_secrets({library: str(version) for library, version in versions.items()})
     stream.blocks.pop(setup, None)  # one line is a whole block
-    stream.configure(setup, {key: str(value) for key, value in config.items() if value is not None}, line)
+    values = {key: str(value) for key, value in config.items() if value is not None}
+    stream.configure(setup, without_secrets(values), line)
     return False  # the line may also hold a step
 
 
 LINES = Format(framework="jsonl", setup=setup, first_step=None, scalars=json_scalars)
 PARSER = Parser(
     title='JSON lines such as {"step": 3, "step_time_s": 0.41, "loss": 2.7}',
-    rules={b'"step_time_s"': _step, b"'step_time_s'": _step, b'"config"': _config},
+    rules={
+        b'"step_time_s"': _steps,
+        b"'step_time_s'": _steps,
+        b'{"step"': _untimed,
+        b"{step:": _untimed,
+        b'"config"': _config,
+    },
     event_tags=EventTags(format=LINES, step_time_s="step_time_s", loss="loss", loss_tag_is_unique=False),
 )

@@ -6,11 +6,12 @@ from bench_core.catalogue.hardware import precision_named
 from bench_core.logs.fields import (
     Field,
     count,
+    json_loss,
     json_object,
     json_scalars,
     labelled_numbers,
-    number,
     positive,
+    split_records,
     whole,
     word,
 )
@@ -24,7 +25,8 @@ _LOSS = Field("loss")
 _WEIGHTS = Field("total_weights")
 _TFLOPS = Field("TFLOP/s/device", "TFLOP/s")
 _TOKENS = Field("Tokens/s/device")
-_WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|nan|-?inf)$")
+_WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|-?(?i:nan|inf))$")
+_NOT_FINITE_LOSS = re.compile(r"loss: -?[nNiI]")
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
 _MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")
@@ -112,7 +114,7 @@ def _step(line: str, stream: Stream) -> bool:
     if not found:
         return False
     step = int(found[1])
-    if stream.skip_repeat(step):
+    if stream.skip_repeat(step, diverged=_NOT_FINITE_LOSS.search(line) is not None):
         return True
     text = line + "\n" if _WHOLE_LOSS_AT_END.search(line[-40:]) else line  # it always has three decimals
     loss = _LOSS(text)
@@ -157,15 +159,34 @@ def _did_not_fit(line: str, stream: Stream) -> bool:
 
 
 def _metrics(line: str, stream: Stream) -> bool:
-    record = json_object(line)
-    if record is None or (step := whole(record.get("step"))) is None:
+    understood = [_metrics_record(record, stream) for record in split_records(line, RATE_TAGS[0])]
+    return any(understood)
+
+
+def _torn_metrics(line: str, stream: Stream) -> bool:
+    """Notice a record that is too damaged to hold the usual marker."""
+    is_ours = stream.training is not None and stream.training.format is METRICS
+    if is_ours and f'"{RATE_TAGS[0]}"' not in line and json_object(line) is None:
         stream.unreadable(line)
+    return False
+
+
+def _metrics_record(line: str, stream: Stream) -> bool:
+    record = json_object(line)
+    if record is None:
+        stream.unreadable(line)
+        return False
+    if (step := whole(record.get("step"))) is None:
+        stream.unreadable(line, "has no step number")
         return False
     name = str(record.get("run_name") or "").strip()
     if name and not (stream.training and stream.training.setup.name == name):
         stream.configure(setup, {"run_name": name})
     seconds, tflops, tokens = (positive(record.get(tag)) for tag in RATE_TAGS)
-    stream.step(METRICS, Step(step, seconds, number(record.get(LOSS_TAG)), tflops, tokens), line)
+    loss = json_loss(record.get(LOSS_TAG))
+    stream.step(METRICS, Step(step, seconds, loss, tflops, tokens), line)
+    if loss is None and LOSS_TAG in record:
+        stream.null_loss(step)
     return True
 
 
@@ -195,6 +216,7 @@ PARSER = Parser(
         b"CompiledMemoryStats(": _compiled,
         b"Ran out of memory": _did_not_fit,
         b'"perf/step_time_seconds"': _metrics,
+        b'{"learning/': _torn_metrics,
     },
     event_tags=EventTags(
         format=METRICS,
@@ -203,5 +225,5 @@ PARSER = Parser(
         tflops_per_device=RATE_TAGS[1],
         tokens_per_s_per_device=RATE_TAGS[2],
     ),
-    repeated_step=RepeatedStep(marker=STEP_MARKER, after_number=b", seconds:"),
+    repeated_step=RepeatedStep(marker=STEP_MARKER, after_number=b", seconds:", before_loss=b"loss: "),
 )

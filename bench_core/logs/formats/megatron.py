@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from bench_core.logs.fields import Field, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
-from bench_core.logs.model import Evidence, Format, Setup, Step
+from bench_core.logs.model import Evidence, Format, Setup, Step, is_diverged
 from bench_core.logs.parser import EventTags, Parser
+from bench_core.logs.quoting import excerpt
 from bench_core.logs.stream import Stream, finished
 
 _ITERATION = re.compile(r"iteration +(\d{1,15})/ *(\d{1,15}) \|", re.ASCII)
@@ -24,15 +25,15 @@ def _step(line: str, stream: Stream) -> bool:
         return False
     step = int(found[1])
     loss = _LOSS(line)
-    if (loss is None and not line.endswith("\n")) or (loss is not None and stream.skip_repeat(step)):
+    if (loss is None and not line.endswith("\n")) or (loss is not None and stream.skip_repeat(step, is_diverged(loss))):
         return True
     milliseconds = positive(_MILLISECONDS(line))
     seconds = milliseconds / 1000 if milliseconds else positive(_SECONDS(line))
     batch = whole(_BATCH(line)) or None
     stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line)), batch=batch), line, batch)
     stream.observe(Setup(global_batch=batch, total_steps=int(found[2]) or None))
-    if loss is None and _NANS(line):
-        stream.suspect(Evidence("nan_loss", line.strip()))  # a later step clears it: fp16 skips a few at the start
+    if loss is None and _NANS(line):  # a later step clears it: fp16 skips a few at the start
+        stream.suspect(Evidence("nan_loss", excerpt(line, chars=1000)))
     return True
 
 

@@ -2,9 +2,9 @@
 
 import re
 
-from bench_core.logs.fields import Field, json_object, labelled_numbers, number, positive, whole
+from bench_core.logs.fields import Field, json_loss, json_object, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
-from bench_core.logs.model import Format, Setup, Step
+from bench_core.logs.model import Format, Setup, Step, is_diverged
 from bench_core.logs.parser import EventTags, Parser
 from bench_core.logs.stream import Stream, finished
 
@@ -31,16 +31,20 @@ def _step(line: str, stream: Stream) -> bool:
     counter = _COUNTER.search(line)
     if counter and _ROUNDED_STEP.search(line) and abs(int(counter[1]) - step) <= 0.05 * step:
         step = int(counter[1])  # exact, but it starts again with each epoch
-    if not stream.skip_repeat(step):
+    loss = _LOSS(text)
+    if not stream.skip_repeat(step, is_diverged(loss)):
         batch = whole(_BATCH(text)) or None
-        stream.step(OUTPUT, Step(step, seconds, _LOSS(text), positive(_TFLOPS(text)), batch=batch), line, batch)
+        stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), batch=batch), line, batch)
         stream.observe(Setup(global_batch=batch))
     return True
 
 
 def _dllogger(line: str, stream: Stream) -> bool:
     record = json_object(line)
-    if record is None or not isinstance(data := record.get("data"), dict):
+    if record is None:
+        stream.unreadable(line)
+        return False
+    if not isinstance(data := record.get("data"), dict):
         return False
     if record.get("step") == "PARAMETER":
         config = {key.removeprefix("cfg/"): str(value) for key, value in data.items()}
@@ -48,9 +52,11 @@ def _dllogger(line: str, stream: Stream) -> bool:
     elif (step := whole(record.get("step"))) is not None and (TIME_TAG in data or LOSS_TAG in data):
         seconds = positive(data.get(TIME_TAG))
         tflops = positive(data.get(TFLOPS_TAG))
-        loss = number(data.get(LOSS_TAG))
+        loss = json_loss(data.get(LOSS_TAG))
         ended_at = positive(record.get("timestamp"))
         stream.step(DLLOGGER, Step(step, seconds, loss, tflops, ended_at=ended_at), line)
+        if loss is None and LOSS_TAG in data:
+            stream.null_loss(step)
     if (step := whole(record.get("step"))) is not None:
         stream.note(step, data)  # a validation has a record of its own
     return True

@@ -1,8 +1,9 @@
 """TensorBoard event files, read without TensorFlow or TensorBoard."""
 
+import math
 import struct
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import google_crc32c
@@ -13,7 +14,8 @@ from bench_core.logs.fields import number, positive, whole
 from bench_core.logs.model import Setup, Step
 from bench_core.logs.parser import EventTags
 from bench_core.logs.registry import PARSERS
-from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, MAX_TAGS, Stream
+from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, MAX_TAGS, Stream, too_many_steps
+from bench_core.secrecy import Hide
 
 MAX_RECORD_BYTES = 64 << 20
 _HEADER = struct.Struct("<QI")  # a record is its length, that length's checksum, its data and the data's checksum
@@ -24,9 +26,9 @@ _FRAMEWORK_TAGS = [parser.event_tags for parser in PARSERS if parser.event_tags]
 Scalars = dict[str, dict[int, float]]  # by tag and step
 
 
-def read_events(chunks: Iterable[bytes], stream: Stream) -> None:
+def read_events(chunks: Iterable[bytes], stream: Stream, hide: Hide) -> None:
     """Give a stream the steps of an event file, as those of the first framework whose tags it has."""
-    scalars, config = _summaries(chunks, keeps_all=stream.run.keeps_scalars)
+    scalars, config = _summaries(chunks, hide, keeps_all=stream.run.keeps_scalars)
     for tags in _FRAMEWORK_TAGS:
         if scalars.get(tags.step_time_s) or (scalars.get(tags.loss) and tags.loss_tag_is_unique):
             stream.configure(tags.format.setup, config)
@@ -38,10 +40,13 @@ def _step_tags(tags: EventTags) -> tuple[str, ...]:
     return tags.step_time_s, tags.loss, tags.tflops_per_device, tags.tokens_per_s_per_device
 
 
-def _summaries(chunks: Iterable[bytes], keeps_all: bool) -> tuple[Scalars, dict[str, str]]:
+def _summaries(chunks: Iterable[bytes], hide: Hide, keeps_all: bool) -> tuple[Scalars, dict[str, str]]:
     """A file's scalars and its texts. Without `keeps_all`, only the scalars that make a step are kept."""
     scalars: Scalars = {tag: {} for tags in _FRAMEWORK_TAGS for tag in _step_tags(tags) if tag}
+    losses = {tags.loss for tags in _FRAMEWORK_TAGS}
+    times = {tags.step_time_s for tags in _FRAMEWORK_TAGS}
     scalars[_BATCH_TAG] = {}
+    tag_text = lru_cache(MAX_TAGS)(lambda tag: hide(tag.decode(errors="replace")))
     config: dict[str, str] = {}
     event = _event_class()()
     for data in _records(chunks):
@@ -50,13 +55,17 @@ def _summaries(chunks: Iterable[bytes], keeps_all: bool) -> tuple[Scalars, dict[
         except DecodeError:
             continue
         for value in event.summary.value:
-            tag = value.tag.decode(errors="replace")
+            tag = tag_text(value.tag)
             if (tag in scalars or keeps_all) and (scalar := _scalar(value)) is not None:
                 series = scalars.setdefault(tag, {}) if len(scalars) < MAX_TAGS else scalars.get(tag, {})
                 if event.step >= 0 and len(series) <= MAX_STEPS:
                     series.setdefault(event.step, scalar)
+                    if tag in losses and not math.isfinite(scalar):  # whatever was reported first
+                        series[event.step] = scalar
+                if tag in times and len(series) > MAX_STEPS:
+                    raise too_many_steps()
             elif (texts := value.tensor.string_val) and len(config) < MAX_CONFIG_KEYS:
-                config[tag.removesuffix("/text_summary")] = texts[0].decode(errors="replace").strip()
+                config[tag.removesuffix("/text_summary")] = hide(texts[0].decode(errors="replace")).strip()
     return scalars, config
 
 

@@ -77,13 +77,9 @@ def test_a_restart_is_the_same_training():
         assert summary(crashed + again) == summary(on("a", crashed) + on("b", again)) == [("main", 32, 2.0, None)]
 
 
-def test_a_restart_mends_a_nan():
-    assert (
-        row(
-            maxtext_steps(TIMES[:5]) + maxtext_steps([2.0], start=5, loss="nan") + maxtext_steps(TIMES[3:], start=3)
-        ).failure
-        is None
-    )
+def test_a_restart_does_not_mend_a_nan():
+    diverged = maxtext_steps(TIMES[:5]) + maxtext_steps([2.0], start=5, loss="nan")
+    assert row(diverged + maxtext_steps(TIMES[3:], start=3)).failure == "nan_loss"
 
 
 def test_step_lines_alone_are_split_where_the_batch_changes():
