@@ -25,7 +25,7 @@ def ingest(ledger: Ledger, cell: Cell, paths: Sequence[Path], night: str, dagste
     attempts = ledger.attempts
     with tempfile.TemporaryDirectory() as scratch:
         copies = _copy(paths, Path(scratch))  # standard input can be read only once
-        reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings)
+        reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings, hide=project.hide_secrets)
         for copy in copies.values():
             with copy.open("rb") as file:
                 read_stream(file, copy.name, reader)
