@@ -33,7 +33,7 @@ def ingest(
     project = ledger.project
     with tempfile.TemporaryDirectory() as scratch:
         copies = _copy(paths, Path(scratch))  # standard input can be read only once
-        reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings)
+        reader = LogReader(cell.benchmark.steps, cell.benchmark.trainings, hide=project.hide_secrets)
         for copy in copies.values():
             with copy.open("rb") as file:
                 read_stream(file, copy.name, reader)
