@@ -5,7 +5,7 @@ import re
 import secrets
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, date, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from bench_core.attempts.verdict import Verdict
 from bench_core.catalogue.hardware import Peak
@@ -19,6 +19,14 @@ FORMAT_VERSION = 1
 RUN_ID = re.compile(r"\d{6}-\d{6}-[0-9a-f]{7}")
 
 Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
+
+
+class Origin(TypedDict):
+    """Where an attempt is supervised from. It tells that project from a copy, and from others that share its store."""
+
+    machine: str
+    project: str  # its folder
+    artifacts: str  # its store's folder or address
 
 
 @dataclass(kw_only=True)
@@ -36,6 +44,7 @@ class Attempt:
     created_at: str
     environment: str | None = None  # of the project that made it. None in a record from before these were kept
     cluster: str | None = None  # None for a run that was made elsewhere
+    origin: Origin | None = None  # None unless it was submitted by a release that keeps this
     image_ref: str | None = None
     checkpoint_address: str | None = None
     owner: str | None = None
