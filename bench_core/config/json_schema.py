@@ -9,6 +9,7 @@ from bench_core.config.project_file import Settings
 from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.config.suite_file import Suite
 from bench_core.config.validation import Section
+from bench_core.whole_file import write_whole
 
 
 def schemas() -> dict[str, str]:
@@ -24,5 +25,5 @@ def write_schemas(project_root: Path) -> Path:
     folder = project_root / "schemas"
     folder.mkdir(exist_ok=True)
     for name, text in schemas().items():
-        (folder / name).write_text(text)
+        write_whole(folder / name, [text.encode()])
     return folder
