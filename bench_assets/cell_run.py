@@ -24,6 +24,7 @@ from bench_engine.maintenance.hosting import require_hosted
 from bench_engine.records.derive import Derived
 from bench_engine.records.ledger import Ledger
 from resources.errors import LeaseLost, ServiceError, WarehouseError
+from resources.full_disk import full_disk_message, written_folders
 from resources.services import Services
 
 STEP_RETRY_WAITS_S = (2, 8, 32)  # short, since nothing watches the workload meanwhile
@@ -216,6 +217,8 @@ def cell_run(scope: Scope, context: dg.AssetExecutionContext, stage: StageName |
         shown = error
         if isinstance(error, BadInput | ServiceError):
             shown = dg.Failure(scope.project.hide_secrets(str(error)), allow_retries=False)
+        elif full_disk := full_disk_message(error, *written_folders(scope.project)):
+            shown = dg.Failure(full_disk, allow_retries=False)
         if run and run.will_be_retried(error):
             raise dg.RetryRequested(len(STEP_RETRY_WAITS_S), STEP_RETRY_WAITS_S[context.retry_number]) from shown
         if shown is error:
