@@ -58,13 +58,36 @@ class _Bench(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly, as `bench ls | head` expects
-        except (BadInput, ServiceError, OSError) as error:
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            if not isinstance(error, ServiceError) and (message := _full_disk(ctx, error)):
+                click.echo(f"error: {plain(message)}", err=True)
+                ctx.exit(1)
+            if not isinstance(error, BadInput | ServiceError | OSError):
+                raise
             click.echo(f"error: {plain(str(error))}", err=True)
             ctx.exit(1 if isinstance(error, ServiceError) else 2)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         """List the commands in the order of their use, not of the alphabet."""
         return list(self.commands)
+
+
+def _full_disk(ctx: click.Context, error: Exception) -> str | None:
+    """Name the full disk that is behind an error, if one is. It may reach us as any library's own error."""
+    from resources.full_disk import full_disk_message, written_folders
+
+    if isinstance(error, BadInput):
+        return full_disk_message(error)
+    from bench_core.config.locate import require_project
+    from bench_core.project import Project
+
+    try:
+        folders = written_folders(Project.load(require_project(ctx.obj)))
+    except (BadInput, OSError):
+        folders = []
+    return full_disk_message(error, *folders)
 
 
 @click.group(

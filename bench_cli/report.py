@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from bench_cli.incidents import load_history
+from bench_core.whole_file import write_whole
 
 
 @click.command()
@@ -17,5 +18,5 @@ def report(out: Path) -> None:
 
     html = report_html(load_history())
     out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(html, encoding="utf-8")
+    write_whole(out.resolve() if out.is_symlink() and out.is_file() else out, [html.encode()])
     click.echo(f"Wrote {out.resolve().as_uri()}")

@@ -20,9 +20,11 @@ import dagster as dg
 from bench_assets.handover import Handover
 from bench_assets.scope import Scope
 from bench_core.cell import Cell
+from bench_core.project import Project
 from bench_engine.launch.request import LaunchRequest
 from jobs.instance import open_instance
 from jobs.materialize import materialize_cell
+from resources.full_disk import full_disk_message, written_folders
 from resources.services import Services
 
 MAX_WORKERS = 32
@@ -92,11 +94,21 @@ def run_tasks(services: Services, tasks: Sequence[Task], show: Callable[[Task | 
                 with suppress(OSError):
                     pipe.send("cancel")
         show(None)
-    with open_instance(project) as instance:
-        for task in tasks:
-            if run := instance.get_run_by_id(task.dagster_run_id):
-                task.run_id = Handover.read(Scope(project), instance, run).run_ids.get(task.cell.measured_stage)
+    _note_run_ids(project, [task for task in tasks if task.ended_at])
     return interrupted.is_set()
+
+
+def _note_run_ids(project: Project, tasks: Sequence[Task]) -> None:
+    """Give each task the run id of its measured attempt."""
+    try:
+        with open_instance(project) as instance:
+            for task in tasks:
+                if run := instance.get_run_by_id(task.dagster_run_id):
+                    task.run_id = Handover.read(Scope(project), instance, run).run_ids.get(task.cell.measured_stage)
+    except Exception as error:
+        # Tasks that have all failed have no rows to find, and tell of the full disk themselves.
+        if not all(task.failure for task in tasks) or not full_disk_message(error, *written_folders(project)):
+            raise
 
 
 def _sequences(tasks: Sequence[Task]) -> dict[Task, Task]:
@@ -146,8 +158,11 @@ def _work(services: Services, task: Task, pipe: Connection, parent: int, verbose
         failure = materialize_cell(services, instance, task.request, task.dagster_run_id, say=say)
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
         failure = "The run was interrupted."
-    except Exception:
-        failure = traceback.format_exc()
+    except Exception as error:
+        if full_disk := full_disk_message(error, *written_folders(services.project)):
+            failure = f"{full_disk} A run that has finished is kept, and is not run twice."
+        else:
+            failure = traceback.format_exc()
     pipe.send((True, failure))
 
 

@@ -15,6 +15,8 @@ from bench_cli.options import load_services
 from bench_cli.output import plain
 from bench_core.config.locate import PROJECT_VARIABLE
 from bench_core.errors import BadInput
+from bench_core.whole_file import write_whole
+from resources.full_disk import full_disk_message, written_folders
 
 if TYPE_CHECKING:
     from bench_core.project import Project
@@ -82,7 +84,7 @@ def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":
         for name, module in _LOCATIONS.items()
     ]
     workspace = home / "bench-workspace.yaml"
-    workspace.write_text(json.dumps({"load_from": locations}))
+    write_whole(workspace, [json.dumps({"load_from": locations}).encode()])
     variables = {
         "DAGSTER_HOME": str(home),
         PROJECT_VARIABLE: str(project.root),
@@ -132,9 +134,15 @@ def _reload(port: int) -> None:
         )
         _reload_file_check(port)
         return
-    keep_copies(services.project)
-    _ask(port, "mutation {reloadWorkspace {__typename}}")
-    _record_edits(services)
+    try:
+        keep_copies(services.project)
+        _ask(port, "mutation {reloadWorkspace {__typename}}")
+        _record_edits(services)
+    except Exception as error:  # ending here would end the daemon, and with it the nights to come
+        if not (message := full_disk_message(error, *written_folders(services.project))):
+            raise
+        click.echo(f"error: {plain(message)} Then save the file again.", err=True)
+        return
     click.echo(f"Reloaded {len(services.project.cells)} cells.")
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench_core.errors import BadInput
 from bench_core.project import Project, modification_times
+from bench_core.whole_file import write_whole
 
 VARIABLE = "BENCH_LAST_VALID"
 
@@ -17,10 +18,13 @@ VARIABLE = "BENCH_LAST_VALID"
 def keep_copies(project: Project) -> Path:
     """Copy the files of a project that has just been loaded, and give the copies' folder."""
     folder = project.state / "last-valid"
-    shutil.rmtree(folder, ignore_errors=True)
+    draft = folder.with_name("last-valid.part")  # so that a full disk leaves the earlier copies whole
+    shutil.rmtree(draft, ignore_errors=True)
     for path in modification_times(project.root):
-        (copy := folder / path.relative_to(project.root)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
+        (copy := draft / path.relative_to(project.root)).parent.mkdir(parents=True, exist_ok=True)
+        write_whole(copy, [path.read_bytes()])
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
     return folder
 
 

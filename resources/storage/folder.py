@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from bench_core.whole_file import write_whole
+
 
 class FolderStore:
     """A `Store` in a folder. A key's `path` is the stored file itself, so there are no copies to push or pull."""
@@ -42,16 +44,7 @@ class FolderStore:
             return None
 
     def write(self, key: str, chunks: Iterable[bytes]) -> None:
-        path = self.path(key)
-        draft = path.with_name(f".{secrets.token_hex(8)}.part")
-        try:
-            with draft.open("wb") as file:
-                file.writelines(chunks)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(self.path(key), chunks)
 
     def write_once(self, key: str, data: bytes) -> bytes:
         draft = f"{key}.{secrets.token_hex(8)}"

@@ -9,12 +9,14 @@ from pathlib import Path
 from bench_core.errors import BadInput
 from bench_core.rows import RowT
 from resources.errors import WarehouseError
+from resources.full_disk import full_disk_message
 from resources.warehouse import Nights, RunKey, schema
 from resources.warehouse.schema import Column, Table
 from resources.warehouse.values import listed, loaded, stored
 from resources.warehouse.views import view_queries
 
 _BUSY_TIMEOUT_S = 30
+_NO_WAREHOUSE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last, for a missing table
 _TYPES = {"integer": "INTEGER", "boolean": "INTEGER", "float": "REAL"} | dict.fromkeys(
     ("text", "json", "date", "timestamp"), "TEXT"
 )
@@ -41,6 +43,10 @@ class SqliteWarehouse:
                 db.execute("SELECT recipe_hash FROM attempts LIMIT 1")
                 db.backup(to)
         except sqlite3.Error as error:
+            if message := full_disk_message(error, folder, path):
+                raise WarehouseError(message) from None
+            if path.is_file() and _code(error) not in _NO_WAREHOUSE:
+                raise WarehouseError(_explain(error, path)) from None
             raise BadInput(f"{path} is no warehouse of bench-assets: {error}.") from None
         return copy
 
@@ -87,10 +93,7 @@ class SqliteWarehouse:
                     self._migrated = True
                 yield db
         except (sqlite3.Error, OSError) as error:
-            raise WarehouseError(
-                f"The warehouse {self.path} cannot be used: {error}. "
-                "If the file is damaged, move it away, and then run: bench recompute."
-            ) from error
+            raise WarehouseError(_explain(error, self.path)) from error
 
     def _migrate(self, db: sqlite3.Connection) -> None:
         if _version(db) == schema.VERSION:
@@ -110,6 +113,26 @@ class SqliteWarehouse:
                     db.execute(statement)
                 db.execute(f"PRAGMA user_version = {schema.VERSION}")
                 db.execute("COMMIT")
+
+
+def _explain(error: Exception, path: Path) -> str:
+    """Say why the file cannot be used, and what to do. Only one that is damaged should be moved away."""
+    if message := full_disk_message(error, path):
+        return message
+    fault = f"The warehouse {path} cannot be used: {error}."
+    code = _code(error)
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        return f"{fault} Another program holds a transaction open in it. End that, and try again."
+    if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN) or isinstance(error, OSError):
+        return f"{fault} Check that you may write to the file and to its folder."
+    if code in _NO_WAREHOUSE:
+        return f"{fault} If the file is damaged, move it away, and then run: bench recompute."
+    return fault
+
+
+def _code(error: Exception) -> int:
+    """Give SQLite's primary result code, or 0 for an error that is not SQLite's."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def _version(db: sqlite3.Connection) -> int:
