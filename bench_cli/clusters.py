@@ -75,15 +75,18 @@ def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
     services = load_services()
     failed = False
     found: list[tuple[str, Garbage]] = []
+    damage: list[str] = []
     for cluster in services.project.settings.clusters:
         try:
-            found += [(cluster, garbage) for garbage in find_garbage(services, cluster)]
+            found += [(cluster, garbage) for garbage in find_garbage(services, cluster, damage.append)]
         except (BadInput, ServiceError) as error:
             if services.project.is_set_up(cluster):
                 click.echo(f"Skipped {cluster}: {plain(str(error))}", err=True)
                 failed = True
             else:
                 click.echo(f"Skipped {cluster}: it is not set up.", err=True)
+    for message in dict.fromkeys(damage):
+        click.echo(f"warning: {plain(message)}", err=True)
     lines = [plain(f"{cluster}: {each.kind} {each.name}: {each.reason}") for cluster, each in found]
     click.echo("\n".join(lines) or "Nothing is left behind.", err=as_json)
     asks = sys.stdin.isatty() and not yes
@@ -96,7 +99,7 @@ def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
         print_json(
             [{"cluster": c, "kind": g.kind, "name": g.name, "reason": g.reason, "removed": removes} for c, g in found]
         )
-    click.get_current_context().exit(1 if failed else 0)
+    click.get_current_context().exit(1 if failed or damage else 0)
 
 
 def _plan_text(services: "Services", stage: "Planned") -> str:

@@ -37,17 +37,17 @@ def tidy_job(scope: Scope) -> dg.JobDefinition:
 
     def tidy(context: dg.OpExecutionContext, services: Services) -> None:
         """The safe part of `bench gc`. It never removes a checkpoint."""
-        problems = []
+        problems: list[str] = []
         for cluster in filter(services.project.is_set_up, services.project.settings.clusters):
             try:
-                for garbage in list(leftovers(services, cluster)):
+                for garbage in list(leftovers(services, cluster, problems.append)):
                     context.log.info(f"{cluster}: {garbage.kind} {garbage.name}: {garbage.reason}")
                     garbage.remove()
             except (BadInput, ServiceError) as error:
                 problems.append(str(error))
         record_edited_recipes(context.instance, services, scope.prefix)
         if problems:
-            raise dg.Failure("\n".join(problems))
+            raise dg.Failure("\n".join(dict.fromkeys(problems)))
 
     return one_step_job(scope, "tidy_up", "remove_leftovers", tidy)
 
@@ -87,7 +87,10 @@ def janitor_sensor(scope: Scope, tidy: dg.JobDefinition, orphan: dg.JobDefinitio
         now = time.time()
         hour = str(int(now // _TIDY_EVERY_S))
         tidied, _, searched = (context.cursor or "").partition(" ")
-        orphans, searched_to = _find_orphans(scope, context, float(searched or now - _TIDY_EVERY_S), now - _SETTLING_S)
+        since = float(searched or "inf")
+        if since > now:  # it has never searched, or the clock has been set back
+            since = now - _TIDY_EVERY_S
+        orphans, searched_to = _find_orphans(scope, context, since, now - _SETTLING_S)
         requests = [_orphan_request(scope, orphan, attempt) for attempt in orphans]
         if hour != tidied:
             requests.append(dg.RunRequest(hour, job_name=tidy.name, tags=NO_RETRIES))

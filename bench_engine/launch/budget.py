@@ -1,7 +1,14 @@
 """A suite's cap on the chip-hours of one night. A workload that still runs counts at its timeout."""
 
-from bench_core.attempts.attempt import Attempt
+import math
+import time
+from datetime import datetime
+
+from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.attempts.workload import Workload
+from bench_core.errors import BadInput
+from bench_engine.launch.orphans import live_workload
+from bench_engine.launch.ownership import is_copied, is_ours
 from resources.clusters import Lease
 from resources.services import Services
 from resources.storage import keys
@@ -53,23 +60,61 @@ class Budget:
         return None
 
     def _spent_and_held(self) -> tuple[float, float]:
-        """Total the night's chip-hours: those of ended workloads, and the worst case of running ones."""
+        """Total the night's chip-hours in this environment: those that are used, and the worst case of running ones."""
         services = self._services
-        folder = keys.spending_folder(self._attempt)
-        running = [
-            attempt
-            for attempt in services.attempts.open_attempts()
-            if attempt.status == "running" and keys.spending_folder(attempt) == folder
-        ]
-        ended = dict(map(keys.parse_spending, services.artifacts.store.names(folder)))
-        held = (
-            Workload.of(each, services.project.catalogue).worst_case for each in running if each.run_id not in ended
+        pointers = list(services.attempts.pointers.read())  # first, since an attempt that ends moves to the other list
+        ended = self._ended()
+        spent = sum(ended.values())
+        held = 0.0
+        for pointer in pointers:
+            attempt = pointer.attempt
+            if pointer.damage and live_workload(services.cluster(self._attempt.cluster or ""), pointer):
+                held = math.inf  # what it may take is unknown, so it must end first
+            elif attempt and attempt.run_id not in ended and self._counts_as_running(attempt):
+                workload = Workload.of(attempt, services.project.catalogue)
+                if _is_overdue(workload) and not is_ours(services, attempt):
+                    spent += workload.worst_case  # we cannot close it, and would wait for ever
+                else:
+                    held += workload.worst_case
+        return spent, held
+
+    def _counts_as_running(self, other: Attempt) -> bool:
+        return (
+            other.status == "running"
+            and (other.suite, other.night) == (self._attempt.suite, self._attempt.night)
+            and other.belongs_to(self._services.attempts.environment)
+            and not is_copied(self._services, other)
         )
-        return sum(ended.values()), sum(held)
+
+    def _ended(self) -> dict[str, float]:
+        """Give the chip-hours of each ended workload, by run id."""
+        ended = {}
+        for environment in (None, self._services.attempts.environment):
+            for name in self._services.artifacts.store.names(keys.spending_folder(self._attempt, environment)):
+                run_id, chip_hours = keys.parse_spending(name)
+                if RUN_ID.fullmatch(run_id):
+                    ended[run_id] = self._from_its_record(run_id) if chip_hours is None else chip_hours
+        return ended
+
+    def _from_its_record(self, run_id: str) -> float:
+        if not (attempt := self._services.attempts.find(run_id)):
+            folder = self._services.artifacts.store.uri(keys.spending_folder(self._attempt))
+            raise BadInput(f"What {run_id} spent is unknown, since it has no record. Delete its file in {folder}*.")
+        if attempt.chip_hours is not None and attempt.chip_hours >= 0:
+            return attempt.chip_hours
+        return Workload.of(attempt, self._services.project.catalogue).worst_case
 
 
 def record_spending(services: Services, attempt: Attempt) -> None:
-    """Record the attempt's chip-hours in a file name, so one listing totals the night."""
+    """Record the attempt's chip-hours in a file name, so one listing totals the night.
+
+    If it ran for a time that the clocks could not tell, the name holds no figure, and it counts at its timeout.
+    """
     suite = services.project.suites.get(attempt.suite)
-    if suite and suite.chip_hours_cap and attempt.chip_hours:
-        services.artifacts.store.write(keys.spending(attempt), [])
+    is_unmeasured = attempt.run_s is None and attempt.failure != "lost"
+    if suite and suite.chip_hours_cap and (attempt.chip_hours or is_unmeasured):
+        services.artifacts.store.write(keys.spending(attempt, attempt.environment), [])
+
+
+def _is_overdue(workload: Workload) -> bool:
+    return time.time() > datetime.fromisoformat(workload.attempt.created_at).timestamp() + workload.stage.timeout

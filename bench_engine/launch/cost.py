@@ -26,7 +26,7 @@ def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iter
     """Estimate the cost of each launch, given as a cell and a night. The past `attempts` need only `COLUMNS`."""
     past = defaultdict(list)
     for row in attempts:
-        if row["status"] == "succeeded" and row["chip_hours"] is not None:
+        if row["status"] == "succeeded" and row["chip_hours"] is not None and row["chip_hours"] >= 0:
             past[row["cell"], row["stage"]].append(row["chip_hours"])
     found = []
     for cell, night in launches:

@@ -6,25 +6,30 @@ the lease and finds a pointer knows that its owner died, and adopts the workload
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
-from datetime import datetime
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.attempts.verdict import Ending, Verdict
 from bench_core.attempts.workload import Workload
-from bench_core.hashing import short_hash
-from bench_core.mfu.cpu_peak import project_cpu_peak
+from bench_core.clock import uptime_s
+from bench_core.errors import BadInput
 from bench_engine.launch.budget import Budget, OverCap, record_spending
 from bench_engine.launch.judgement import judge
+from bench_engine.launch.opening import describe_start, prepare_files
+from bench_engine.launch.orphans import holding_slots, left_for, restore_pointer
+from bench_engine.launch.ownership import own_origin
 from bench_engine.launch.supervision import Bystander, Observer, supervise
-from bench_engine.launch.workloads import copied_checkpoint, variables_for, workload_for
+from bench_engine.launch.tidying import tidy
+from bench_engine.launch.timing import record_times
+from bench_engine.launch.workloads import variables_for, workload_for
 from bench_engine.records.ledger import Ledger
 from resources.clusters import Lease, State
 from resources.errors import ClusterError, LeaseLost, StoreError, Unreachable
+from resources.full_disk import full_disk_message, written_folders
 from resources.storage import keys
+from resources.storage.pointers import Pointer
 
 T = TypeVar("T")
 
@@ -36,6 +41,8 @@ class Launcher:
     """Runs one stage on its cluster, from taking the lease to closing the attempt. Call `launch` inside `turn`."""
 
     _lease: Lease
+    _pointer_key: str  # of the attempt in hand
+    _opened_at: float | None = None  # the uptime when that was opened, if we opened it
     _on_behalf = False
     _retries = 0
 
@@ -50,7 +57,7 @@ class Launcher:
         self._cluster_name = draft.cluster
         self._attempts = services.attempts
         self._cluster = services.cluster(draft.cluster)
-        self._subject = short_hash([draft.cluster, draft.stage, draft.checkpoint_address or draft.cell])
+        self._subject = keys.subject(draft)
 
     @contextmanager
     def turn(self) -> Iterator[Attempt | None]:
@@ -74,6 +81,7 @@ class Launcher:
         self._lease = lease
         self._on_behalf = True
         try:
+            restore_pointer(self._services, self._draft)
             self._adopt()
         finally:
             lease.release()
@@ -150,50 +158,41 @@ class Launcher:
 
     def _rescue_others(self) -> None:
         """Adopt this cluster's workloads whose launches died, which would hold their slots with nobody to end them."""
-        for other in self._attempts.open_attempts():
-            if other.cluster == self._cluster_name and (
-                other.status == "running" or not self._cluster.has_ended(other.run_name)
-            ):
-                relay = partial(_say_about, self._observer, other.cell)
+        for other in holding_slots(self._services, self._cluster_name):
+            relay = partial(_say_about, self._observer, other.cell)
+            with suppress(BadInput):  # a damaged record of that work, of which its own launch tells
                 Launcher(self._ledger, other, Bystander(other.dagster_run_id, relay)).rescue()
 
     def _open(self, attempt: Attempt) -> None:
-        project = self._services.project
-        store = self._services.artifacts.store_of(self._cluster_name)
-        if attempt.stage == "train" and self._services.clusters.measures_cpu(project.cells[attempt.cell]):
-            attempt.cpu_peak = asdict(project_cpu_peak(project.state))  # in the slot, so no workload competes
-        if attempt.checkpoint_address:
-            attempt.checkpoint_uri = self._services.artifacts.checkpoints(self._cluster_name).uri(
-                attempt.checkpoint_address, attempt.run_id
-            )
-        attempt.created_at = timestamp()
-        attempt.dagster_run_id = self._observer.dagster_run_id
-        self._attempts.point(self._subject, attempt)
+        describe_start(self._services, attempt, self._observer.dagster_run_id)
+        self._opened_at = uptime_s()
+        self._pointer_key = self._attempts.pointers.write(attempt)
         self._attempts.live_log(attempt)
         self._record(attempt)
-        store.make_folder(keys.output(attempt))
-        if attempt.stage == "train" and (key := copied_checkpoint(self._services, attempt, self._cluster_name)):
-            store.pull(key)
-        if attempt.checkpoint_address:
-            self._services.artifacts.checkpoints(self._cluster_name).prepare(attempt.checkpoint_address, attempt.run_id)
+        prepare_files(self._services, attempt)
 
     def _adopt(self) -> Attempt | None:
-        attempt, delivered = self._attempts.pointed_to(self._subject)
-        if attempt is None:
-            return None
-        wanted = (
-            attempt.fingerprint == self._draft.fingerprint and attempt.may_share_image(self._draft) and not delivered
-        )
+        outcome = None
+        for attempt, pointer in left_for(self._services, self._draft, self._observer.say):
+            outcome = self._take_up(attempt, pointer) or outcome
+        return outcome
+
+    def _take_up(self, attempt: Attempt, pointer: Pointer) -> Attempt | None:
+        """See an attempt through whose launch has died, and give it if it can be this launch's outcome."""
+        self._pointer_key = pointer.key
+        same_inputs = attempt.fingerprint == self._draft.fingerprint and attempt.may_share_image(self._draft)
+        wanted = same_inputs and attempt.belongs_to(self._attempts.environment) and not pointer.delivered
         if attempt.status == "running":
             other = "" if wanted else " It has other inputs, so ours starts after it."
             self._observer.say(f"adopting {attempt.run_id}, whose launch died.{other}")
             previous_owner = attempt.dagster_run_id
             attempt.dagster_run_id = self._observer.dagster_run_id
+            attempt.origin = own_origin(self._services)
             self._record(attempt)
             self._observer.owns(attempt, previous_owner, wanted)
             self._see_through(Workload.of(attempt, self._services.project.catalogue))
         else:  # closed on behalf of its launch, or by one that could not tidy up
-            self._observer.owns(attempt, None if delivered else attempt.dagster_run_id, wanted)
+            self._observer.owns(attempt, None if pointer.delivered else attempt.dagster_run_id, wanted)
             self._tidy(attempt)
         usable = attempt.status != "cancelled" and attempt.failure != "lost" and not attempt.retryable
         return attempt if wanted and usable else None
@@ -207,7 +206,10 @@ class Launcher:
             except LeaseLost:
                 raise
             except BaseException as error:
-                self._abandon(workload, lambda: follower.stop(Ending()), error)
+                folders = written_folders(self._services.project)
+                has_no_room = isinstance(error, Exception) and full_disk_message(error, *folders)
+                if not has_no_room:  # else the attempt could not be closed, and ending it would only lose the run
+                    self._abandon(workload, lambda: follower.stop(Ending()), error)
                 raise
         ending = state.ending or Ending()
         attempt.pods = sorted(state.pods or ())
@@ -216,7 +218,8 @@ class Launcher:
         try:
             self._close(workload, state, judge(self._services, workload, self._cluster_name, ending))
         except (OSError, StoreError):
-            if ending.exit_code != 0:  # it may still be running, and there is no result to keep it for
+            may_be_complete = ending.failure in ("stalled", "time_limit") and self._cluster.has_ended(workload.name)
+            if ending.exit_code != 0 and not may_be_complete:  # it may still be running, and has no result to keep
                 self._cluster.remove(workload.name)
             raise
         return attempt
@@ -237,7 +240,7 @@ class Launcher:
         self._lease.confirm()
         attempt = workload.attempt
         ending = state.ending or Ending()
-        attempt.close(verdict or Verdict(message="The launch was interrupted."), timestamp(state.ended_at))
+        attempt.close(verdict or Verdict(message="The launch was interrupted."), timestamp())
         if not verdict:
             attempt.status = "cancelled"
         attempt.exit_code = ending.exit_code
@@ -245,41 +248,19 @@ class Launcher:
         attempt.retried = attempt.retryable and self._retries > 0
         attempt.image_digest = attempt.image_digest or state.image_digest
         attempt.nodes = list(state.nodes)
-        if state.run_s is not None:
-            elapsed_s = (state.ended_at or time.time()) - datetime.fromisoformat(attempt.created_at).timestamp()
-            attempt.queue_s = (attempt.queue_s or 0) + max(0, elapsed_s - state.run_s)
-            attempt.run_s = state.run_s
-            attempt.chip_hours = workload.hardware.chip_hours(state.run_s)
+        record_times(workload, state, None if self._opened_at is None else uptime_s() - self._opened_at)
         record_spending(self._services, attempt)
         self._ledger.record(attempt)
         self._tidy(attempt)
 
     def _tidy(self, attempt: Attempt) -> None:
-        """Mark a closed attempt's checkpoint, remove its workload and store its rows.
-
-        The rows are stored here, since no asset comes for those of an attempt that was adopted in passing.
-        """
-        try:
-            if attempt.checkpoint_address and attempt.status == "succeeded":
-                self._services.artifacts.checkpoints(self._cluster_name).mark(attempt.checkpoint_address, attempt)
-        finally:
-            is_removed = self._remove(attempt)  # before the warehouse, which may keep us waiting
-        self._ledger.try_to_store(attempt, self._observer.say)
-        self._attempts.store.drop_copy(self._attempts.key(attempt))
+        is_removed = tidy(self._ledger, attempt, self._observer.say)
         if self._on_behalf:
             return
         if is_removed:
-            self._attempts.unpoint(self._subject)
+            self._attempts.pointers.delete(self._pointer_key)
         else:
-            self._attempts.point(self._subject, attempt, delivered=True)
-
-    def _remove(self, attempt: Attempt) -> bool:
-        try:
-            self._cluster.remove(attempt.run_name)
-        except ClusterError as error:
-            self._observer.say(f"{attempt.run_name} is left for the next launch, or for `bench gc`. {error}")
-            return False
-        return True
+            self._attempts.pointers.write(attempt, self._pointer_key, delivered=True)
 
     def _record(self, attempt: Attempt) -> None:
         self._ledger.record(attempt)

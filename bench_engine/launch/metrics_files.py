@@ -1,12 +1,15 @@
 """Find the files that a stage's `metrics` names, in a folder or a bucket, and keep copies with the attempt."""
 
 import glob
+import json
 import re
+import time
 from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.clock import uptime_s
 from bench_core.config.environment import expand
 from bench_core.errors import BadInput
 from bench_core.logs.files import CHUNK_BYTES, MAX_FILES, log_files
@@ -33,24 +36,30 @@ def bucket_of(pattern: str) -> str | None:
     return bucket[0]
 
 
+def note_earlier_files(services: Services, attempt: Attempt, pattern: str) -> None:
+    """Before a workload starts, list the files that already match. Their times alone mislead if a clock is set."""
+    try:
+        earlier = [_version(each) for each in _matching(services, pattern) if not RUN_ID.search(each.uri)]
+    except (BadInput, FileNotFoundError):
+        return  # too many match, or they are being deleted. Their times must do
+    note = {"uptime_s": uptime_s(), "files": earlier}
+    services.artifacts.store.write(keys.files_before(attempt), [json.dumps(note).encode()])
+
+
 def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> list[Found]:
     """Find the attempt's own files among those that match, with event files first.
 
-    A file is another run's if it is older than the attempt, or named after another.
+    A file is another run's if it is named after another, was there before, or is older than the attempt. Only one that
+    is named after this attempt may seem older, as it does when its disk's clock is behind ours.
     """
-    if bucket := bucket_of(pattern):
-        listed = services.artifacts.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
-        found = sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
-    else:
-        base = services.project.root
-        matches = [base / name for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
-        found = [_on_disk(path) for path in log_files(matches) if path.is_file()]
-    since = datetime.fromisoformat(attempt.created_at).timestamp() - _CLOCK_GRAIN_S
-    new = [each for each in found if each.modified_at >= since]
-    new = [each for each in new if attempt.run_id in each.uri] or [each for each in new if not RUN_ID.search(each.uri)]
-    if len(new) > MAX_FILES:
+    since, earlier = _before(services, attempt)
+    found = [each for each in _matching(services, pattern) if _version(each) not in earlier]
+    named = [each for each in found if attempt.run_id in each.uri]
+    unnamed = [each for each in found if not RUN_ID.search(each.uri)]
+    own = _changed_since(named, since) or _changed_since(unnamed, since) or named
+    if len(own) > MAX_FILES:
         raise BadInput(f"More than {MAX_FILES:,} files match `metrics`: {pattern}. Narrow it.")
-    return new
+    return own
 
 
 def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found]) -> None:
@@ -60,6 +69,34 @@ def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found])
         with found.open() as file:
             chunks = iter(partial(file.read, CHUNK_BYTES), b"")
             services.artifacts.store.write(services.attempts.key(attempt, name), chunks)
+
+
+def _matching(services: Services, pattern: str) -> list[Found]:
+    if bucket := bucket_of(pattern):
+        listed = services.artifacts.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
+        return sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
+    base = services.project.root
+    matches = [base / name for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
+    return [_on_disk(path) for path in log_files(matches) if path.is_file()]
+
+
+def _before(services: Services, attempt: Attempt) -> tuple[float, set[str]]:
+    """Give when the attempt began, by the clock as it was or is now, and the versions of the files that it found."""
+    created_at = datetime.fromisoformat(attempt.created_at).timestamp()
+    try:
+        note = json.loads(services.artifacts.store.read(keys.files_before(attempt)) or b"")
+        return min(created_at, time.time() - (uptime_s() - note["uptime_s"])), set(note["files"])
+    except (ValueError, KeyError, TypeError):  # an earlier release started it, or the note is torn
+        return created_at, set()
+
+
+def _changed_since(files: list[Found], moment: float) -> list[Found]:
+    return [each for each in files if each.modified_at >= moment - _CLOCK_GRAIN_S]
+
+
+def _version(file: Found) -> str:
+    """Tell a file from others, and from itself once it is written again. Its folder may move, and is left out."""
+    return f"{file.uri.rpartition('/')[2]} {file.modified_at} {file.size}"
 
 
 def _on_disk(path: Path) -> Found:

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.config.values import duration_text
+from bench_core.errors import BadInput
 from bench_engine.launch.launcher import Launcher
+from bench_engine.launch.ownership import is_copied, is_ours, is_same_folder
 from bench_engine.launch.supervision import Bystander
 from bench_engine.records.ledger import Ledger
+from resources.clusters import Cluster
 from resources.services import Services
 
 _UNMARKED_GRACE = timedelta(days=1)  # a launch may still train from its own conversion after another's replaced it
+
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -26,42 +31,91 @@ class Garbage:
     remove: Callable[[], object]
 
 
-def find_garbage(services: Services, cluster: str) -> Iterator[Garbage]:
-    """Find a cluster's leftovers, and its checkpoints that have failed, expired or been replaced."""
-    yield from leftovers(services, cluster)
-    attempts = [a for folder, run_id in services.attempts.stored() if (a := services.attempts.read(folder, run_id))]
-    yield from _checkpoints(services, cluster, attempts, {a.checkpoint_uri for a in attempts if a.status == "running"})
+def find_garbage(services: Services, cluster: str, warn: Warn) -> Iterator[Garbage]:
+    """Find a cluster's leftovers, and its checkpoints that have failed, expired or been replaced.
+
+    `warn` is told of each damaged file. What only that file could show to be garbage is kept.
+    """
+    yield from leftovers(services, cluster, warn)
+    attempts = []
+    for folder, run_id in services.attempts.stored():
+        try:
+            if attempt := services.attempts.read(folder, run_id):
+                attempts.append(attempt)
+        except BadInput as error:
+            warn(str(error))
+    yield from _checkpoints(services, cluster, attempts, warn)
 
 
-def leftovers(services: Services, cluster: str) -> Iterator[Garbage]:
+def leftovers(services: Services, cluster: str, warn: Warn) -> Iterator[Garbage]:
     """Find a cluster's ended attempts, unowned workloads and abandoned leases. Removing these can lose nothing."""
     # Listed before the attempts are read: an attempt is recorded before its workload exists.
     connection = services.cluster(cluster)
     workloads = connection.workload_names()
     leases = connection.abandoned_leases()
-    running = [attempt for attempt in services.attempts.open_attempts() if attempt.status == "running"]
-    for attempt in running:
-        if attempt.cluster == cluster and connection.has_ended(attempt.run_name):
+    pointers = list(services.attempts.pointers.read())
+    for pointer in pointers:
+        if pointer.damage:
+            warn(pointer.damage)
+    known = {pointer.attempt.run_name: pointer.attempt for pointer in pointers if pointer.attempt}
+    unreadable = set()
+    for name in workloads - known.keys():
+        try:
+            if (run_id := RUN_ID.search(name)) and (attempt := services.attempts.find(run_id[0])):
+                known[name] = attempt
+        except BadInput as error:
+            warn(str(error))
+            unreadable.add(name)
+    for name, attempt in known.items():
+        is_open_here = attempt.status == "running" and attempt.cluster == cluster
+        if is_open_here and connection.has_ended(name) and is_ours(services, attempt):
             reason = "it has ended; if its launch died, its log and rows are stored first"
-            yield Garbage("attempt", attempt.run_name, reason, partial(see_through, services, attempt))
-    for name in sorted(workloads - {attempt.run_name for attempt in running}):
-        yield Garbage("workload", name, "no open attempt owns it", partial(connection.remove, name))
+            yield Garbage("attempt", name, reason, partial(see_through, services, attempt))
+    for name in sorted(workloads - unreadable):
+        if _is_unowned(services, connection, name, known.get(name)):
+            yield Garbage("workload", name, "no open attempt owns it", partial(connection.remove, name))
     for name, remove in leases.items():
         yield Garbage("lease", name, "its holder is gone", remove)
 
 
-def _checkpoints(
-    services: Services, cluster: str, attempts: list[Attempt], in_use: set[str | None]
-) -> Iterator[Garbage]:
-    conversions = {a.run_id: a for a in attempts if a.checkpoint_address and a.cluster == cluster and a.ended_at}
+def _is_unowned(services: Services, connection: Cluster, name: str, attempt: Attempt | None) -> bool:
+    """Say whether a workload is ours, and no longer wanted. `attempt` is its own, if our store has that."""
+    if attempt:
+        return attempt.status != "running" and is_ours(services, attempt)
+    if not RUN_ID.search(name):
+        return True  # no launch made it
+    # A copy of the project has the same label, and its records are not in our store.
+    return not connection.is_shared and connection.runs_from_this_folder(name) is not False
+
+
+def _checkpoints(services: Services, cluster: str, attempts: list[Attempt], warn: Warn) -> Iterator[Garbage]:
+    environment = services.attempts.environment
+    conversions = {
+        attempt.run_id: attempt
+        for attempt in attempts
+        if attempt.checkpoint_address and attempt.cluster == cluster and attempt.status != "running"
+    }
+    # By the conversion's run id, since an address in a record is out of date once the project has moved.
+    needed = {
+        attempt.checkpoint_uri.rpartition("/")[2]
+        for attempt in attempts
+        if attempt.checkpoint_uri and (attempt.status == "running" or not attempt.belongs_to(environment))
+    }
+    any_may_be_in_use = any(pointer.damage for pointer in services.attempts.pointers.read())
     checkpoints = services.artifacts.checkpoints(cluster)
     retention_s = services.project.settings.checkpoint_retention
     for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
         attempt = conversions.get(run_id)
         uri = checkpoints.uri(address, run_id)
-        if attempt is None or uri in in_use:
+        if attempt is None or run_id in needed or (any_may_be_in_use and attempt.status == "succeeded"):
             continue
-        used_at = checkpoints.last_used(address, run_id)
+        if is_copied(services, attempt) and is_same_folder(uri, attempt.checkpoint_uri or ""):
+            continue  # the record was copied, and the checkpoint is still the original's
+        try:
+            used_at = checkpoints.last_used(address, run_id)
+        except BadInput as error:
+            warn(str(error))
+            continue
         if reason := _reason_to_delete(attempt, used_at, retention_s):
             yield Garbage(
                 "checkpoint", uri, reason, partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
@@ -76,7 +130,7 @@ def _reason_to_delete(conversion: Attempt, used_at: datetime | None, retention_s
         return f"unused for over {duration_text(retention_s)}" if is_expired else None
     if conversion.status != "succeeded":
         return f"its conversion {'failed' if conversion.failure else 'was cancelled'}"
-    if now - datetime.fromisoformat(conversion.ended_at or "") > _UNMARKED_GRACE:
+    if now - datetime.fromisoformat(conversion.ended_at or conversion.created_at) > _UNMARKED_GRACE:
         return "a later conversion replaced it"
     return None
 
@@ -89,6 +143,9 @@ def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: s
 
 def see_through(services: Services, attempt: Attempt, say: Callable[[str], None] = lambda message: None) -> None:
     """Supervise and close an attempt whose launch has died. If that lives, it keeps the lease and does so itself."""
+    if not is_ours(services, attempt):
+        say(f"{attempt.run_id} is left to the project that launched it.")
+        return
     lease_timeout_s = services.clusters.kind(attempt.cluster or "").lease_timeout_s
     deadline = time.monotonic() + 1.2 * lease_timeout_s + 2
     launcher = Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id, say))

@@ -16,7 +16,7 @@ class State:
 
     started_at: float | None = None  # after an eviction, when it started again
     ended_at: float | None = None
-    run_s: float | None = None  # without the waits after evictions
+    run_s: float | None = None  # without the waits after evictions. None if its times contradict each other
     ending: Ending | None = None  # once it has ended, and its log is whole
     note: str | None = None  # why its output may not be coming
     pods: frozenset[str] | None = None  # those whose lines in the log are current
@@ -50,6 +50,14 @@ class Follower(Protocol):
 
 class Cluster(Protocol):
     """The client of one cluster. Another process may follow or remove what this one has submitted."""
+
+    is_shared: bool  # whether every checkout of the project sees the same workloads and leases
+
+    def runs_from_this_folder(self, workload_name: str) -> bool | None:
+        """Say whether a running workload was started from this project's folder, or from another.
+
+        Gives None if it is not running, or if the cluster cannot tell.
+        """
 
     def try_lease(self, name: str) -> Lease | None:
         """Take the sole right to act on something, unless another has it.

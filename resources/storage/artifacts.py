@@ -1,10 +1,12 @@
 """Open a project's stores: its own, those of its clusters, and any bucket that its workloads write to."""
 
+import re
 import secrets
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bench_core.errors import BadInput
 from bench_core.project import Project
 from resources.clusters.kind import cluster_kind
 from resources.storage import keys
@@ -39,7 +41,14 @@ class Artifacts:
     def project_id(self) -> str:
         """The label of what we put on a cluster. It lives with the records, which say what is still wanted there."""
         stored = self.store.read(keys.PROJECT_ID)
-        return (stored or self.store.write_once(keys.PROJECT_ID, secrets.token_hex(5).encode())).decode()
+        if stored is None:
+            stored = self.store.write_once(keys.PROJECT_ID, secrets.token_hex(5).encode())
+        if not re.fullmatch(b"[0-9a-f]{10}", stored.strip()):  # under another label, our workloads would seem lost
+            raise BadInput(
+                f"{self.store.uri(keys.PROJECT_ID)} is damaged. Write into it the ten characters of the project's "
+                "label on its workloads. If none is left on any cluster, delete the file."
+            )
+        return stored.strip().decode()
 
     def store_of(self, cluster: str) -> Store:
         """Open the store that a cluster's workloads write to."""

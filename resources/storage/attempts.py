@@ -1,8 +1,8 @@
 """Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
@@ -12,6 +12,7 @@ from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
 from bench_core.logs.stream import agree
 from resources.storage import keys
+from resources.storage.pointers import Pointers
 from resources.storage.store import Store
 
 _TAIL_BYTES = 16_000
@@ -50,29 +51,22 @@ class Attempts:
         self.live_log(attempt)
         self.store.push(self.key(attempt, attempt.logs[0]))
 
-    def point(self, subject: str, attempt: Attempt, delivered: bool = False) -> None:
-        """Record which attempt is open for a subject, which is the work that one lease guards.
-
-        `delivered` says that its launch has its outcome, and only its workload is left to remove.
-        """
-        pointer = {"cell": attempt.cell, "run_id": attempt.run_id, "delivered": delivered}
-        self.store.write(keys.open_pointer(subject), [json.dumps(pointer).encode()])
-
-    def unpoint(self, subject: str) -> None:
-        """Record that no attempt is open for a subject."""
-        self.store.delete(keys.open_pointer(subject))
-
-    def pointed_to(self, subject: str) -> tuple[Attempt | None, bool]:
-        """Give the attempt that is open for a subject, if any, and whether it was `delivered`."""
-        pointer = json.loads(self.store.read(keys.open_pointer(subject)) or "{}")
-        if not pointer:
-            return None, False
-        return self.get(pointer["cell"], pointer["run_id"]), pointer["delivered"]
+    @cached_property
+    def pointers(self) -> Pointers:
+        """The pointers to the open attempts."""
+        return Pointers(self)
 
     def open_attempts(self) -> list[Attempt]:
-        """List the attempts that are running, or that have ended and are still to be tidied up."""
-        found = (self.pointed_to(keys.subject_of(name))[0] for name in self.store.names(keys.OPEN))
-        return [attempt for attempt in found if attempt]
+        """List the attempts that are running or still to be tidied up, of every project that uses the store.
+
+        Those whose records cannot be read are left out. `pointers` tells of them.
+        """
+        return [pointer.attempt for pointer in self.pointers.read() if pointer.attempt]
+
+    def find(self, run_id: str) -> Attempt | None:
+        """Read an attempt whose cell is not known. This costs a request for each cell."""
+        folders = map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS))
+        return next(filter(None, (self.read(folder, run_id) for folder in folders)), None)
 
     def save(self, attempt: Attempt) -> None:
         """Write an attempt's record. Secrets are first hidden in its message and warnings, which may quote its log."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from bench_core.attempts.attempt import FORMAT_VERSION, Attempt, timestamp
+from bench_core.errors import BadInput
 from resources.storage import keys
 from resources.storage.store import Store
 
@@ -43,12 +44,16 @@ class Checkpoints:
 
     def mark(self, address: str, attempt: Attempt) -> None:
         """Make a successful conversion the one to use for its address."""
-        marker = {"format": FORMAT_VERSION, "run_id": attempt.run_id, "cell": attempt.cell, "made_at": attempt.ended_at}
+        made_at = attempt.ended_at or timestamp()
+        marker = {"format": FORMAT_VERSION, "run_id": attempt.run_id, "cell": attempt.cell, "made_at": made_at}
         self._store.write(keys.checkpoint_marker(address), [json.dumps(marker).encode()])
 
     def use(self, address: str) -> Checkpoint | None:
         """Give an address's marked checkpoint, if it is still there, and start its retention again."""
-        marker = self._marker(address)
+        try:
+            marker = self._marker(address)
+        except BadInput:
+            return None  # the next conversion writes it again
         if not marker or not self.is_written(address, marker["run_id"]):
             return None
         self._store.write(keys.checkpoint_used_at(address), [timestamp().encode()])
@@ -64,12 +69,21 @@ class Checkpoints:
                         yield address, name
 
     def last_used(self, address: str, run_id: str) -> datetime | None:
-        """Say when a conversion was last used or made. Gives None unless the marker names it."""
+        """Say when a conversion was last used or made. Gives None unless the marker names it.
+
+        Raises `BadInput` if a file that would tell is damaged.
+        """
         marker = self._marker(address)
         if not marker or marker["run_id"] != run_id:
             return None
-        used_at = (self._store.read(keys.checkpoint_used_at(address)) or b"").decode()
-        return datetime.fromisoformat(max(used_at, marker["made_at"]))
+        made_at = _moment(marker["made_at"])
+        key = keys.checkpoint_used_at(address)
+        if (used_at := self._store.read(key)) is None:
+            return made_at
+        try:
+            return max(made_at, _moment(used_at.decode().strip()))
+        except ValueError:
+            raise self._damaged(key) from None
 
     def delete(self, address: str, run_id: str) -> None:
         """Delete a conversion, and the marker if that names it."""
@@ -79,8 +93,28 @@ class Checkpoints:
         self._store.delete(keys.checkpoint(address, run_id))
 
     def _marker(self, address: str) -> dict[str, str] | None:
-        try:
-            marker = json.loads(self._store.read(keys.checkpoint_marker(address)) or b"")
-            return {key: marker[key] for key in ("run_id", "cell", "made_at")}
-        except (ValueError, KeyError, TypeError):
+        key = keys.checkpoint_marker(address)
+        if (data := self._store.read(key)) is None:
             return None
+        try:
+            marker: dict[str, str] = json.loads(data)
+            _moment(marker["made_at"])
+            if isinstance(marker["run_id"], str) and marker["run_id"] and isinstance(marker["cell"], str):
+                return marker
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise self._damaged(key)
+
+    def _damaged(self, key: str) -> BadInput:
+        return BadInput(
+            f"{self._store.uri(key)} is damaged, so the checkpoints beside it are kept. "
+            "The next launch that needs one writes it again."
+        )
+
+
+def _moment(text: str) -> datetime:
+    """Read a `timestamp()`, or raise `ValueError`. One that was cut short may still parse, but lacks its zone."""
+    moment = datetime.fromisoformat(text)
+    if not moment.tzinfo:
+        raise ValueError(text)
+    return moment

@@ -6,7 +6,7 @@ A constant is a file, or a folder to list with `Store.names`. A key's parts are 
 import re
 import secrets
 
-from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.hashing import short_hash
 
 PROJECT_ID = "project-id"  # the label of what the project puts on a cluster
@@ -56,14 +56,30 @@ def metrics_name(position: int, file_name: str) -> str:
     return f"metrics/{position}-{file_name[:200]}"
 
 
-def open_pointer(subject: str) -> str:
-    """Give the key that names the open attempt for a subject, which is the work that one lease guards."""
-    return f"{OPEN}/{subject}.json"
+def files_before(attempt: Attempt) -> str:
+    """Give the key that lists the files which matched an attempt's `metrics` before it started."""
+    return in_attempt(attempt, "metrics-before.json")
 
 
-def subject_of(pointer_name: str) -> str:
-    """Give the subject of a pointer that a listing of `OPEN` has named."""
-    return pointer_name.removesuffix(".json")
+def subject(attempt: Attempt) -> str:
+    """Name the work that an attempt does, which one lease guards."""
+    return short_hash([attempt.cluster, attempt.stage, attempt.checkpoint_address or attempt.cell])
+
+
+def open_pointer(subject: str, run_id: str | None = None) -> str:
+    """Give the key that names an open attempt for a subject. Those of earlier releases have no run id."""
+    return listed_open_pointer(f"{subject}-{run_id}.json" if run_id else f"{subject}.json")
+
+
+def listed_open_pointer(name: str) -> str:
+    """Give the key of a pointer that a listing of `OPEN` has named."""
+    return f"{OPEN}/{name}"
+
+
+def parse_open_pointer(name: str) -> tuple[str, str | None]:
+    """Give the subject, and any run id, in a name from a listing of `OPEN`."""
+    subject, _, run_id = name.removesuffix(".json").partition("-")
+    return subject, run_id if RUN_ID.fullmatch(run_id) else None
 
 
 def model_checkpoints(model: str) -> str:
@@ -96,25 +112,34 @@ def checkpoint_used_at(address: str) -> str:
     return f"{conversions(address)}/{USED_AT_NAME}"
 
 
-def spending_folder(attempt: Attempt) -> str:
-    """Give the folder of what the attempt's suite has spent on the attempt's night."""
-    return f"spending/{attempt.night}/{attempt.suite_hash}"
+def spending_folder(attempt: Attempt, environment: str | None = None) -> str:
+    """Give the folder of what the attempt's suite has spent on the attempt's night, in an environment.
+
+    With no environment, it is that of the attempts which name none.
+    """
+    folder = f"spending/{attempt.night}/{attempt.suite_hash}"
+    return f"{folder}-{environment}" if environment else folder
 
 
-def spending(attempt: Attempt) -> str:
+def spending(attempt: Attempt, environment: str | None = None) -> str:
     """Give the key whose name holds an attempt's chip-hours, so that one listing totals the night."""
-    return f"{spending_folder(attempt)}/{attempt.run_id}_{attempt.chip_hours!r}"
+    return f"{spending_folder(attempt, environment)}/{attempt.run_id}_{attempt.chip_hours!r}"
 
 
-def parse_spending(name: str) -> tuple[str, float]:
-    """Give the run id and the chip-hours in a name from a listing of `spending_folder`."""
-    run_id, chip_hours = name.split("_")
-    return run_id, float(chip_hours)
+def parse_spending(name: str) -> tuple[str, float | None]:
+    """Give the run id in a name from a listing of `spending_folder`, and the chip-hours if it holds possible ones."""
+    run_id, _, figure = name.partition("_")
+    try:
+        chip_hours = float(figure)
+    except ValueError:
+        return run_id, None
+    return run_id, chip_hours if 0 <= chip_hours < float("inf") else None
 
 
-def unreported(cell: str, night: str, recipe_hash: str, image_ref: str | None) -> str:
+def unreported(cell: str, night: str, recipe_hash: str, image_ref: str | None, environment: str | None = None) -> str:
     """Give the key that names an attempt which succeeded with these inputs while the warehouse was down."""
-    return f"unreported/{short_hash([cell, night, recipe_hash, image_ref])}"
+    key = f"unreported/{short_hash([cell, night, recipe_hash, image_ref])}"
+    return f"{key}-{environment}" if environment else key
 
 
 def outbox_entry(run_id: str) -> str:

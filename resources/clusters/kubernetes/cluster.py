@@ -29,6 +29,8 @@ _ABANDONED_TERMS = 5
 class KubernetesCluster:
     """The client of one Kubernetes namespace. It lists and removes only what carries the project's label."""
 
+    is_shared = True
+
     def __init__(self, name: str, settings: KubernetesSettings, root: Path, project_id: str) -> None:
         self.settings = settings
         self._project_id = project_id
@@ -40,6 +42,9 @@ class KubernetesCluster:
         self._found: dict[str, str] = {}  # the paths of workloads
         # The cluster's own kind first. The other may be a chart's, or there from before a change of `workload`.
         self._workload_collections = (JOBSETS, JOBS) if settings.workload == "jobset" else (JOBS, JOBSETS)
+
+    def runs_from_this_folder(self, workload_name: str) -> bool | None:
+        return None
 
     def try_lease(self, name: str) -> Lease | None:
         name = f"{self._prefix}-{name}"

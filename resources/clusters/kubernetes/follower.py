@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench_core.attempts.verdict import Ending
 from bench_core.attempts.workload import Workload
+from bench_core.clock import SteadyClock
 from bench_core.config.project_file import KubernetesSettings
 from bench_core.config.values import duration_text
 from bench_core.manifests.objects import WORKLOAD_LABEL
@@ -25,6 +26,7 @@ from resources.errors import ClusterError
 _LOOK_S = 2.0
 _LEAST_GAP_S = 0.1
 _DIAGNOSE_S = 2.0
+_KILLING_S = 600
 _LAST_LOGS_S = 20
 _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S = 600
 
@@ -50,9 +52,10 @@ class KubernetesFollower:
         self._closed = threading.Event()
         self._state = State(note=STARTING, pods=frozenset())
         self._crash: Exception | None = None
-        self._heard_at = time.time()
+        self._clock = SteadyClock()  # so that setting ours passes no deadline
+        self._heard_at = self._clock.now()
         self._queued_at: float | None = None
-        self._spent_s = 0.0  # in admissions that an eviction ended
+        self._spent_s: list[float] = []  # in each admission that an eviction ended
         self._evicted: set[str] = set()
         self._obstacle = Obstacle("")
         self._obstacle_since = 0.0
@@ -64,7 +67,10 @@ class KubernetesFollower:
     def state(self) -> State:
         if self._crash:
             raise self._crash
-        return self._state
+        state = self._state
+        if self._logs.write_error:  # a verdict on a log with a gap would be wrong
+            raise self._logs.write_error
+        return state
 
     def stop(self, ending: Ending) -> State:
         """Stop watching, and save the logs. The pods end only when the workload is removed, which must come next."""
@@ -90,11 +96,11 @@ class KubernetesFollower:
             self._changed.clear()
             try:
                 self._look()
-                self._heard_at = time.time()
+                self._heard_at = self._clock.now()
             except ClusterError as error:
                 self._state = replace(self._state, note=f"{error} Trying again.")
                 if (
-                    time.time() - self._heard_at
+                    self._clock.now() - self._heard_at
                     > self._settings.queue_timeout + self._workload.stage.timeout + PULL_ALLOWANCE_S
                 ):
                     self._state = self._ended(self._state, Ending(failure="lost", message=str(error)), 0)
@@ -109,7 +115,7 @@ class KubernetesFollower:
         trouble = self._watch.trouble
         seen = self._watch.pods
         live = self._read()
-        now = time.time()
+        now = self._clock.now()
         if live is None or is_deleted(live):
             gone = Ending(failure="lost", message="The workload is no longer on the cluster.")
             self._state = self._ended(self._state, gone, _LAST_LOGS_S)
@@ -152,7 +158,7 @@ class KubernetesFollower:
             evicted = deleted
         if evicted:
             self._evicted |= {pod["metadata"]["uid"] for pod in evicted}
-            self._spent_s += now - min(filter(None, map(_started_at, evicted)), default=now)
+            self._spent_s.append(now - min(filter(None, map(_started_at, evicted)), default=now))
             self._queued_at = now
         return [pod for pod in pods if pod not in evicted]
 
@@ -198,18 +204,20 @@ class KubernetesFollower:
     def _end(self, state: State, ending: Ending, pods: list[Object]) -> None:
         exits = [main_status(pod)["state"].get("terminated") for pod in pods]
         idle = bool(exits) and all(exits)
-        ended_at = max(_moment(each.get("finishedAt")) or time.time() for each in exits) if idle else None
+        ended_at = max(_moment(each.get("finishedAt")) or self._clock.now() for each in exits) if idle else None
         retry_timeout_s = _LAST_LOGS_OF_AN_ENDED_WORKLOAD_S if idle else _LAST_LOGS_S
         self._state = self._ended(replace(state, ended_at=ended_at), ending, retry_timeout_s)
 
     def _ended(self, state: State, ending: Ending, retry_timeout_s: float) -> State:
-        ended_at = state.ended_at or time.time()
+        ended_at = state.ended_at or self._clock.now()
         deadline = time.monotonic() + retry_timeout_s
         while not (whole := self._logs.finish()) and time.monotonic() < deadline:
             time.sleep(0.02)
         if not whole and ending.exit_code == 0:
             ending = Ending(0, "lost", f"Its logs could not be read: {next(iter(self._logs.trouble.values()), '')}")
-        run_s = self._spent_s + max(0.0, ended_at - (state.started_at or ended_at))
+        admissions_s = [*self._spent_s, ended_at - (state.started_at or ended_at)]
+        longest_s = self._workload.stage.timeout + PULL_ALLOWANCE_S + _KILLING_S  # the pods' own deadline
+        run_s = sum(admissions_s) if all(0 <= each <= longest_s for each in admissions_s) else None
         return replace(state, ending=ending, ended_at=ended_at, run_s=run_s, note=None)
 
 

@@ -55,6 +55,7 @@ class PodLogs:
         self._finishing = threading.Event()
         self._closed = threading.Event()
         self.trouble: dict[bytes, str] = {}  # of the streams that are broken now
+        self.write_error: OSError | None = None  # once there is one, the file lacks lines
         self._file = path.open("a+b")
         self._recall()
 
@@ -76,7 +77,7 @@ class PodLogs:
         """Stop saving output, and close the file."""
         self._closed.set()
         self.finish()
-        with self._lock:
+        with self._lock, suppress(OSError):  # what it cannot flush is already in `write_error`
             self._file.close()
 
     def _recall(self) -> None:
@@ -100,6 +101,9 @@ class PodLogs:
                     break
                 pause_s = min(2 * pause_s, _SILENCE_S / 4)  # most likely the container has ended
             except LeaseLost:
+                break
+            except OSError as error:
+                self.write_error = error
                 break
             except ClusterError as error:
                 if isinstance(error, Refused) and (error.status == 404 or (error.status == 400 and is_last)):

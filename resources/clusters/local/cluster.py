@@ -6,19 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import psutil
-
-from bench_core.attempts.verdict import Ending
 from bench_core.attempts.workload import SHELL, Workload
-from resources.clusters import Follower, Lease, State
+from resources.clusters import Follower, Lease
 from resources.clusters.local import shepherd
+from resources.clusters.local.follower import LocalFollower, is_alive, shepherds_of, stop
 from resources.errors import ClusterError
 
 
@@ -58,6 +54,8 @@ class FileLease:
 class LocalCluster:
     """The client of this machine. Each workload is a shepherd process, with a folder that tells how it stands."""
 
+    is_shared = False
+
     def __init__(
         self, folder: Path, working_directory: Path, max_concurrent: int, withheld: Collection[str] = ()
     ) -> None:
@@ -68,6 +66,13 @@ class LocalCluster:
         self._max_concurrent = max_concurrent
         self._slots: dict[str, FileLease] = {}
         self._shepherds: dict[str, subprocess.Popen[bytes]] = {}
+
+    def runs_from_this_folder(self, workload_name: str) -> bool | None:
+        if is_alive(self._folder / "workloads" / workload_name):
+            return True
+        if shepherds_of(workload_name):
+            return is_alive(self._folder / "workloads" / workload_name)  # it may have been started just now
+        return None
 
     def try_lease(self, name: str) -> FileLease | None:
         return FileLease.take(self._folder / "leases" / name)
@@ -85,7 +90,7 @@ class LocalCluster:
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
         folder = self._folder / "workloads" / workload.name
-        alive = FileLease.take(folder / "alive")
+        alive = FileLease.take(folder / shepherd.ALIVE)
         slot = self._slots.pop(workload.name)
         assert alive, "a workload's name is new"
         inherited = {name: value for name, value in os.environ.items() if value not in self._withheld}
@@ -115,11 +120,10 @@ class LocalCluster:
 
     @contextmanager
     def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
-        yield _LocalFollower(self._folder / "workloads" / workload.name, workload)
+        yield LocalFollower(self._folder / "workloads" / workload.name, workload)
 
     def has_ended(self, workload_name: str) -> bool:
-        folder = self._folder / "workloads" / workload_name
-        return not folder.exists() or not _is_alive(folder)
+        return not is_alive(self._folder / "workloads" / workload_name)
 
     def workload_names(self) -> set[str]:
         return {folder.name for folder in (self._folder / "workloads").glob("*")}
@@ -132,66 +136,7 @@ class LocalCluster:
             slot.release()
         folder = self._folder / "workloads" / workload_name
         if folder.exists():
-            _stop(folder)
+            stop(folder)
             shutil.rmtree(folder)
         if process := self._shepherds.pop(workload_name, None):
             process.wait()
-
-
-class _LocalFollower:
-    """Reads a workload's state from the report that its shepherd writes."""
-
-    def __init__(self, folder: Path, workload: Workload) -> None:
-        self._folder = folder
-        self._workload = workload
-
-    def state(self) -> State:
-        running = _is_alive(self._folder)  # asked first: the shepherd writes its last report before it exits
-        try:
-            report = json.loads((self._folder / shepherd.REPORT).read_text())
-        except FileNotFoundError:
-            report = {}
-        state = State(started_at=report.get("started_at"))
-        code = report.get("exit_code")
-        if running:
-            return state
-        if code is None:
-            _end_strays(self._workload.name)
-            return replace(
-                state, ending=Ending(failure="lost", message="The workload vanished without an exit status.")
-            )
-        if report["timed_out"]:
-            ending = self._workload.out_of_time()
-        elif code < 0:
-            ending = Ending(128 - code, message=f"The command was killed by signal {-code}.")
-        else:
-            ending = Ending(code)
-        return replace(
-            state, ended_at=report["ended_at"], run_s=report["ended_at"] - report["started_at"], ending=ending
-        )
-
-    def stop(self, ending: Ending) -> State:
-        if (state := self.state()).ending:
-            return state
-        _stop(self._folder)
-        return replace(self.state(), ending=ending)
-
-
-def _is_alive(folder: Path) -> bool:
-    if lease := FileLease.take(folder / "alive"):
-        lease.release()
-    return lease is None
-
-
-def _stop(folder: Path) -> None:
-    (folder / shepherd.STOP).touch()
-    while _is_alive(folder):
-        time.sleep(0.05)
-
-
-def _end_strays(workload_name: str) -> None:
-    """Kill what a dead shepherd left running. Those processes are known only by their `BENCH_RUN_NAME`."""
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.environ().get("BENCH_RUN_NAME") == workload_name:
-                process.kill()

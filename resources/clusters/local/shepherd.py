@@ -5,6 +5,7 @@ script, with its orders as JSON on standard input, and imports nothing of this p
 """
 
 import ctypes
+import errno
 import json
 import os
 import signal
@@ -18,30 +19,44 @@ from typing import Any
 import psutil
 
 REPORT = "report.json"
+ALIVE = "alive"
 STOP = "stop"
 GRACE_S = 3
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_S = 0.05
+_DRAFT = Path(f"{REPORT}.part")
+_REPORT_BYTES = 512
 
 
 def shepherd(folder: Path, orders: dict[str, Any]) -> None:
     """Run the command until it ends, runs out of time or is stopped, and report on it in `folder`."""
     if sys.platform == "linux":  # a child that leaves its session and its parent then still counts as ours
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.chdir(folder)  # so that it keeps hold of the folder when the project is moved
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: (folder / STOP).touch())
+        signal.signal(number, lambda *_: Path(STOP).touch())
     report: dict[str, Any] = {"started_at": time.time()}
-    _write(folder, report)
-    deadline = time.monotonic() + orders["timeout_s"]
+    began = time.monotonic()
+    _write(report)
+    _DRAFT.write_bytes(b" " * _REPORT_BYTES)  # room for the last report, should the disk fill meanwhile
+    deadline = began + orders["timeout_s"]
     command = subprocess.Popen(
         orders["argv"], env=orders["env"], cwd=orders["cwd"], stdin=subprocess.DEVNULL, process_group=0
     )
-    while command.poll() is None and time.monotonic() < deadline and folder.exists() and not (folder / STOP).exists():
+    while command.poll() is None and time.monotonic() < deadline and Path(ALIVE).exists() and not Path(STOP).exists():
         time.sleep(_POLL_S)
     report["timed_out"] = command.poll() is None and time.monotonic() >= deadline
     _end_descendants(command)
-    _write(folder, report | {"exit_code": command.wait(), "ended_at": time.time()})
+    report |= {"exit_code": command.wait(), "ended_at": time.time(), "run_s": time.monotonic() - began}
+    while Path(ALIVE).exists():
+        try:
+            _write(report)
+            return
+        except OSError as error:  # a file system that copies on write has not kept that room
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            time.sleep(1)
 
 
 def _end_descendants(command: subprocess.Popen[bytes]) -> None:
@@ -73,10 +88,11 @@ def _descendants() -> list[psutil.Process]:
     return living
 
 
-def _write(folder: Path, report: dict[str, Any]) -> None:
-    draft = folder / f"{REPORT}.part"
-    draft.write_text(json.dumps(report))
-    draft.replace(folder / REPORT)
+def _write(report: dict[str, Any]) -> None:
+    _DRAFT.touch()
+    with _DRAFT.open("r+") as file:  # over the bytes that it has, and so with no need for more
+        file.write(json.dumps(report).ljust(_REPORT_BYTES))
+    _DRAFT.replace(REPORT)
 
 
 if __name__ == "__main__":
