@@ -131,9 +131,7 @@ def test_a_read_only_warehouse_is_not_called_damaged(sandbox, monkeypatch):
     sandbox.suite(benchmark())
     assert sandbox.materialize() is None
     connect = sqlite3.connect  # root may write to any file
-    monkeypatch.setattr(
-        sqlite3, "connect", lambda path, **more: connect(f"file:{path}?mode=ro", uri=True, **more)
-    )
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **more: connect(f"file:{path}?mode=ro", uri=True, **more))
     said = sandbox.invoke("recompute").stderr
     assert "Check that you may write" in said
     assert "move it away" not in said
