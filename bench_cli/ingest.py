@@ -69,8 +69,7 @@ def _one_run_for_each_file(paths: Sequence[Path], fallback: str | None) -> list[
     """Give each file with its night, oldest first. If any is no log or has no date, none is stored."""
     from bench_core.attempts.attempt import parse_night
     from bench_core.logs.dates import date_in_name
-from bench_core.logs.files import first_date
-    from bench_core.logs.files import STDIN, log_files, read_logs
+    from bench_core.logs.files import STDIN, first_date, log_files, read_logs
 
     if STDIN in paths:
         raise BadInput("--each takes files, and not standard input.")
