@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 
 from bench_core.errors import BadInput
 from bench_core.logs.files import opened, unpacked
-from bench_core.logs.splitting import MAX_RECORD_CHARS, CsvRows, InvalidJson, JsonValues, Row, line_at
+from bench_core.logs.json_values import MAX_RECORD_CHARS, InvalidJson, JsonValues, line_at
 from bench_core.text import best_reading, first_line_not_utf8, is_mostly_utf8
 
 MAX_BYTES = 256 << 20
 MAX_ROWS = 500_000
-MAX_COLUMNS = 10_000  # with a name, as in BigQuery
+MAX_COLUMNS = 16_384  # as in a spreadsheet
+MAX_VALUES = 50_000_000  # of a CSV, with its empty ones
 
 _KEY = "run_id"
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS = 50
+_NUL_STAND_IN = "\uffff"  # no text has this, and pandas would silently end a value at a NUL
+_SPARE_COLUMNS = 10  # read beyond the header, to find values that have slipped
 _TOO_WIDE = f"An export may have {MAX_COLUMNS:,} columns. Remove those that run_summary lacks."
 _FORMATS = "Save it as CSV, or export it as JSON."
 _EXCEL_CODE_PAGES = ("cp1252", "cp932")  # of its plain CSV, in Western Europe and the Americas, and in Japan
@@ -41,10 +44,6 @@ def read_export(path: Path, encoding: str | None = None) -> list[Record]:
     """Read the rows of an export, or of standard input for `-`. A CSV's values stay text."""
     text = _text(path, encoding)
     is_json = re.match(r'\s*(?:\{\s*"|\[\s*[{\]])', text)
-    # Counting first costs a second reading, and keeps nothing of a file that will be refused.
-    rows = _json_objects(text, path) if is_json else _csv_rows(text, path)
-    if next(islice(rows, MAX_ROWS, None), None) is not None:
-        raise BadInput(f"{path} has more than {MAX_ROWS:,} rows. Import them in parts.")
     records = list(_json_records(text, path) if is_json else _csv_records(text, path))
     if not records:
         raise BadInput(f"{path} holds no rows.")
@@ -91,7 +90,8 @@ def _column(heading: str) -> str:
 
 
 def _json_records(text: str, path: Path) -> Iterator[Record]:
-    """Read arrays of objects, or one object after another."""
+    """Read arrays of objects, or one object after another. pandas would round large numbers, and names no line."""
+    _refuse_too_many(_json_objects(text, path), path)  # a second reading, so that nothing is kept of a refused file
     for number, item in enumerate(_json_objects(text, path), start=1):
         yield Record(f"{path}: row {number}", {_column(key): value for key, value in item.items()})
 
@@ -134,45 +134,86 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
 
 
 def _csv_records(text: str, path: Path) -> Iterator[Record]:
-    start, delimiter, header = _header(text, path)
-    columns = {index: name for index, name in enumerate(header) if name}
-    width = max(columns) + 1
-    before_key = header.index(_KEY) + 1
-    for line, cells, is_unclosed in CsvRows(text, str(path), delimiter, start):
-        place = f"{path}:{line}"
-        if is_unclosed:
+    offset, delimiter, header = _header(text, path)
+    number = line_at(text, offset)
+    text = text[offset : _end_of(_LINE, text, len(text.rstrip(f"{delimiter} \t\r\n")))]  # less the last, empty rows
+    columns = len(header) + _SPARE_COLUMNS
+    _refuse_a_large_table(text, delimiter, columns, path)
+    width = max(index for index, name in enumerate(header, start=1) if name)
+    rows, ends_in_a_quote = _split(text, delimiter, columns)
+    lines = io.StringIO(text, newline="")
+    for cells in rows:
+        place = f"{path}:{number}"
+        if ends_in_a_quote and cells is rows[-1]:
             raise BadInput(f"{place}: a quote opens here and never closes.")
-        if not "".join(cells).strip() or any(_column(cell) == _KEY for cell in filter(None, cells[:before_key])):
+        # pandas pads a short row, so the row's own lines tell how many values it has.
+        content = " ".join(cells)
+        height = line_at(content, len(content))
+        count = 1 + "".join(islice(lines, height)).count(delimiter) - content.count(delimiter)
+        number += height
+        if not content.strip() or any(_column(cell) == _KEY for cell in cells[: header.index(_KEY) + 1]):
             continue  # an empty row, or a header, which a further export repeats
-        if len(cells) < width or "".join(cells[len(header) :]).strip():
+        if not width <= count <= len(cells) or "".join(cells[len(header) :]).strip():
             raise BadInput(
-                f"{place}: this row has {len(cells)} values for {width} columns. Remove it if it is a note or a "
+                f"{place}: this row has {count} values for {width} columns. Remove it if it is a note or a "
                 f"total. Otherwise the file is cut short, or a value that holds {delimiter!r} lacks its quotes."
             )
-        yield Record(place, {name: cells[index] for index, name in columns.items()})
+        yield Record(place, {name: cell for name, cell in zip(header, cells, strict=False) if name})
 
 
-def _csv_rows(text: str, path: Path) -> Iterator[Row]:
-    """The rows below the header, before any is checked."""
-    start, delimiter, _ = _header(text, path)
-    return islice(CsvRows(text, str(path), delimiter, start), 1, None)
+def _refuse_a_large_table(text: str, delimiter: str, columns: int, path: Path) -> None:
+    """Measure a CSV from its text alone, since its table would take many times the memory."""
+    filled_lines = re.finditer(rf"[^\s{re.escape(delimiter)}][^\r\n]*", text)
+    _refuse_too_many(islice(filled_lines, 1, None), path)
+    if max(line_at(text, len(text)) * columns, text.count(delimiter)) > MAX_VALUES:
+        raise BadInput(
+            f"{path} has more than {MAX_VALUES:,} values. Remove its empty rows and columns, or import it in parts."
+        )
+
+
+def _refuse_too_many(rows: Iterator[object], path: Path) -> None:
+    if next(islice(rows, MAX_ROWS, None), None) is not None:
+        raise BadInput(f"{path} has more than {MAX_ROWS:,} rows. Import them in parts.")
 
 
 def _header(text: str, path: Path) -> tuple[int, str, list[str]]:
     """Find the header below any title rows: the offset of its line, its delimiter and its columns."""
     for number, line in enumerate(islice(_LINE.finditer(text), _TITLE_ROWS), start=1):
-        if line.end() - line.start() > MAX_RECORD_CHARS:
-            raise BadInput(f"{path}:{number}: this row is longer than {MAX_RECORD_CHARS >> 20} MiB. {_TOO_WIDE}")
-        if _KEY not in _column(line[0]):
-            continue
+        if len(line[0]) > MAX_RECORD_CHARS or any(line[0].count(each) >= MAX_COLUMNS for each in _DELIMITERS):
+            raise BadInput(f"{path}:{number}: {_TOO_WIDE}")
         for delimiter in _DELIMITERS:
-            cells = next(iter(CsvRows(line[0], str(path), delimiter))).cells
-            if sum(map(bool, cells)) > MAX_COLUMNS:
-                raise BadInput(f"{path}:{number}: {_TOO_WIDE}")
-            names = [cell and _column(cell) for cell in cells]
-            counts = Counter(filter(None, names))
-            if _KEY in counts and counts.total() > 1:
-                if twice := next((name for name, count in counts.items() if count > 1), None):
-                    raise BadInput(f"{path}:{number}: the column {twice} is there twice. Remove one.")
-                return line.start(), delimiter, names
+            if delimiter in line[0] and _KEY in _column(line[0]):
+                rows, _ = _split(line[0], delimiter, line[0].count(delimiter) + 1)
+                names = [_column(cell) for cell in rows[0]]
+                counts = Counter(filter(None, names))
+                if _KEY in counts and counts.total() > 1:
+                    if twice := next((name for name, count in counts.items() if count > 1), None):
+                        raise BadInput(f"{path}:{number}: the column {twice} is there twice. Remove one.")
+                    return line.start(), delimiter, names
     raise BadInput(f"{path} is no export of run_summary: none of its first {_TITLE_ROWS} rows names a column {_KEY}.")
+
+
+def _split(text: str, delimiter: str, columns: int) -> tuple[list[list[str]], bool]:
+    """Split CSV into rows of `columns` texts, and tell whether a quote in the last row never closes."""
+    import pandas as pd  # slow to import, and other commands import this module
+
+    def read(csv: str) -> list[list[str]]:
+        table = pd.read_csv(
+            io.StringIO(delimiter * columns + "\n" + csv.replace("\0", _NUL_STAND_IN)),  # the first row sets the width
+            sep=delimiter,
+            header=None,
+            usecols=range(columns),
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+        if "\0" in csv:
+            table = table.replace(_NUL_STAND_IN, "\0", regex=True)
+        return list(table.to_numpy().tolist()[1:])
+
+    try:
+        return read(text), False
+    except pd.errors.ParserError:
+        return read(text + '"'), True

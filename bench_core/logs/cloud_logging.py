@@ -3,6 +3,8 @@
 Exports come newest first by default, as JSON, JSON lines, YAML or CSV. Docker's JSON log files have the same shape.
 """
 
+import csv
+import io
 import json
 import re
 import sys
@@ -14,7 +16,7 @@ from typing import Any
 import yaml
 
 from bench_core.errors import BadInput
-from bench_core.logs.splitting import MAX_RECORD_CHARS, CsvRows, InvalidJson, JsonValues
+from bench_core.logs.json_values import MAX_RECORD_CHARS, InvalidJson, JsonValues, line_at
 
 MAX_BYTES = 256 << 20  # an export is sorted in memory
 MAX_LINES = 3_000_000
@@ -22,6 +24,7 @@ MAX_LINES = 3_000_000
 Entry = tuple[str, str, str]  # its timestamp, its pod and its text
 
 _ADVICE = "Export plain text instead, with gcloud logging read --order=asc --format='value(textPayload)'."
+_MAX_DELIMITERS = 50_000_000
 _STAMP_CHARS = 40
 _POD_CHARS = 253
 _BATCH_LINES = 1000
@@ -144,12 +147,13 @@ def _yaml_entries(text: str) -> Iterator[Entry]:
 def _csv_entries(text: str, name: str) -> Iterator[Entry]:
     first_line = text[:MAX_RECORD_CHARS].partition("\n")[0]
     delimiter = ";" if first_line.count(";") > first_line.count(",") else ","
-    rows = iter(CsvRows(text, name, delimiter, keeps_spaces=True))
-    header = next(rows).cells
-    for _, cells, _ in rows:
-        row = dict(zip(header, cells, strict=False))
+    if line_at(text, len(text)) > MAX_LINES + 2 or text.count(delimiter) > _MAX_DELIMITERS:
+        limit = f"{MAX_LINES:,} lines, and {_MAX_DELIMITERS:,} values in a CSV"
+        raise BadInput(f"{name}: a Cloud Logging export is limited to {limit}. {_ADVICE}")
+    csv.field_size_limit(MAX_BYTES)
+    for row in csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter):
         payload = row.get("textPayload") or row.get("jsonPayload.message") or ""
-        yield row.get("timestamp", ""), row.get("resource.labels.pod_name", ""), payload
+        yield row.get("timestamp") or "", row.get("resource.labels.pod_name") or "", payload
 
 
 def _at(entry: Any, *path: str) -> Any:

@@ -37,21 +37,22 @@ def test_as_many_rows_as_the_limit_are_read(tmp_path, monkeypatch, text):
     assert len(records(tmp_path, text)) == 3
 
 
-def test_empty_rows_and_columns_do_not_count(tmp_path):
-    (record,) = records(tmp_path, HEADER + ",\r\n\n" * 1_000_000 + "r,m" + "," * 1_000_000 + "\n")
-    assert record.place.endswith("export:2000002")
+def test_empty_rows_do_not_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(exports, "MAX_ROWS", 1)
+    (record,) = records(tmp_path, HEADER + ",\r\n\n" * 10 + "r,m,,\n" + ",\n" * 5_000_000)
+    assert record.place.endswith("export:22")
     assert record.values == {"run_id": "r", "model_id": "m"}
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (HEADER + "r,m" + "," * 5_000_000, "export:2: this row is longer than 4 MiB"),
-        (HEADER + 'r,"' + "\n" * 5_000_000, "export:2: this row is longer than 4 MiB"),
-        (HEADER.rstrip() + "," * 5_000_000, "export:1: this row is longer than 4 MiB"),
+        (HEADER + "r,m" + "," * 51_000_000, "more than 50,000,000 values"),
+        (HEADER + "\n" * 5_000_000 + "r,m", "more than 50,000,000 values"),
+        (HEADER.rstrip() + "," * 5_000_000, "export:1: An export may have 16,384 columns"),
         ('{"run_id": [' + "0," * 5_000_000 + "0]}", "export:1: this record is longer than 4 MiB"),
-        ("run_id," + ",".join(f"c{n}" for n in range(10_000)), "may have 10,000 columns"),
-        (json.dumps({f"c{n}": 0 for n in range(10_001)}), "may have 10,000 columns"),
+        ("run_id," + ",".join(f"c{n}" for n in range(16_384)), "may have 16,384 columns"),
+        (json.dumps({f"c{n}": 0 for n in range(16_385)}), "may have 16,384 columns"),
     ],
     ids=range(6),
 )
