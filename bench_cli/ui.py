@@ -69,9 +69,10 @@ class _Files(NamedTuple):
 
 
 def _watched_files(root: Path) -> _Files:
+    from bench_core import corrections
     from bench_core.project import modification_times
 
-    return _Files(modification_times(root), modification_times(root, "quarantine", "accepted"))
+    return _Files(modification_times(root), modification_times(root, "quarantine", "accepted", *corrections.FILES))
 
 
 def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":

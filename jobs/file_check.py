@@ -8,6 +8,7 @@ import dagster as dg
 from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.locate import require_project
 from bench_core.config.quarantine_file import QuarantineFile
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.project import Project
 
@@ -23,6 +24,10 @@ def _checked() -> dg.Definitions:
             file.read(root)
         except BadInput as error:
             faults.append(f"{error}\nUntil that is mended, the file counts as empty and the job `incidents` fails.")
+    try:
+        Corrections.read(root)
+    except BadInput as error:
+        faults.append(f"{error}\nUntil that is mended, the last corrections stand and the job `incidents` fails.")
     if faults:
         raise BadInput("\n".join(faults))
     return dg.Definitions()

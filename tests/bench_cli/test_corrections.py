@@ -1,5 +1,7 @@
 """`bench exclude` and `bench rename`, on each warehouse where the rows are under test."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -154,3 +156,13 @@ def test_a_cell_that_ran_beside_the_old_one_is_not_suggested_as_its_new_key(sand
     sandbox.suite(benchmark(images=["other"]))
     (note,) = sandbox.json("validate")["notes"]
     assert OTHER not in note
+
+
+@pytest.mark.parametrize("name", ["excluded", "renamed"])
+def test_the_ui_shows_a_fault_in_a_file_of_corrections(sandbox, name):
+    sandbox.suite(benchmark())
+    sandbox.write(f"{name}.yaml", f"{name}: [{{typo: 1}}]")
+    load = [sys.executable, "-c", "import jobs.file_check"]
+    result = subprocess.run(load, cwd=sandbox.root, capture_output=True, text=True, check=False)
+    assert f"{name}.yaml:1" in result.stderr
+    assert "the last corrections stand" in result.stderr
