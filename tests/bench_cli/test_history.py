@@ -9,7 +9,10 @@ import pytest
 
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
+from bench_engine.monitoring.sent import SentNotices
+from bench_engine.records.witness import Witness
 from jobs.build import build_definitions
+from resources.storage import keys
 from resources.warehouse.schema import STEPS
 from tests.projects import CELL, FIXTURES, benchmark, steps
 from tests.servers import Server
@@ -128,3 +131,28 @@ def test_what_format_2_stored_still_opens_whole(sandbox):
         sandbox.configure(environment="prod", notifiers={"chat": {"kind": "slack", "url": f"http://{slack.host}"}})
         assert deliver(History(sandbox.services)) == []
     assert (slack.requests, len(History(sandbox.services).accepted.accepted)) == ([], 1)
+
+
+def test_what_format_3_stored_still_opens_whole(sandbox):
+    """With an exclusion, a rename, a witness, prod's outbox, and an open and a closed notice."""
+    stored = FIXTURES / "format-3"
+    shutil.copytree(stored / "artifacts", sandbox.root / ".bench/artifacts")
+    sqlite3.connect(sandbox.root / ".bench/warehouse.sqlite").executescript((stored / "warehouse.sql").read_text())
+    shutil.copytree(stored / "project", sandbox.root, dirs_exist_ok=True)
+    with Server() as slack:
+        sandbox.configure(environment="prod", notifiers={"chat": {"kind": "slack", "url": f"http://{slack.host}"}})
+        services = sandbox.services
+        (witness,) = (stored / "artifacts/witnesses/prod").iterdir()  # its key follows the warehouse's path
+        services.artifacts.store.write(keys.witness("prod", services.warehouse.name), [witness.read_bytes()])
+        assert Witness.consult(services).state == "whole"
+        assert [each.id for each in SentNotices(services.artifacts.store, "chat").closed] == ["f-bc4d2971"]
+        for command in ("incidents", "recompute"):
+            sandbox.json(command)
+            assert [(row["cell"], row["night"]) for row in sandbox.json("results")] == [
+                (CELL, "2026-03-01"),
+                (CELL, "2026-03-04"),
+            ]
+            runs = sorted(sandbox.json("runs"), key=lambda run: run["night"])
+            assert [run["excluded"] for run in runs] == [None, "A bad host", None, None, None, None]
+            assert deliver(History(sandbox.services)) == []
+    assert slack.requests == []
