@@ -58,7 +58,10 @@ def check_rows(rows: Sequence[Measurement]) -> Iterator[dg.AssetCheckResult]:
 
 
 def check_speed(services: Services, attempt: Attempt) -> dg.AssetCheckResult:
-    """Warn if the attempt is part of a slowdown of its cell that nobody has accepted."""
+    """Warn if the attempt is part of a slowdown of its cell that nobody has accepted.
+
+    A series that switches between two levels is not slower at either.
+    """
     since = str(date.fromisoformat(attempt.night) - _HISTORY)
     try:
         series = History(services, forgiving=True, cell=attempt.cell, nights=(since, attempt.night)).series
@@ -68,7 +71,9 @@ def check_speed(services: Services, attempt: Attempt) -> dg.AssetCheckResult:
         f"{each.training}: {episode.size:.1%} slower since {episode.first_slow['night']} ({episode.status})."
         for each in series
         for episode in each.episodes
-        if episode.status in ("suspect", "open") and any(run["run_id"] == attempt.run_id for run in episode.runs)
+        if episode.status in ("suspect", "open")
+        and not episode.switches
+        and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
     return _result("not_slower", " ".join(slow), dg.AssetCheckSeverity.WARN)
 

@@ -1,9 +1,9 @@
-"""The scorer's series, made harder in three ways, and its nightly replay with confirmation runs."""
+"""The scorer's series, made harder or given several runs a night, and their nightly replay with confirmation runs."""
 
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,21 @@ from bench_core.incidents.series import MOST_RERUNS, Series
 from benchmarks.regression_bench import GRACE, MISSING_RATE, NOISE_LEVELS, STEP_SIZES, WARM_UP, Case
 
 KINDS = ("drift", "correlated noise", "repeated changes")
+SCHEDULES: dict[str, Callable[[random.Random], int]] = {  # each draws the number of a night's runs
+    "four runs a night": lambda rng: 4,
+    "one to six runs a night": lambda rng: rng.randint(1, 6),
+    "bursts of twelve runs": lambda rng: 12 if rng.random() < 0.1 else 1,
+}
 
 _OUTLIER_RATE, _DRIFT, _CORRELATION = 0.03, 0.04, 0.6
+_NIGHT_NOISE = 0.01
+_RUN_NOISES = (0.001, 0.005, 0.01)
 
 
 @dataclass(frozen=True)
 class KnownCase(Case):
     levels: Sequence[float] = ()  # each night's true step time
+    more_runs: Sequence[int] = ()  # how many runs each night has after its first, before any rerun
 
 
 def generate(kind: str, seed: int, repeats: int) -> list[KnownCase]:
@@ -48,6 +56,25 @@ def _case(rng: random.Random, kind: str, noise: float, step: float) -> KnownCase
     return KnownCase(values, tuple(onsets), noise, step, levels)
 
 
+def generate_busy(schedule: str, seed: int, repeats: int) -> list[KnownCase]:
+    """Make series with several runs a night, by one of `SCHEDULES`. Nights differ by 1%, and a night's runs share that.
+
+    Half have no change. The others slow by 3 to 10%.
+    """
+    rng = random.Random(f"{schedule} {seed}")
+    grid = itertools.product(range(repeats), _RUN_NOISES, (0, 0, 0, 0.03, 0.05, 0.10))
+    return [_busy_case(rng, schedule, noise, step) for _, noise, step in grid]
+
+
+def _busy_case(rng: random.Random, schedule: str, noise: float, step: float) -> KnownCase:
+    nights = rng.randint(60, 120)
+    onset = rng.randint(25, nights - GRACE - 1)
+    levels = [(1 + step if night >= onset else 1) * rng.gauss(1, _NIGHT_NOISE) for night in range(nights)]
+    values = [level * rng.gauss(1, noise) * _bad_host(rng) for level in levels]
+    more_runs = [SCHEDULES[schedule](rng) - 1 for _ in levels]
+    return KnownCase(values, (onset,) if step else (), noise, step, levels, more_runs)
+
+
 def pages(case: KnownCase, rng: random.Random) -> Iterator[tuple[int, int, bool | None]]:
     """For each night: its number, its reruns, and whether its page, if it sends one, is true.
 
@@ -59,18 +86,22 @@ def pages(case: KnownCase, rng: random.Random) -> Iterator[tuple[int, int, bool 
         if value is None:
             continue
         runs.append({"night": night, "step_time_s": value})
+        if case.more_runs:
+            runs += [_another_run(case, night, rng) for _ in range(case.more_runs[night])]
         if night < WARM_UP:
             continue
         for reruns in range(MOST_RERUNS + 1):
             live = [each for each in Series("cell", "main", list(runs)).episodes if each.status != "resolved"]
             if reruns == MOST_RERUNS or not any(each.wants_a_rerun for each in live):
                 break
-            runs.append(
-                {"night": night, "step_time_s": case.levels[night] * rng.gauss(1, case.noise or 0) * _bad_host(rng)}
-            )
+            runs.append(_another_run(case, night, rng))
         is_open = any(each.status == "open" for each in live) or (was_open and bool(live))
         yield night, reruns, any(onset <= night for onset in case.slowdowns) if is_open and not was_open else None
         was_open = is_open
+
+
+def _another_run(case: KnownCase, night: int, rng: random.Random) -> dict[str, float]:
+    return {"night": night, "step_time_s": case.levels[night] * rng.gauss(1, case.noise or 0) * _bad_host(rng)}
 
 
 def _bad_host(rng: random.Random) -> float:

@@ -1,22 +1,25 @@
 """Group the episodes that have one cause, by which other cells slowed with them and which did not."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import groupby, islice
 from math import sqrt
 from statistics import median
 from typing import Literal
 
 from bench_core.cell import Cell
 from bench_core.incidents.series import Episode, Series
+from bench_core.rows import SeriesRun
 
 Blame = Literal["image", "cluster", "recipe", "undecided"]
 
-_RUNS_BEFORE = 7
-_RUNS_AFTER = 5
+_SAMPLES_BEFORE = 7  # nights with a result
+_SAMPLES_AFTER = 5
 _NIGHTS_AFTER = 7
+_SWITCHING_ADVICE = "Its runs may land on two kinds of host: give a fast run and a slow one to `bench compare`."
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,11 @@ class Inquiry:
                 self._series_on[self._cluster(each, cluster)].append(each)
 
     def causes(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
-        """Group the episodes that began together and have the same culprit."""
-        for together in _at_one_time(episodes):
+        """Group the episodes that began together and have the same culprit. One that switches stands alone."""
+        for episode in episodes:
+            if episode.switches:
+                yield Cause("undecided", None, _SWITCHING_ADVICE, [episode])
+        for together in _at_one_time([each for each in episodes if not each.switches]):
             groups: dict[tuple[Blame, str | None], tuple[str, list[Episode]]] = {}
             for episode in together:
                 blame, culprit, reason = self._verdict(episode, together)
@@ -139,18 +145,25 @@ def _held_steady(series: Series, episode: Episode) -> bool:
 
     It must have run on both sides of the onset, and be quiet enough for a slowdown of that size to have shown.
     """
-    slowest = episode.runs[-_RUNS_AFTER:] if episode.change.is_drift else episode.runs
-    onset = episode.first_slow["night"]
-    since = slowest[0]["night"]
+    onset = since = episode.first_slow["night"]
+    if episode.change.is_drift:
+        since = sorted({run["night"] for run in episode.runs})[-_SAMPLES_AFTER:][0]
     until = str(date.fromisoformat(since) + timedelta(_NIGHTS_AFTER))
     at, later = (bisect_left(series.runs, night, key=lambda run: run["night"]) for night in (onset, since))
-    before = [run["step_time_s"] for run in series.runs[max(0, at - _RUNS_BEFORE) : at]]
-    after = [run["step_time_s"] for run in series.runs[later : later + _RUNS_AFTER] if run["night"] <= until]
+    end = bisect_right(series.runs, until, key=lambda run: run["night"])
+    before = _nightly_times(reversed(series.runs[:at]), _SAMPLES_BEFORE)
+    after = _nightly_times(series.runs[later:end], _SAMPLES_AFTER)
     if not before or not after or series.analysis.noise is None:
         return False
     moved = median(after) / median(before) - 1
     doubt = 2 * series.analysis.noise * sqrt(1 / len(before) + 1 / len(after))
     return bool(moved < episode.change.size / 2 and moved + doubt < episode.change.size)
+
+
+def _nightly_times(runs: Iterable[SeriesRun], most: int) -> list[float]:
+    """Give the median step time of each of the first nights, since the runs of one night count as one sample."""
+    nights = islice(groupby(runs, key=lambda run: run["night"]), most)
+    return [median(run["step_time_s"] for run in own) for _, own in nights]
 
 
 def _image(series: Series) -> str:

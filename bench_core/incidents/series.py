@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, cast
+from typing import TYPE_CHECKING, Final, cast
 
-from bench_core.cell import Cell
 from bench_core.incidents import Status
 from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, analyse
 from bench_core.rows import ResultRow, SeriesRun
+
+if TYPE_CHECKING:  # the benchmark of the detectors runs where only NumPy is installed
+    from bench_core.cell import Cell
 
 BASELINE: Final = ("global_batch", "seq_len", "precision", "chips")  # the runs of one series agree in these
 COLUMNS = tuple(SeriesRun.__annotations__)
@@ -38,8 +40,8 @@ class Series:
 
     @cached_property
     def analysis(self) -> Analysis:
-        """The changes in its step times, and their noise."""
-        return analyse([run["step_time_s"] for run in self.runs])
+        """The changes in its step times, and their noise. The runs of one night count as one sample."""
+        return analyse([run["step_time_s"] for run in self.runs], self.smallest, [run["night"] for run in self.runs])
 
     @cached_property
     def episodes(self) -> list["Episode"]:
@@ -54,12 +56,13 @@ class Series:
 
 @dataclass(eq=False)
 class Episode:
-    """A stretch of runs in which one series was slower than before."""
+    """A stretch of runs in which one series was slower than before, or kept switching between two levels."""
 
     series: Series
     change: Change
     status: Status
     end: int  # the index after its last run
+    switches: bool = False  # then its change leads from the fast level to the slow one, as they were at first
 
     @property
     def last_good(self) -> SeriesRun:
@@ -79,6 +82,8 @@ class Episode:
     @property
     def level(self) -> float:
         """The slow step time, less any part that has since been won back."""
+        if self.switches:
+            return self.change.after
         later = [
             each.after
             for each in self.series.analysis.changes
@@ -99,10 +104,12 @@ class Episode:
     @property
     def wants_a_rerun(self) -> bool:
         """Whether it is a suspect with so few runs that one more could confirm or clear it."""
+        if self.switches:
+            return False
         return self.status == "suspect" and self.series.is_current and self.end - self.change.at <= MOST_RERUNS
 
 
-def series_of(results: Iterable[ResultRow], cells: Mapping[str, Cell]) -> list[Series]:
+def series_of(results: Iterable[ResultRow], cells: Mapping[str, "Cell"]) -> list[Series]:
     """Sort results, oldest first, into series. They need only `COLUMNS`. `cells` are those that the suites have now.
 
     A failure has no result, and an imported run has no median, so neither enters a series.
@@ -157,10 +164,12 @@ def _episodes(series: Series) -> Iterator[Episode]:
         back = (c.at for c in analysis.changes if c.at > change.at and c.after <= recovery_s and not c.is_drift)
         end = next(back, count)
         has_recovered = end < count or (analysis.level is not None and analysis.level <= recovery_s)
-        is_certain = change.is_certain(count)
         if not has_recovered and not series.retired_because:
-            yield Episode(series, change, "open" if is_certain else "suspect", end)
-        elif is_certain:
+            yield Episode(series, change, "open" if change.is_certain else "suspect", end)
+        elif change.is_certain:
             yield Episode(series, change, "resolved" if has_recovered else "retired", end)
     if not series.retired_because and (tail := analysis.slow_tail):
         yield Episode(series, tail, "suspect", count)
+    if switching := analysis.switching:
+        change = Change(switching.at, switching.first_fast, switching.first_fast * (1 + switching.size), evidence=0)
+        yield Episode(series, change, "retired" if series.retired_because else "suspect", count, switches=True)

@@ -9,7 +9,7 @@ from bench_core.config.accepted_file import Acceptance, AcceptedFile
 from bench_core.hashing import short_hash
 from bench_core.incidents import Incident, Status
 from bench_core.incidents.blame import Cause
-from bench_core.incidents.series import Episode
+from bench_core.incidents.series import Episode, Series
 
 _STATUSES = get_args(Status)  # the first that any of its episodes has is the incident's
 _ONSET_NIGHTS = 7  # by which later runs may move an onset
@@ -20,9 +20,13 @@ def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
     series = episode.series
     onset = date.fromisoformat(episode.first_slow["night"])
     for entry in reversed(file.accepted):
-        is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= _ONSET_NIGHTS or episode.change.is_drift
-        if is_near and str(onset) <= (entry.last_night or str(onset)):
-            allowance = 1 + max(series.smallest, 2 * (series.analysis.noise or 0))
+        if entry.incident == _switching_id(series):  # it covers the switching whenever that began, and no slowdown
+            applies = episode.switches
+        else:
+            is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= _ONSET_NIGHTS or episode.change.is_drift
+            applies = is_near and str(onset) <= (entry.last_night or str(onset)) and not episode.switches
+        if applies:
+            allowance = 1 + max(series.smallest, 2 * (series.analysis.level_noise or 0))
             own = (each for each in entry.levels if (each.cell, each.training) == (series.cell, series.training))
             if any(episode.level <= each.step_time_s * allowance for each in own):
                 return entry
@@ -60,8 +64,12 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     onset = median_low(each.first_slow["night"] for each in episodes)
     what = f"{cells[0]} is" if len(cells) == 1 else f"{len(cells)} cells are"
     summary = f"{what} {size:.1%} slower"
+    incident_id = f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}"
     if lead.change.is_drift:
         summary += ", by a slow drift"
+    if lead.switches:
+        summary = _switching_summary(lead.series)
+        incident_id = _switching_id(lead.series)
     if cause.blame == "recipe":
         verdict = f"Blame the recipe in {cause.culprit}"
     elif cause.culprit:
@@ -74,7 +82,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     if lead.status == "retired":
         lines.append(f"Retired with no recovery: {lead.series.retired_because}")
     return Incident(
-        id=f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}",
+        id=incident_id,
         kind="slowdown",
         status=lead.status,
         cells=cells,
@@ -88,4 +96,20 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         last_night=max(each.runs[-1]["night"] for each in episodes),
         run_id=lead.first_slow["run_id"],
         last_good_run_id=lead.last_good["run_id"],
+    )
+
+
+def _switching_id(series: Series) -> str:
+    """Name a series' switching without its onset, so that the id holds however many nights are read."""
+    return f"s-{short_hash(['switches', series.cell, series.training, series.baseline])[:8]}"
+
+
+def _switching_summary(series: Series) -> str:
+    switching = series.analysis.switching
+    fast_s = series.analysis.level
+    assert switching is not None
+    assert fast_s is not None
+    return (
+        f"{series.cell} switches between two levels, {fast_s:.4g} s and {fast_s * (1 + switching.size):.4g} s a step,"
+        f" with {switching.slow_share:.0%} of its runs at the slow one"
     )

@@ -1,26 +1,25 @@
 """From a series to its changes, each with the evidence for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bench_core.regression.background import simplest_account
-from bench_core.regression.likelihood import Floats, Split, best_split, candidates, densities, noise_of
+from bench_core.regression.likelihood import Floats, Ints, noise_of
+from bench_core.regression.modes import LONG_SLOW_STAY, Modes, find_modes
+from bench_core.regression.nights import by_night, first_run, night_numbers
+from bench_core.regression.staircase import BASELINE_NIGHTS, Staircase, fit_staircase
 
-BASELINE_RUNS = 5
-SMALLEST = 0.01
-FOUND = 6.25  # the evidence that is enough to report a change
+SMALLEST = 0.01  # the least slowdown that counts, unless a suite sets another
+FOUND = 5.6  # the evidence that is enough to report a change
 
-_CANDIDATE = 5.5
-_WORTH_KEEPING = 3.0
-_DOUBT = 3.5  # between the two scales of evidence below
-_EPISODE_RUNS = 3  # a level that has ended counts only if it lasted so long
+_LEAST_NOISE = 0.05  # of the smallest slowdown. Finer detail than this is not worth fitting
 _CERTAIN = 11.0
 _CERTAIN_IF_LASTING = 8.0
-_LASTING_RUNS = 21
+_LASTING_NIGHTS = 21
 _DRIFT = 0.05
 _SUSPECT_NOISES = 3
 
@@ -34,114 +33,176 @@ class Change:
     after: float
     evidence: float
     is_drift: bool = False
+    is_certain: bool = False  # the evidence is enough to alert a person
+    size_error: float = 0  # the standard error of its size
 
     @property
     def size(self) -> float:
         """The move as a fraction of the level before it. Positive is slower."""
         return self.after / self.before - 1
 
-    def is_certain(self, values: int) -> bool:
-        """Tell whether the evidence is enough to alert a person, in a series of so many values."""
-        return self.evidence >= (_CERTAIN_IF_LASTING if values - self.at >= _LASTING_RUNS else _CERTAIN)
+
+@dataclass(frozen=True)
+class Switching:
+    """A series' habit of switching between two levels, which is no slowdown."""
+
+    at: int  # the index of the first value at the slow level
+    size: float  # how much slower that level is, as a fraction
+    first_fast: float  # the fast level when it began. `Analysis.level` is the fast level now
+    slow_share: float  # of the values since
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """What `analyse` found in one series."""
+    """What `analyse` found in one series. Where it switches between two levels, all levels are the fast one."""
 
     changes: list[Change] = field(default_factory=list)  # in both directions, with some below FOUND
-    noise: float | None = None  # as a fraction. None while there are too few values
+    level_noise: float | None = None  # `noise`, less what switching between two levels adds
     level: float | None = None  # the latest
     slow_tail: Change | None = None  # if the latest values are all well above that level
+    switching: Switching | None = None  # if it is still going on
+    smallest: float = SMALLEST
+
+    @property
+    def noise(self) -> float | None:
+        """The standard deviation of one run among runs of other nights, as a fraction. None with too few nights."""
+        if self.level_noise is None or self.switching is None:
+            return self.level_noise
+        share = self.switching.slow_share
+        return math.hypot(self.level_noise, self.switching.size * math.sqrt(share * (1 - share)))
 
     @property
     def slowdowns(self) -> list[Change]:
         """The changes for the slower that are large enough, and have evidence enough, to report."""
-        least = max(SMALLEST, min(1.5 * SMALLEST, 2 * (self.noise or 0)))
-        return [each for each in self.changes if each.size >= least and each.evidence >= FOUND]
+        return [each for each in self.changes if each.evidence >= FOUND and self._is_large_enough(each)]
 
     @property
     def smallest_visible(self) -> float | None:
         """The slowdown that is usually found within a week."""
-        return None if self.noise is None else max(SMALLEST, 2 * self.noise)
+        return None if self.noise is None else max(self.smallest, 2 * self.noise)
+
+    def _is_large_enough(self, change: Change) -> bool:
+        """Tell whether a change is half as large again as `smallest`, or is clear of both that and the noise."""
+        clear = max(self.smallest + 2 * change.size_error, 2 * (self.level_noise or 0))
+        return change.size >= min(1.5 * self.smallest, clear)
 
 
-def find_slowdowns(values: Sequence[float | None]) -> list[int]:
-    """Find the index of each slowdown's first night. Larger is slower, and None is a night without a result."""
-    return [change.at for change in analyse(values).slowdowns]
+class _Runs(NamedTuple):
+    """The runs that have a step time, in logarithms."""
+
+    indices: Ints  # of each among the values that were given
+    starts: Ints  # the first run of each night
+    raw: Floats
+    flat: Floats  # less the drift, and less the gap for those at the slow one of two levels
+    is_slow: NDArray[np.bool_]  # at that level
 
 
-def analyse(values: Sequence[float | None]) -> Analysis:
-    """Find a series' changes, its noise and its latest level. A series of too few values gives an empty analysis."""
+def find_slowdowns(values: Sequence[float | None], smallest: float = SMALLEST) -> list[int]:
+    """Find the index of each slowdown's first night. Larger is slower, and None is a night without a result.
+
+    `smallest` is the least slowdown that counts, as a fraction.
+    """
+    return [change.at for change in analyse(values, smallest).slowdowns]
+
+
+def analyse(
+    values: Sequence[float | None], smallest: float = SMALLEST, nights: Sequence[Hashable] | None = None
+) -> Analysis:
+    """Find a series' changes, its noise and its latest level. A series of too few nights gives an empty analysis.
+
+    `nights` names the night of each value. Without it, each value is a night of its own.
+    """
     given = np.array(values, dtype=float)
-    nights = np.flatnonzero(np.isfinite(given) & (given > 0))
-    if len(nights) <= BASELINE_RUNS:
-        return Analysis()
-    y = np.log(given[nights])
-    noise = noise_of(y)
-    places, fitted = candidates(y, noise, _CANDIDATE)
-    ordinary = np.flatnonzero(np.greater(*densities(y - fitted, noise)))
-    trend: Floats = np.zeros(len(y))
-    support: dict[int, float] = {}
-    if places and len(ordinary) > BASELINE_RUNS:
-        account = simplest_account(y[ordinary], nights[ordinary].astype(float), ordinary.astype(float), places)
-        support = account.support
-        trend = account.slope * nights.astype(float)
-    places = list(support)
-    flat = y - trend
-    residuals = np.concatenate([part - np.median(part) for part in np.split(flat, places)])
-    if len(ordinary) > len(places) + 3:
-        spread = math.sqrt(np.sum(residuals[ordinary] ** 2) / (len(ordinary) - len(places) - 3))
-        noise = max(min(spread, 3 * noise), 0.8 * noise)
-    # A staircase takes the noise and the background as known, so its evidence is capped by a fit that does not.
-    splits = [
-        Split(at, min(evidence, support[min(support, key=lambda place: abs(place - at))] - _DOUBT))
-        for at, evidence in _weighed(flat, noise, places)
-    ]
-    edges = [0, *(split.at for split in splits), len(y)]
-    levels = [_level(flat[start:end], noise) for start, end in pairwise(edges)]
-    changes = [
-        Change(int(nights[at]), math.exp(before + trend[at]), math.exp(after + trend[at]), evidence)
-        for (at, evidence), (before, after) in zip(splits, pairwise(levels), strict=True)
-    ]
-    if trend[-1] - trend[0] >= max(_DRIFT, 4 * noise):
-        at = int(np.searchsorted(trend, trend[0] + SMALLEST))
-        level = levels[int(np.searchsorted(edges, at, "right")) - 1]
-        changes.append(Change(int(nights[at]), math.exp(level + trend[0]), math.exp(level + trend[-1]), _CERTAIN, True))
-    # A last change that is not yet proven must not make its own values look usual.
-    level = levels[-2 if splits and splits[-1].evidence < FOUND and levels[-1] > levels[-2] else -1]
-    usual = np.flatnonzero(flat - level < max(_SUSPECT_NOISES * noise, 1.5 * SMALLEST))
-    tail = None
-    if len(usual) and (at := int(usual[-1]) + 1) < len(y):
-        tail = Change(int(nights[at]), math.exp(level + trend[at]), math.exp(np.median(y[at:])), 0)
-    return Analysis(sorted(changes, key=lambda each: each.at), noise, math.exp(levels[-1] + trend[-1]), tail)
+    indices = np.flatnonzero(np.isfinite(given) & (given > 0))
+    times = indices if nights is None else night_numbers(nights)[indices]
+    starts = np.flatnonzero(np.diff(times, prepend=-1))
+    if len(starts) <= BASELINE_NIGHTS:
+        return Analysis(smallest=smallest)
+    night_of = np.searchsorted(times[starts], times)
+    least_noise = _LEAST_NOISE * min(smallest, SMALLEST)
+    raw = np.log(given[indices])
+    modes = find_modes(raw[starts], math.log1p(smallest), least_noise)
+    is_slow = modes.are_slow(raw, night_of) if modes else np.zeros(len(raw), bool)
+    y = raw - modes.gap * is_slow if modes else raw
+    fit = fit_staircase(by_night(y, starts, noise_of(y[starts], least_noise)), times[starts], least_noise)
+    runs = _Runs(indices, starts, raw, y - fit.trend[night_of], is_slow)
+
+    changes = list(_steps(fit, runs, modes))
+    if drift := _drift(fit, runs, smallest):
+        changes.append(drift)
+    switching = _switching(fit, runs, modes) if modes else None
+    return Analysis(
+        changes=sorted(changes, key=lambda each: each.at),
+        level_noise=fit.noise,
+        level=math.exp(fit.levels[-1] + fit.trend[-1]),
+        slow_tail=_slow_tail(fit, runs, smallest),
+        switching=switching,
+        smallest=smallest,
+    )
 
 
-def _weighed(y: Floats, noise: float, places: list[int]) -> list[Split]:
-    """Place each change between its neighbours, and drop the weakest until all are worth keeping."""
-    splits: list[Split | None] = [None] * len(places)
-    places = list(places)
-    while True:
-        for index in (index for index, split in enumerate(splits) if split is None):
-            start = places[index - 1] if index else 0
-            end = places[index + 1] if index + 1 < len(places) else len(y)
-            least_before = _EPISODE_RUNS if start else BASELINE_RUNS - 1
-            least_after = _EPISODE_RUNS if end < len(y) else 2
-            slack = 0 if start else 1  # the first change may be one run too early, since `best_split` moves it
-            fits = places[index] - start >= least_before - slack and end - places[index] >= least_after
-            split = best_split(y, noise, start, places[index], end, (least_before, least_after)) if fits else None
-            splits[index] = split = split or Split(places[index], -math.inf)
-            places[index] = split.at
-        known = [split for split in splits if split]
-        weakest = min(range(len(known)), key=lambda index: known[index].evidence, default=None)
-        if weakest is None or known[weakest].evidence >= _WORTH_KEEPING:
-            return known
-        del places[weakest], splits[weakest]
-        for index in range(max(0, weakest - 1), min(len(splits), weakest + 1)):
-            splits[index] = None
+def _steps(fit: Staircase, runs: _Runs, modes: Modes | None) -> Iterator[Change]:
+    """Give each step of the staircase as a change, at the run with which it came."""
+    count = len(runs.starts)
+    edges = [0, *(split.at for split in fit.splits), count]
+    starts = [*runs.starts.tolist(), len(runs.flat)]
+    run = 0
+    for index, (night, evidence, doubt) in enumerate(fit.splits):
+        before, after = fit.levels[index : index + 2]
+        start, end = edges[index], edges[index + 2]
+        near = range(max(starts[night - 1], run) + 1, starts[night + 1])
+        run = first_run(runs.flat, near, starts[night], (before, after), fit.noise)
+        age = count - night
+        is_certain = evidence >= (_CERTAIN_IF_LASTING if age >= _LASTING_NIGHTS else _CERTAIN)
+        if modes and (modes.covers(night - 1) or modes.covers(night)):
+            earlier, later = np.split(runs.raw[runs.starts[start:end]], [night - start])
+            if abs(np.median(later) - np.median(earlier)) < abs(after - before) / 2:
+                continue  # the usual step time has not moved: the fit has only taken it for the other level
+            if after - before < modes.gap and age <= LONG_SLOW_STAY and not runs.is_slow[run:].any():
+                is_certain = False  # until both levels have been seen, this may be the slow level of a speed-up
+        yield Change(
+            at=int(runs.indices[run]),
+            before=math.exp(before + fit.trend[night]),
+            after=math.exp(after + fit.trend[night]),
+            evidence=evidence - doubt,
+            is_certain=is_certain,
+            size_error=fit.noise * math.sqrt(1 / (night - start) + 1 / (end - night)),
+        )
 
 
-def _level(y: Floats, noise: float) -> float:
-    middle = float(np.median(y))
-    near = y[np.abs(y - middle) < 3 * noise]
-    return float(near.mean()) if len(near) else middle
+def _drift(fit: Staircase, runs: _Runs, smallest: float) -> Change | None:
+    """Give the drift as a change, once it adds up."""
+    trend = fit.trend
+    if trend[-1] - trend[0] < max(_DRIFT, 4 * fit.noise, smallest):
+        return None
+    night = int(np.searchsorted(trend, trend[0] + SMALLEST))
+    before = math.exp(fit.level_on(night) + trend[0])
+    after = math.exp(fit.level_on(night) + trend[-1])
+    return Change(int(runs.indices[runs.starts[night]]), before, after, _CERTAIN, is_drift=True, is_certain=True)
+
+
+def _switching(fit: Staircase, runs: _Runs, modes: Modes) -> Switching | None:
+    """Describe the switching between two levels, unless it has stopped."""
+    if not modes.covers(len(runs.starts) - 1):
+        return None
+    night = modes.spans[-1].start
+    run = runs.starts[night]
+    return Switching(
+        at=int(runs.indices[run]),
+        size=math.expm1(modes.gap),
+        first_fast=math.exp(fit.level_on(night) + fit.trend[night]),
+        slow_share=float(runs.is_slow[run:].mean()),
+    )
+
+
+def _slow_tail(fit: Staircase, runs: _Runs, smallest: float) -> Change | None:
+    """Give the latest runs as a change, if all are well above the level."""
+    level = fit.levels[-1]
+    if fit.splits and fit.splits[-1].evidence - fit.splits[-1].doubt < FOUND:
+        level = min(fit.levels[-2:])  # a last change that is not yet proven must not make its own values look usual
+    usual = np.flatnonzero(runs.flat - level < max(_SUSPECT_NOISES * fit.noise, 1.5 * smallest))
+    if not len(usual) or (run := int(usual[-1]) + 1) == len(runs.flat):
+        return None
+    before = math.exp(level + fit.trend[-1])
+    after = math.exp(np.median(runs.flat[run:]) + fit.trend[-1])
+    return Change(int(runs.indices[run]), before, after, evidence=0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench_core.regression.likelihood import LEAST_NOISE, Floats
+from bench_core.regression.likelihood import Floats
 
 # What each part of an account costs, in log-likelihood.
 _STEP_COST = 5.0
@@ -26,7 +26,7 @@ class Background(NamedTuple):
     slope: float  # for each night
 
 
-def simplest_account(y: Floats, nights: Floats, runs: Floats, places: list[int]) -> Background:
+def simplest_account(y: Floats, nights: Floats, runs: Floats, places: list[int], least_noise: float) -> Background:
     """Find the background that explains `y` best, and which of the steps at `places` it needs.
 
     Each background is fitted by least squares, dropping the steps that gain less than they cost. `runs` gives each
@@ -45,7 +45,7 @@ def simplest_account(y: Floats, nights: Floats, runs: Floats, places: list[int])
         while True:
             inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + 1e-9 * np.eye(len(kept)))
             sizes = inverse @ gram[kept, -1]
-            left = max(gram[-1, -1] - sizes @ gram[kept, -1], len(y) * (LEAST_NOISE / 2) ** 2)
+            left = max(gram[-1, -1] - sizes @ gram[kept, -1], len(y) * (least_noise / 2) ** 2)
             gains = (len(y) / 2 * np.log1p(sizes**2 / np.diag(inverse) / left))[len(fixed) :]
             if not len(gains) or gains.min() >= _STEP_COST:
                 break

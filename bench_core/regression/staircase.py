@@ -1,0 +1,143 @@
+"""Fit a series' nights as steps on a steady drift, and weigh each step against the series' own past."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bench_core.regression.background import simplest_account
+from bench_core.regression.likelihood import (
+    Floats,
+    Ints,
+    Split,
+    best_split,
+    candidates,
+    densities,
+    levels_near,
+    noise_of,
+)
+from bench_core.regression.nights import Nights
+from bench_core.regression.tails import departures, excess_strays, tail_density, without_usual_bad_runs
+
+BASELINE_NIGHTS = 5
+
+# In log-likelihood.
+_CANDIDATE = 5.5
+_WORTH_KEEPING = 3.0
+_DOUBT = 3.5  # between the two scales of evidence in `fit_staircase`
+_SHORT_PAST_DOUBT = 4.5  # with no past at all, falling to nothing at `_LONG_PAST`
+_STRAYS_DOUBT = 20.0  # times the excess share of nights that strayed
+
+_LONG_PAST = 30  # nights, which show what a series' tails are like
+_ENDED_RUNS = 3  # a level that has ended counts only if so many runs showed it
+_LATEST_RUNS = 2  # and the latest level, if so many have
+_REACH = 60  # nights on each side that bear on a step
+
+
+class Staircase(NamedTuple):
+    """A series' nights as steps on a steady drift, in logarithms."""
+
+    splits: list[Split]
+    levels: list[float]  # before the first step, and after each
+    trend: Floats  # the drift so far, on each night
+    noise: float  # of one run
+
+    def level_on(self, night: int) -> float:
+        """Give that night's level, without the drift."""
+        return self.levels[sum(split.at <= night for split in self.splits)]
+
+
+def fit_staircase(nights: Nights, times: Ints, least_noise: float) -> Staircase:
+    """Find the steps and the drift. However many runs a night has, it is given the noise of a single one."""
+    y = nights.y
+    averaged_out = math.sqrt(nights.averaged_out)
+    rough = noise_of(y, least_noise)
+    noise = math.hypot(rough, averaged_out)
+    places, fitted = candidates(y, nights.runs, noise, _CANDIDATE)
+    ordinary = np.flatnonzero(np.greater(*densities(y - fitted, noise)))
+    trend: Floats = np.zeros(len(y))
+    support: dict[int, float] = {}
+    if places and len(ordinary) > BASELINE_NIGHTS:
+        account = simplest_account(
+            y[ordinary], times[ordinary].astype(float), ordinary.astype(float), places, least_noise
+        )
+        support = account.support
+        trend = account.slope * times.astype(float)
+    places = list(support)
+    flat = y - trend
+    residuals = np.concatenate([part - np.median(part) for part in np.split(flat, places)])
+    if len(ordinary) > len(places) + 3:
+        spread = math.sqrt(np.sum(residuals[ordinary] ** 2) / (len(ordinary) - len(places) - 3))
+        noise = math.hypot(max(min(spread, 3 * rough), 0.8 * rough), averaged_out)
+    # A staircase takes the noise and the background as known, so its evidence is capped by a fit that does not.
+    splits = []
+    for at, evidence, doubt in _weighed(flat, nights.runs, noise, places):
+        nearest = places[int(np.abs(np.array(places) - at).argmin())]
+        splits.append(Split(at, min(evidence, support[nearest] - _DOUBT), doubt))
+    edges = [0, *(split.at for split in splits), len(y)]
+    return Staircase(splits, [_level(flat[start:end], noise) for start, end in pairwise(edges)], trend, noise)
+
+
+def _weighed(y: Floats, runs: Ints, noise: float, places: list[int]) -> list[Split]:
+    """Weigh the steps near `places`, and drop the weakest until all are worth keeping.
+
+    `y` has a value for each night, and `runs` says how many runs agreed on it.
+    """
+    if not places:
+        return []
+    strayed = departures(y)
+    splits: list[Split | None] = [None] * len(places)
+    places = list(places)
+    while True:
+        for index in (index for index, split in enumerate(splits) if split is None):
+            start = places[index - 1] if index else 0
+            end = places[index + 1] if index + 1 < len(places) else len(y)
+            splits[index] = split = _weigh(y, runs, strayed, noise, range(start, end), places[index])
+            places[index] = split.at
+        known = [split for split in splits if split]
+        weakest = min(range(len(known)), key=lambda index: known[index].evidence, default=None)
+        if weakest is None or known[weakest].evidence >= _WORTH_KEEPING:
+            return known
+        del places[weakest], splits[weakest]
+        for index in range(max(0, weakest - 1), min(len(splits), weakest + 1)):
+            splits[index] = None
+
+
+def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range, near: int) -> Split:
+    """Weigh one step near `near`, among the nights `between` its neighbours."""
+    start = max(between.start, near - _REACH)
+    end = min(between.stop, near + _REACH)
+    if between.start:
+        first = start + _nights_to_show(runs[start:end], _ENDED_RUNS)
+        earliest = first
+    else:
+        first = start + BASELINE_NIGHTS - 1
+        earliest = first - 1  # the first step may be one night too early, since `best_split` moves it
+    last = end - _nights_to_show(runs[start:end][::-1], _ENDED_RUNS if between.stop < len(y) else _LATEST_RUNS)
+    if not earliest <= near <= last or first > last:
+        return Split(near, -math.inf)
+    levels = levels_near(y[start:end], noise, 4)
+    residuals = y[start:end, None] - levels
+    likelihoods = np.add(*densities(residuals, noise, runs[start:end, None]))
+    # Only earlier nights teach the tails, so that a step never explains itself away.
+    past = strayed[:near]
+    is_single = runs[start:end] == 1
+    likelihoods[is_single] += tail_density(residuals[is_single], without_usual_bad_runs(past), noise)
+    if not is_single.all():  # reruns rule out a bad run, so only the nights that strayed in several runs bear on them
+        likelihoods[~is_single] += tail_density(residuals[~is_single], np.where(runs[:near] > 1, past, 0), noise)
+    split = best_split(np.log(likelihoods), levels, noise, range(first - start, last - start + 1))
+    at = start + split.at
+    doubt = _SHORT_PAST_DOUBT * max(0, 1 - at / _LONG_PAST) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
+    return Split(at, split.evidence, split.doubt + doubt)
+
+
+def _nights_to_show(runs: Ints, needed: int) -> int:
+    """Count the nights that it takes, from the first, to gather so many runs."""
+    return int(np.searchsorted(np.cumsum(runs[:needed]), needed)) + 1
+
+
+def _level(y: Floats, noise: float) -> float:
+    middle = float(np.median(y))
+    near = y[np.abs(y - middle) < 3 * noise]
+    return float(near.mean()) if len(near) else middle
