@@ -9,7 +9,9 @@ import numpy as np
 from bench_core.regression.likelihood import CONFIRMING_RUNS, Floats, Ints
 
 _AGREEING_NOISES = 4.0  # two runs that are further apart are not both ordinary
-_FARTHEST = 3.0  # in noises. A run that is further from a level says no more against it
+# In noises. A run that is further from a level says no more against it, and a slow one says less: it may be bad.
+_FARTHEST_BELOW = 4.5
+_FARTHEST_ABOVE = 3.0
 _MID_NIGHT_COST = 3.0  # in log-likelihood. Most changes come between two nights
 
 
@@ -32,7 +34,7 @@ def by_night(y: Floats, starts: Ints, noise: float) -> Nights:
     """Average the runs of each night, leaving out its bad ones. `starts` gives each night's first run.
 
     A night's last runs decide which are bad, so that reruns overrule the run that they repeat. Where two disagree the
-    faster stands, since a bad run is nearly always slow.
+    faster stands, since a bad run is nearly always slow. A night that ends on a faster run confirms nothing.
     """
     values = y[starts]
     counts = np.diff(starts, append=len(y))
@@ -44,16 +46,18 @@ def by_night(y: Floats, starts: Ints, noise: float) -> Nights:
         agrees = [abs(value - usual) < _AGREEING_NOISES * noise for value in own]
         ordinary = [value for value, is_ordinary in zip(own, agrees, strict=True) if is_ordinary]
         values[night] = mean = fmean(ordinary)
-        runs[night] = sum(agrees[-CONFIRMING_RUNS:])
+        is_cleared = not agrees[-1] and own[-1] < usual
+        runs[night] = 1 if is_cleared else sum(agrees[-CONFIRMING_RUNS:])
         variance += fmean([(value - mean) ** 2 for value in ordinary])
     return Nights(values, runs, variance / len(starts))
 
 
 def first_run(y: Floats, near: range, night_start: int, levels: tuple[float, float], noise: float) -> int:
-    """Find the run in `near` with which the series moved between two levels. It is `night_start` unless runs disagree."""
+    """Find the run in `near` that began the second of two levels. It is `night_start` unless the runs disagree."""
     if len(near) < 2:
         return near.start
-    before, after = (np.minimum(((y[near.start : near.stop] - level) / noise) ** 2, _FARTHEST**2) / 2 for level in levels)
+    distances = (y[near.start : near.stop] - np.array(levels)[:, None]) / noise
+    before, after = np.clip(distances, -_FARTHEST_BELOW, _FARTHEST_ABOVE) ** 2 / 2
     costs = np.cumsum(before - after) - (before - after)
     costs[np.array(near) != night_start] += _MID_NIGHT_COST
     return near[int(costs.argmin())]

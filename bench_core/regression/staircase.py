@@ -1,6 +1,7 @@
 """Fit a series' nights as steps on a steady drift, and weigh each step against the series' own past."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from bench_core.regression.background import simplest_account
 from bench_core.regression.likelihood import (
+    CONFIRMING_RUNS,
     Floats,
     Ints,
     Split,
@@ -18,7 +20,7 @@ from bench_core.regression.likelihood import (
     noise_of,
 )
 from bench_core.regression.nights import Nights
-from bench_core.regression.tails import departures, excess_strays, tail_density, without_usual_bad_runs
+from bench_core.regression.tails import STRAY_NIGHTS, departures, excess_strays, tail_density, without_usual_bad_runs
 
 BASELINE_NIGHTS = 5
 
@@ -55,6 +57,9 @@ def fit_staircase(nights: Nights, times: Ints, least_noise: float) -> Staircase:
     rough = noise_of(y, least_noise)
     noise = math.hypot(rough, averaged_out)
     places, fitted = candidates(y, nights.runs, noise, _CANDIDATE)
+    if _ends_on_a_lone_run(nights.runs, places):
+        earlier = fit_staircase(replace(nights, y=y[:-1], runs=nights.runs[:-1]), times[:-1], least_noise)
+        return earlier._replace(trend=np.append(earlier.trend, earlier.trend[-1]))
     ordinary = np.flatnonzero(np.greater(*densities(y - fitted, noise)))
     trend: Floats = np.zeros(len(y))
     support: dict[int, float] = {}
@@ -77,6 +82,13 @@ def fit_staircase(nights: Nights, times: Ints, least_noise: float) -> Staircase:
         splits.append(Split(at, min(evidence, support[nearest] - _DOUBT), doubt))
     edges = [0, *(split.at for split in splits), len(y)]
     return Staircase(splits, [_level(flat[start:end], noise) for start, end in pairwise(edges)], trend, noise)
+
+
+def _ends_on_a_lone_run(runs: Ints, places: list[int]) -> bool:
+    """Tell whether only the last run has left a level that reruns confirmed. One run must not undo that level."""
+    if len(places) < 2 or places[-1] != len(runs) - 1 or runs[-1] >= _LATEST_RUNS:
+        return False
+    return bool(runs[places[-2] : -1].max() >= CONFIRMING_RUNS)
 
 
 def _weighed(y: Floats, runs: Ints, noise: float, places: list[int]) -> list[Split]:
@@ -125,7 +137,10 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
     is_single = runs[start:end] == 1
     likelihoods[is_single] += tail_density(residuals[is_single], without_usual_bad_runs(past), noise)
     if not is_single.all():  # reruns rule out a bad run, so only the nights that strayed in several runs bear on them
-        likelihoods[~is_single] += tail_density(residuals[~is_single], np.where(runs[:near] > 1, past, 0), noise)
+        repeated = np.where(runs[:near] > 1, past, 0)
+        if near - between.start <= STRAY_NIGHTS:
+            repeated[between.start :] = 0  # so short a level is a stray itself, and must not explain its own end away
+        likelihoods[~is_single] += tail_density(residuals[~is_single], repeated, noise)
     split = best_split(np.log(likelihoods), levels, noise, range(first - start, last - start + 1))
     at = start + split.at
     doubt = _SHORT_PAST_DOUBT * max(0, 1 - at / _LONG_PAST) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)

@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bench_core.regression.likelihood import BAD_RUNS, Floats
 
-_NEIGHBOURS = 4  # on each side. A series that is back within so many nights has only strayed
+STRAY_NIGHTS = 4  # a series that is back within so many nights has only strayed
+
 _STRAY_NOISES = 2.0
 _USUAL_STRAYS = 0.08  # the share of nights that stray in a series with normal noise and the usual bad runs
 _BAD_RUN = 0.035  # a night that is slower by this much may be a bad run
@@ -19,8 +20,8 @@ _GRID = np.sinh(np.linspace(-10, 10, 201))  # in noises: close together near the
 
 def departures(y: Floats) -> Floats:
     """Give each value's distance from the median around it, which follows lasting changes and ignores brief ones."""
-    windows = sliding_window_view(np.pad(y, _NEIGHBOURS, mode="reflect"), 2 * _NEIGHBOURS + 1)
-    middles: Floats = np.sort(windows, axis=1)[:, _NEIGHBOURS]
+    windows = sliding_window_view(np.pad(y, STRAY_NIGHTS, mode="reflect"), 2 * STRAY_NIGHTS + 1)
+    middles: Floats = np.sort(windows, axis=1)[:, STRAY_NIGHTS]
     return y - middles
 
 
