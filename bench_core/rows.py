@@ -142,6 +142,7 @@ class SeriesRun(TrainingRow):
     seq_len: int | None
     precision: str | None
     chips: int | None
+    recorded_cell: str | None
 
 
 class StepRow(TrainingRow):

@@ -31,6 +31,11 @@ class Cause:
     reason: str
     episodes: list[Episode]
 
+    @property
+    def switches(self) -> bool:
+        """Whether it is a series that switches between two levels, and so no slowdown."""
+        return any(each.switches for each in self.episodes)
+
 
 class Inquiry:
     """Decides whether an image, a cluster or a recipe is to blame for each episode, from the other series."""

@@ -10,6 +10,7 @@ from bench_core.hashing import short_hash
 from bench_core.incidents import Incident, Status
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import Episode, Series
+from bench_core.rows import SeriesRun
 
 _STATUSES = get_args(Status)  # the first that any of its episodes has is the incident's
 _ONSET_NIGHTS = 7  # by which later runs may move an onset
@@ -64,7 +65,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     onset = median_low(each.first_slow["night"] for each in episodes)
     what = f"{cells[0]} is" if len(cells) == 1 else f"{len(cells)} cells are"
     summary = f"{what} {size:.1%} slower"
-    incident_id = f"s-{short_hash([onset, cause.culprit or cells[0]])[:8]}"
+    incident_id = _slowdown_id(cause, onset)
     if lead.change.is_drift:
         summary += ", by a slow drift"
     if lead.switches:
@@ -76,7 +77,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         verdict = f"Blame the {cause.blame} {cause.culprit}"
     else:
         verdict = "The evidence does not decide why"
-    lines = [f"{verdict}. {cause.reason}"]
+    lines = [cause.reason if cause.switches else f"{verdict}. {cause.reason}"]
     if lead.status == "accepted" and (accepted := acceptance_of(lead, file)):
         lines.append(f"Accepted: {accepted.reason}")
     if lead.status == "retired":
@@ -99,9 +100,21 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     )
 
 
+def _slowdown_id(cause: Cause, onset: str) -> str:
+    """Name a slowdown by its onset and its culprit, or else its first cell, as they were called when it began."""
+    cell = min(_recorded_cell(each.first_slow) for each in cause.episodes)
+    culprit = cell.split("/")[2] if cause.blame == "image" else cause.culprit
+    return f"s-{short_hash([onset, culprit or cell])[:8]}"
+
+
 def _switching_id(series: Series) -> str:
     """Name a series' switching without its onset, so that the id holds however many nights are read."""
-    return f"s-{short_hash(['switches', series.cell, series.training, series.baseline])[:8]}"
+    return f"s-{short_hash(['switches', _recorded_cell(series.runs[0]), series.training, series.baseline])[:8]}"
+
+
+def _recorded_cell(run: SeriesRun) -> str:
+    """Give the key under which a run was recorded, so that an id outlasts a rename."""
+    return run["recorded_cell"] or run["cell"]
 
 
 def _switching_summary(series: Series) -> str:

@@ -47,7 +47,7 @@ async function showAddressed() {
   const step = (id, label, to) => el("button", {id, disabled: !runs[to], onclick: () => go(to)}, label);
   const options = runs.map((each) => el("option", {selected: each === run}, `${each.night} · ${seconds(each.time)} · MFU ${percent(each.mfu)}`));
   const sight = series.visible == null
-    ? "It has too few runs to tell its noise, so no slowdown can be seen yet."
+    ? "It has too few nights to tell its noise, so no slowdown can be seen yet."
     : `Its noise lets us see a slowdown of ${percent(series.visible)} within about a week.`;
   const focused = dialog.contains(document.activeElement) && document.activeElement.id;
   dialog.querySelectorAll(".chart").forEach((each) => window.Plotly?.purge(each));

@@ -2,7 +2,7 @@
 // Building blocks. Text is only ever added as text nodes, so no name or log line can be markup.
 
 const data = JSON.parse(document.getElementById("overview").textContent);
-const TONES = {open: "bad", slower: "bad", failing: "bad", suspect: "warn", missed: "warn", resolved: "good"};
+const TONES = {open: "bad", slower: "bad", failing: "bad", suspect: "warn", switching: "warn", missed: "warn", resolved: "good"};
 const PAGE_ROWS = 25;
 
 function el(spec, properties, ...children) {

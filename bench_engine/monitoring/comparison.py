@@ -14,7 +14,7 @@ from bench_core.incidents.comparison import (
     with_margin_from_steps,
 )
 from bench_core.incidents.differences import differences
-from bench_core.incidents.series import BASELINE
+from bench_core.incidents.series import BASELINE, Series
 from bench_core.rows import Difference, ResultRow, SeriesRun
 from bench_engine.monitoring.history import History
 from bench_engine.records.queries import latest_results, results_of_runs, selected_rows
@@ -117,6 +117,11 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
     warnings = []
     if unlike := [name for name in ("model", "chip", *BASELINE) if a.get(name) != b.get(name)]:
         warnings.append(f"They differ in {', '.join(unlike)}, so their steps are not the same work.")
+    switching = {row["cell"] for row in (a, b) if (series := _series_of(history, row)) and series.analysis.switching}
+    warnings += [
+        f"{cell} switches between two levels, so a difference may only be the level at which its runs landed."
+        for cell in sorted(switching)
+    ]
     return Comparison(
         training=a["training"],
         a=side_a,
@@ -129,11 +134,15 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
     )
 
 
+def _series_of(history: History, result: ResultRow) -> Series | None:
+    wanted = (result["cell"], result["training"], [result[each] for each in BASELINE])
+    return next((each for each in history.series if (each.cell, each.training, each.baseline) == wanted), None)
+
+
 def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimate]:
     """Estimate the step time of what `name` stands for, and scale the result's rates to that time."""
     run = cast(SeriesRun, result)
-    wanted = (run["cell"], run["training"], [run[each] for each in BASELINE])
-    series = next((each for each in history.series if (each.cell, each.training, each.baseline) == wanted), None)
+    series = _series_of(history, result)
     estimated = estimate(series, recent_runs(series) if series and name != run["run_id"] else [run])
     if not estimated.knows_noise and estimated.runs == 1:
         estimated = with_margin_from_steps(estimated, result)

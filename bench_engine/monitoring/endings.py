@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from bench_core.incidents import Incident, Status
-from bench_core.incidents.series import left_its_suite
+from bench_core.incidents.series import Series, left_its_suite
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.sent import Sent, SlowSeries
 
@@ -60,6 +60,8 @@ def _of_a_series(history: History, sent: Sent, slow: SlowSeries) -> Closing | No
     series = next((each for each in history.series if (each.cell, each.training, each.baseline) == wanted), None)
     if not series:
         return _retired(f"{key} no longer has the runs that showed it.")
+    if _is_part_of_switching(series, sent):
+        return _retired(f"{key} switches between two levels, and the runs that showed it were at the slow one.")
     since: dict[str, list[float]] = {}
     for run in series.runs:
         if run["night"] > (sent.last_night or ""):
@@ -72,6 +74,12 @@ def _of_a_series(history: History, sent: Sent, slow: SlowSeries) -> Closing | No
     if len(since) >= _NIGHTS_TO_WAIT:
         return _retired(f"The runs of {key} no longer show it as a slowdown, though they are not all back to before.")
     return None
+
+
+def _is_part_of_switching(series: Series, sent: Sent) -> bool:
+    """Tell whether the announced runs were only a stay at the slow one of two levels, whose end is no recovery."""
+    runs = (run for episode in series.episodes if episode.switches for run in episode.runs)
+    return any(run["run_id"] in sent.run_ids for run in runs)
 
 
 def _key(history: History, sent: Sent, cell: str) -> str:

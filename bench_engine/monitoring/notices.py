@@ -74,6 +74,8 @@ def _cases(history: History) -> Iterator[_Case]:
         topic = "missed" if incident.failure == "missed" else "failure"
         found[incident.id] = _Case(incident, topic, [row["run_id"] for row in streak], [])
     for incident, cause in history.slowdowns:
+        if cause.switches:  # it never pages, and must not stand in for a slowdown whose first runs it shares
+            continue
         run_ids = [run["run_id"] for episode in cause.episodes for run in episode.runs[:_FIRST_RUNS]]
         series = [
             SlowSeries(

@@ -95,12 +95,15 @@ def _overview(history: History, current: list[Series], summaries: list[dict[str,
 
 
 def _status(baselines: list[Series], failing: dict[str, str]) -> str | None:
-    statuses = {episode.status for series in baselines for episode in series.episodes}
+    episodes = [episode for series in baselines for episode in series.episodes]
+    statuses = {each.status for each in episodes if not each.switches}
     if failure := failing.get(baselines[0].cell):
         return "missed" if failure == "missed" else "failing"
     if "open" in statuses:
         return "slower"
-    return "suspect" if "suspect" in statuses else None
+    if "suspect" in statuses:
+        return "suspect"
+    return "switching" if any(each.switches and each.status == "suspect" for each in episodes) else None
 
 
 def _details(history: History, series: list[Series]) -> dict[Key, dict[str, Any]]:

@@ -155,3 +155,54 @@ def test_an_invalid_file_of_exclusions_changes_nothing_and_silences_nothing(sand
     assert deliver(History.up_to_date(sandbox.services, print, forgiving=True)) == []
     assert len(story.slack.requests) == 1
     assert sandbox.invoke("results").exit_code == 2
+
+
+def test_a_slowdown_that_turns_out_to_be_switching_is_retired_once(sandbox, story):
+    story.slow_down()
+    # Single fast nights show no recovery, until they are recognised as one of two levels.
+    told = []
+    for night, seconds in enumerate([2.0, 2.2, 2.2] * 8 + [2.0] * 4 + [2.2] * 4, start=15):
+        story.store(night, seconds)
+        if words := story.tell():
+            told += zip(words, story.texts, strict=True)
+    ((word, text),) = told
+    assert word == "Retired"
+    assert f"{CELL} switches between two levels" in text
+    assert story.statuses() == ["suspect"]
+    assert [issue["state"] for issue in story.github.issues] == ["closed"]
+
+
+def test_switching_that_ends_on_fast_nights_does_not_resolve_a_slowdown(story):
+    story.slow_down()
+    for night, seconds in enumerate(([2.0] * 3 + [2.2] * 3) * 4 + [2.0] * 3, start=15):
+        story.store(night, seconds)
+    assert story.tell() == ["Retired"]
+    assert "switches between two levels" in story.texts[0]
+    assert story.tell() == []
+
+
+def test_a_slowdown_on_top_of_switching_pages_and_resolves(story):
+    def store(nights, factor):
+        for night in nights:
+            story.store(night, factor * (2.1 if night % 6 in (2, 3) else 2.0))
+
+    store(range(30), 1)
+    assert story.tell() == []
+    store(range(30, 42), 1.1)
+    assert story.tell() == ["opened"]
+    store(range(42, 54), 1)
+    assert story.tell() == ["Resolved"]
+
+
+@pytest.mark.parametrize("images", [["host"], ["host", "third"]], ids=["undecided", "image"])
+def test_a_slowdown_keeps_its_id_across_a_rename(sandbox, story, images):
+    sandbox.suite(benchmark(images=images))
+    for night in range(15 if "third" in images else 0):
+        story.store(night, cell="llama2-7b/h100-8/third")
+    story.slow_down()
+    (before,) = sandbox.json("incidents")
+    sandbox.suite(benchmark(images=["other", *images[1:]]))
+    sandbox.json("rename", CELL, OTHER)
+    (after,) = sandbox.json("incidents")
+    assert after["cells"] == [OTHER]
+    assert after["id"] == before["id"]

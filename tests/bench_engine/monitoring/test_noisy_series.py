@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from bench_assets.checks import check_speed
+from bench_engine.monitoring.history import History
+from bench_engine.monitoring.report import report_html
 from tests.bench_core.regression.test_real_noise import noisy, two_levels
 from tests.bench_engine.monitoring.test_slowdowns import IMAGES, NIGHTLY, STABLE, store
 from tests.projects import benchmark
@@ -63,3 +65,21 @@ def test_a_suite_sets_the_smallest_slowdown(sandbox):
     (incident,) = sandbox.json("incidents")
     assert incident["status"] == "open"
     assert incident["change_pct"] == pytest.approx(0.4, abs=0.1)
+
+
+def test_every_view_of_a_switching_series_says_so_and_no_rerun_is_wanted(sandbox):
+    declare(sandbox, "nightly")
+    store(sandbox, range(25), lambda cell, night: LEVELS[night], noise=0.001)
+    listed = sandbox.invoke("incidents").stdout
+    assert "switches between two levels" in listed
+    assert "does not decide" not in listed
+
+    fast, slow = (row["run_id"] for row in sandbox.json("results")[-2:])
+    (comparison,) = sandbox.json("compare", fast, slow)
+    assert comparison["change_pct"] == pytest.approx(5, abs=0.5)
+    assert comparison["significant"] is False
+    assert "switches between two levels" in comparison["warnings"][0]
+
+    history = History(sandbox.services)
+    assert '"status":"switching"' in report_html(history)
+    assert [episode.wants_a_rerun for episode in history.series[0].episodes] == [False]
