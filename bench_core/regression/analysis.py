@@ -147,6 +147,7 @@ def _steps(fit: Staircase, runs: _Runs, modes: Modes | None) -> Iterator[Change]
     edges = [0, *(split.at for split in fit.splits), count]
     starts = [*runs.starts.tolist(), len(runs.flat)]
     run = 0
+    since = 0  # the night of the last step that was given
     for index, (night, evidence, doubt) in enumerate(fit.splits):
         before, after = fit.levels[index : index + 2]
         start, end = edges[index], edges[index + 2]
@@ -155,11 +156,12 @@ def _steps(fit: Staircase, runs: _Runs, modes: Modes | None) -> Iterator[Change]
         age = count - night
         is_certain = evidence >= (_CERTAIN_IF_LASTING if age >= _LASTING_NIGHTS else _CERTAIN)
         if modes and (modes.covers(night - 1) or modes.covers(night)):
-            earlier, later = np.split(runs.raw[runs.starts[start:end]], [night - start])
-            if abs(np.median(later) - np.median(earlier)) < abs(after - before) / 2:
+            earlier, later = np.split(runs.raw[runs.starts[since:end]], [night - since])
+            if (np.median(later) - np.median(earlier)) * np.sign(after - before) < abs(after - before) / 2:
                 continue  # the usual step time has not moved: the fit has only taken it for the other level
             if after - before < modes.gap and age <= LONG_SLOW_STAY and not runs.is_slow[run:].any():
                 is_certain = False  # until both levels have been seen, this may be the slow level of a speed-up
+        since = night
         yield Change(
             at=int(runs.indices[run]),
             before=math.exp(before + fit.trend[night]),
@@ -175,6 +177,8 @@ def _drift(fit: Staircase, runs: _Runs, smallest: float) -> Change | None:
     trend = fit.trend
     if trend[-1] - trend[0] < max(_DRIFT, 4 * fit.noise, smallest):
         return None
+    if fit.splits and len(trend) < _LASTING_NIGHTS:
+        return None  # in so few nights, a drift and a step can together fit mere noise
     night = int(np.searchsorted(trend, trend[0] + SMALLEST))
     before = math.exp(fit.level_on(night) + trend[0])
     after = math.exp(fit.level_on(night) + trend[-1])

@@ -29,11 +29,17 @@ _CANDIDATE = 5.5
 _WORTH_KEEPING = 3.0
 _DOUBT = 3.5  # between the two scales of evidence in `fit_staircase`
 _SHORT_PAST_DOUBT = 4.5  # with no past at all, falling to nothing at `_LONG_PAST`
+_CLUSTER_DOUBT = 2.0  # of a brief level
+_UNSTEADY_DOUBT = 5.5  # of one that has ended, or that one of its nights fell well short of
+_PRECEDENT_DOUBT = 1.0  # of two nights at a level to which the series has strayed before
+_SHALLOW_DOUBT = 4.0  # of two nights, for each noise that they lack of `_CLEAR_NOISES`
 _STRAYS_DOUBT = 20.0  # times the excess share of nights that strayed
 
+_CLEAR_NOISES = 4.5  # two nights that are nearer to their level are common in real series
 _LONG_PAST = 30  # nights, which show what a series' tails are like
 _ENDED_RUNS = 3  # a level that has ended counts only if so many runs showed it
 _LATEST_RUNS = 2  # and the latest level, if so many have
+_BRIEF_NIGHTS = 7  # a level of no more nights may be only a cluster of strays
 _REACH = 60  # nights on each side that bear on a step
 
 
@@ -144,7 +150,25 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
     split = best_split(np.log(likelihoods), levels, noise, range(first - start, last - start + 1))
     at = start + split.at
     doubt = _SHORT_PAST_DOUBT * max(0, 1 - at / _LONG_PAST) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
+    if between.stop - at <= _BRIEF_NIGHTS and runs[at:end].max() == 1:
+        moves = y[at:end] - np.median(y[start:at])
+        doubt += _doubt_of_a_brief_level(moves, strayed[:at], noise, has_ended=between.stop < len(y))
     return Split(at, split.evidence, split.doubt + doubt)
+
+
+def _doubt_of_a_brief_level(moves: Floats, past: Floats, noise: float, has_ended: bool) -> float:
+    """Doubt a level of a few single runs, which `moves` from the level before it.
+
+    Its nights are weighed as independent, but strays come in clusters, so its evidence grows faster than it should.
+    `past` has the departures of the nights before it.
+    """
+    size = float(np.median(moves))
+    if has_ended or np.min(moves * np.sign(size)) < abs(size) / 3:
+        return _UNSTEADY_DOUBT
+    if len(moves) > _LATEST_RUNS:
+        return _CLUSTER_DOUBT
+    has_precedent = bool(np.any(np.abs(past - size) < noise))
+    return _PRECEDENT_DOUBT * has_precedent + _SHALLOW_DOUBT * max(0, _CLEAR_NOISES - abs(size) / noise)
 
 
 def _nights_to_show(runs: Ints, needed: int) -> int:

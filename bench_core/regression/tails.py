@@ -12,6 +12,7 @@ STRAY_NIGHTS = 4  # a series that is back within so many nights has only strayed
 _STRAY_NOISES = 2.0
 _USUAL_STRAYS = 0.08  # the share of nights that stray in a series with normal noise and the usual bad runs
 _BAD_RUN = 0.035  # a night that is slower by this much may be a bad run
+_RARE_BAD_RUN = 0.13  # few are slower than this, so one that is says something about its series
 _SPARE_BAD_RUNS = 2  # that a series may have by chance, beyond the usual share
 _BLUR = 0.25  # the next stray may be larger or smaller than an earlier one by about this share
 _PRIOR_NIGHTS = 10  # without a stray, which are added to the past so that a short one cannot teach too much
@@ -34,7 +35,7 @@ def without_usual_bad_runs(past: Floats) -> Floats:
     """Blank the worst of the `past` departures, as many as `densities` expects of any series."""
     worst = np.argsort(-past)[: _SPARE_BAD_RUNS + int(BAD_RUNS * len(past))]
     rest = past.copy()
-    rest[worst[past[worst] > _BAD_RUN]] = 0
+    rest[worst[(past[worst] > _BAD_RUN) & (past[worst] < _RARE_BAD_RUN)]] = 0
     return rest
 
 
@@ -47,4 +48,5 @@ def tail_density(residuals: Floats, past: Floats, noise: float) -> Floats:
     distances = noise * _GRID
     bumps = np.exp(-0.5 * np.minimum(((distances[:, None] - strays) / widths) ** 2, 200)) / widths
     table = bumps.sum(axis=1) / math.sqrt(2 * math.pi) / (len(past) + _PRIOR_NIGHTS)
-    return np.interp(residuals, distances, table, left=0, right=0)
+    density: Floats = np.interp(residuals, distances, table, left=0, right=0)
+    return density

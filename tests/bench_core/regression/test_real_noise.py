@@ -119,6 +119,17 @@ def test_a_series_that_has_strayed_as_far_before_needs_more_nights():
     assert find_slowdowns(noisy(strays + [1.03] * 4, 0.002)) == [40]
 
 
+def test_two_very_bad_runs_in_a_row_are_no_slowdown_where_such_runs_have_come_before():
+    spikes = [1.27 if night in (13, 48) else 1 for night in range(60)]
+    assert find_slowdowns(noisy([1] * 60 + [1.27] * 2, 0.02)) == [60]
+    assert find_slowdowns(noisy(spikes + [1.27] * 2, 0.02)) == []
+    assert find_slowdowns(noisy(spikes + [1.27] * 4, 0.02)) == [60]
+
+
+def test_a_cluster_of_strays_with_a_usual_night_among_them_is_no_slowdown():
+    assert find_slowdowns(noisy([1] * 12 + [1.045, 1.047, 0.98, 1.045, 1.047], 0.008)) == []
+
+
 @pytest.mark.parametrize("stay", [1, 3])
 @pytest.mark.parametrize("noise", [0, 0.0005, 0.005])
 def test_two_levels_are_one_suspect(stay, noise):
