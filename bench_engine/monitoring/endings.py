@@ -61,7 +61,7 @@ def _of_a_series(history: History, sent: Sent, slow: SlowSeries) -> Closing | No
     if not series:
         return _retired(f"{key} no longer has the runs that showed it.")
     if _is_part_of_switching(series, sent):
-        return _retired(f"{key} switches between two levels, and the runs that showed it were at the slow one.")
+        return _retired(f"{key} switches between two levels, which explains the runs that showed it.")
     since: dict[str, list[float]] = {}
     for run in series.runs:
         if run["night"] > (sent.last_night or ""):
@@ -78,8 +78,11 @@ def _of_a_series(history: History, sent: Sent, slow: SlowSeries) -> Closing | No
 
 def _is_part_of_switching(series: Series, sent: Sent) -> bool:
     """Tell whether the announced runs were only a stay at the slow one of two levels, whose end is no recovery."""
-    runs = (run for episode in series.episodes if episode.switches for run in episode.runs)
-    return any(run["run_id"] in sent.run_ids for run in runs)
+    for episode in series.episodes:
+        times = [run["step_time_s"] for run in episode.runs if run["run_id"] in sent.run_ids]
+        if episode.switches and times:
+            return median(times) <= episode.level * (1 + episode.size / 2)
+    return False
 
 
 def _key(history: History, sent: Sent, cell: str) -> str:
