@@ -23,7 +23,7 @@ def prepare_to_read(services: Services) -> list[str]:
     apply_corrections(ledger, Corrections.read(services.project.root))
     notes = [LACKING] if Witness.consult(services).state == "lacking" else []
     if pending := ledger.pending():
-        notes.append(f"The rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them.")
+        notes.append(f"the rows of {len(pending)} attempts are not stored yet. `bench recompute` stores them.")
     return notes
 
 
