@@ -32,10 +32,12 @@ _SHORT_PAST_DOUBT = 4.5  # with no past at all, falling to nothing at `_LONG_PAS
 _CLUSTER_DOUBT = 2.0  # of a brief level
 _UNSTEADY_DOUBT = 5.5  # of one that has ended, or that one of its nights fell well short of
 _PRECEDENT_DOUBT = 1.0  # of two nights at a level to which the series has strayed before
-_SHALLOW_DOUBT = 4.0  # of two nights, for each noise that they lack of `_CLEAR_NOISES`
+_SHALLOW_DOUBT = 2.0  # of two nights, for each noise that they lack of `_CLEAR_NOISES`
+_EARLY_PAIR_DOUBT = 9.5  # of two nights, which falls as `_SHORT_PAST_DOUBT` does
+_PAIR_CREDIT = 1.5  # gives two nights that raise none of these doubts the benefit, since waiting costs a night
 _STRAYS_DOUBT = 20.0  # times the excess share of nights that strayed
 
-_CLEAR_NOISES = 4.5  # two nights that are nearer to their level are common in real series
+_CLEAR_NOISES = 5.0  # two nights that are nearer to their level are common in real series
 _LONG_PAST = 30  # nights, which show what a series' tails are like
 _ENDED_RUNS = 3  # a level that has ended counts only if so many runs showed it
 _LATEST_RUNS = 2  # and the latest level, if so many have
@@ -149,7 +151,7 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
         likelihoods[~is_single] += tail_density(residuals[~is_single], repeated, noise)
     split = best_split(np.log(likelihoods), levels, noise, range(first - start, last - start + 1))
     at = start + split.at
-    doubt = _SHORT_PAST_DOUBT * max(0, 1 - at / _LONG_PAST) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
+    doubt = _SHORT_PAST_DOUBT * _shortness(at) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
     if between.stop - at <= _BRIEF_NIGHTS and runs[at:end].max() == 1:
         moves = y[at:end] - np.median(y[start:at])
         doubt += _doubt_of_a_brief_level(moves, strayed[:at], noise, has_ended=between.stop < len(y))
@@ -167,8 +169,15 @@ def _doubt_of_a_brief_level(moves: Floats, past: Floats, noise: float, has_ended
         return _UNSTEADY_DOUBT
     if len(moves) > _LATEST_RUNS:
         return _CLUSTER_DOUBT
-    has_precedent = bool(np.any(np.abs(past - size) < noise))
-    return _PRECEDENT_DOUBT * has_precedent + _SHALLOW_DOUBT * max(0, _CLEAR_NOISES - abs(size) / noise)
+    doubt = _SHALLOW_DOUBT * max(0, _CLEAR_NOISES - abs(size) / noise) + _EARLY_PAIR_DOUBT * _shortness(len(past))
+    if np.any(np.abs(past - size) < noise):
+        doubt += _PRECEDENT_DOUBT
+    return doubt - _PAIR_CREDIT
+
+
+def _shortness(past_nights: int) -> float:
+    """Give 1 for no past at all, falling to 0 for a long one."""
+    return max(0, 1 - past_nights / _LONG_PAST)
 
 
 def _nights_to_show(runs: Ints, needed: int) -> int:
