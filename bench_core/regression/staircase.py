@@ -31,12 +31,14 @@ _DOUBT = 3.5  # between the two scales of evidence in `fit_staircase`
 _SHORT_PAST_DOUBT = 4.5  # with no past at all, falling to nothing at `_LONG_PAST`
 _CLUSTER_DOUBT = 2.0  # of a brief level
 _UNSTEADY_DOUBT = 5.5  # of one that has ended, or that one of its nights fell well short of
-_PRECEDENT_DOUBT = 1.0  # of two nights at a level to which the series has strayed before
-_SHALLOW_DOUBT = 2.0  # of two nights, for each noise that they lack of `_CLEAR_NOISES`
+_PRECEDENT_DOUBT = 2.0  # of two nights at a level to which the series has strayed before
+_SHALLOW_DOUBT = 1.5  # of two nights, for each noise that they lack of `_CLEAR_NOISES`
 _EARLY_PAIR_DOUBT = 9.5  # of two nights, which falls as `_SHORT_PAST_DOUBT` does
-_PAIR_CREDIT = 1.5  # gives two nights that raise none of these doubts the benefit, since waiting costs a night
+_PAIR_CREDIT = 2.0  # taken off the doubts of two nights, since waiting costs a night
 _STRAYS_DOUBT = 20.0  # times the excess share of nights that strayed
+_NOISY_DOUBT = 2.0  # of any step in a series whose noise is above `_NOISY`
 
+_NOISY = 0.025  # real series with more noise than this wander further than normal noise would
 _CLEAR_NOISES = 5.0  # two nights that are nearer to their level are common in real series
 _LONG_PAST = 30  # nights, which show what a series' tails are like
 _ENDED_RUNS = 3  # a level that has ended counts only if so many runs showed it
@@ -152,6 +154,8 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
     split = best_split(np.log(likelihoods), levels, noise, range(first - start, last - start + 1))
     at = start + split.at
     doubt = _SHORT_PAST_DOUBT * _shortness(at) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
+    if noise > _NOISY:
+        doubt += _NOISY_DOUBT
     if between.stop - at <= _BRIEF_NIGHTS and runs[at:end].max() == 1:
         moves = y[at:end] - np.median(y[start:at])
         doubt += _doubt_of_a_brief_level(moves, strayed[:at], noise, has_ended=between.stop < len(y))
