@@ -16,6 +16,7 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.secrecy import hide_named
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.reuse import attempt_with_row, latest_success, left_by_an_outage
 from bench_engine.launch.stages import Stages
@@ -140,7 +141,7 @@ class CellRun:
 
     def output(self, data: bytes) -> None:
         # Dagster captures standard output, and shows it live on the run's page.
-        sys.stdout.write(self.services.project.hide_secrets(data.decode(errors="replace")))
+        sys.stdout.write(hide_named(self.services.project.hide_secrets(data.decode(errors="replace"))))
         sys.stdout.flush()
 
     def own_outcome(self, stage: StageName) -> Attempt | None:

@@ -72,16 +72,17 @@ def rename(old: str, new: str, reason: str | None, as_json: bool) -> None:
     """
     from bench_core.attempts.attempt import timestamp
     from bench_core.config.renamed_file import Rename, append_rename
-    from bench_core.renaming import keys_to_move
+    from bench_core.renaming import keys_to_move, require_one_history
     from resources.warehouse.schema import ATTEMPTS, IMPORTED
 
     reason = None if reason is None else _reason(reason)
     ledger = _ledger()
     cells = ledger.project.cells
-    rows: list[AnyRow] = [*ledger.warehouse.rows(ATTEMPTS, columns=["cell"])]
-    rows += ledger.warehouse.rows(IMPORTED, columns=["cell"])
+    attempts = ledger.warehouse.rows(ATTEMPTS, columns=("cell", "night", "status", "excluded"))
+    rows: list[AnyRow] = [*attempts, *ledger.warehouse.rows(IMPORTED, columns=["cell"])]
     matched = keys_to_move(old, new, {row["cell"] for row in rows}, cells)
     moves = {key: target for key, target in matched.items() if target in cells}
+    require_one_history(moves, attempts)
     for key in matched.keys() - moves.keys():
         note(f"{key} keeps its history, since no suite has the cell {matched[key]}.")
     for key in moves.keys() & cells.keys():

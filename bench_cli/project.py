@@ -118,13 +118,19 @@ def schemas(root: Path | None) -> None:
 
 
 def _notes_on_history(services: "Services") -> list[str]:
+    from bench_core.corrections import Corrections
     from bench_core.renaming import notes_on_unowned_history
     from bench_engine.records.queries import prepare_to_read
-    from resources.warehouse.schema import ATTEMPTS
+    from resources.warehouse.schema import ATTEMPTS, IMPORTED
 
     try:
         notes = prepare_to_read(services)
-        attempts = services.warehouse.rows(ATTEMPTS, columns=("cell", "night", "excluded"))
+        attempts = services.warehouse.rows(ATTEMPTS, columns=("run_id", "cell", "night", "excluded"))
+        unknown = Corrections.read(services.project.root).exclusions.keys() - {row["run_id"] for row in attempts}
+        unknown -= {row["run_id"] for row in services.warehouse.rows(IMPORTED, columns=["run_id"], run_id=[*unknown])}
     except (BadInput, ServiceError) as error:  # the files are valid all the same
         return [f"The history could not be checked. {error}"]
+    if unknown:
+        named = ", ".join(sorted(unknown)[:5])
+        notes.append(f"{len(unknown):,} of the entries in excluded.yaml name no stored run, and do nothing: {named}")
     return [*notes, *notes_on_unowned_history(attempts, services.project.cells)]

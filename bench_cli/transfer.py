@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bench_cli.options import json_option, load_services
+from bench_cli.options import json_option, load_services, note
 from bench_cli.output import plain, print_json
 from bench_core.errors import BadInput
 
@@ -70,6 +70,7 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
     from bench_core.corrections import Corrections
     from bench_engine.records.correct import apply_corrections
     from bench_engine.records.ledger import Ledger
+    from bench_engine.records.restore import bring_up_to_date
     from bench_engine.records.transfer import copy_warehouse
 
     services = load_services()
@@ -82,7 +83,7 @@ def export(target: str | None, source: str | None, as_json: bool) -> None:
                 f"That would copy {origin.name} onto itself. Name a TARGET, or another warehouse with --from."
             )
         if source is None:
-            apply_corrections(Ledger(services), corrections)
+            bring_up_to_date(Ledger(services), note)
         copied = copy_warehouse(origin, destination)
         if target is None:
             apply_corrections(Ledger(services), corrections, thoroughly=True)

@@ -11,6 +11,7 @@ from bench_core.rows import AttemptRow
 _MOST_SHOWN = 10
 _MOST_CHOICES = 4
 _KEYS_FOR_A_HINT = 500
+_MOST_SHARED_NIGHTS = 2  # of an old key and its new one, around the edit
 
 
 def keys_to_move(old: str, new: str, with_history: Collection[str], cells: Collection[str]) -> dict[str, str]:
@@ -35,6 +36,21 @@ def keys_to_move(old: str, new: str, with_history: Collection[str], cells: Colle
         hint = suggest(wanted, list(cells)[:_KEYS_FOR_A_HINT])
         raise BadInput(f"No suite has the cell {wanted!r}. Edit the suite first. {hint}")
     return moves
+
+
+def require_one_history(moves: Mapping[str, str], attempts: Iterable[AttemptRow]) -> None:
+    """Refuse to merge two cells that ran side by side, since one's runs would pass for the other's recovery."""
+    nights: dict[str, set[str]] = defaultdict(set)
+    for row in attempts:
+        if not row["excluded"] and row["status"] != "missed":
+            nights[row["cell"]].add(row["night"])
+    for old, new in moves.items():
+        shared = sorted(nights[old] & nights[new])
+        if new not in moves and len(shared) > _MOST_SHARED_NIGHTS:
+            raise BadInput(
+                f"{old} and {new} both ran on {len(shared):,} nights, from {shared[0]} to {shared[-1]}, so they are "
+                "two cells. To merge them all the same, first exclude one's runs of those nights. Nothing is renamed."
+            )
 
 
 def rename_suggestions(attempts: Iterable[AttemptRow], cells: Mapping[str, Cell]) -> Iterator[str]:

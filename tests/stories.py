@@ -60,7 +60,7 @@ class Story:
         assert deliver(History.up_to_date(self.sandbox.services, lambda message: None)) == []
         self.texts = [body["text"] for _, _, body in self.slack.requests[before:]]
         words = [text[1:].partition(":")[0] for text in self.texts]
-        return [word if word in ("Resolved", "Retired", "Accepted") else "opened" for word in words]
+        return [word if word in ("Resolved", "Retired", "Accepted", "Reopened") else "opened" for word in words]
 
     def statuses(self):
         return [each["status"] for each in self.sandbox.json("incidents")]

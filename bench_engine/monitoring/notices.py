@@ -128,7 +128,7 @@ class _Delivery:
             if record := self._still_true_of(case, behind):
                 behind[record.id].append(case)
             elif record := earlier.get(case):
-                steps.append(partial(self._reopen, record, case))
+                steps.append(partial(self._reopen, record, [case]))
             elif is_theirs:
                 steps.append(partial(self._announce, case))
         return steps + [partial(self._follow, record, behind[record.id]) for record in self._sent.open]
@@ -146,17 +146,25 @@ class _Delivery:
         notice = opening_notice(self._history.services, case.incident)
         self._remember([case], notice, self._notifier.open(notice))
 
-    def _reopen(self, record: Sent, case: _Case) -> None:
-        """Take up a notice again, as when a rename or an undone exclusion has brought its incident back."""
-        notice = replace(opening_notice(self._history.services, case.incident), id=record.id)
-        self._notifier.reopen(record.handle, notice)
-        self._remember([case], notice, record.handle)
+    def _reopen(self, record: Sent, cases: Sequence[_Case]) -> None:
+        """Take up a notice again, as when a rename or an exclusion has brought its incident back.
+
+        That is no news, unless its owner last heard "Resolved" and there has since been another bad night.
+        """
+        notice = replace(opening_notice(self._history.services, cases[0].incident), id=record.id)
+        is_news = record.heard_resolved and _last_night(cases) > (record.last_night or "")
+        self._notifier.reopen(record.handle, notice, quietly=not is_news)
+        self._remember(cases, notice, record.handle, heard_resolved=record.heard_resolved and not is_news)
 
     def _follow(self, record: Sent, cases: list[_Case]) -> None:
         cases = sorted(cases, key=lambda each: get_args(Status).index(each.incident.status))
         incidents = [case.incident for case in cases]
         if still_open := [case for case in cases if case.incident.status == "open"]:
-            if record.version != _version(still_open) and not incidents[0].quarantined:
+            if record.version == _version(still_open) or incidents[0].quarantined:
+                return
+            if record.heard_resolved:
+                self._reopen(record, still_open)
+            else:
                 notice = replace(opening_notice(self._history.services, incidents[0]), id=record.id)
                 self._notifier.update(record.handle, notice)
                 self._remember(still_open, notice, record.handle)
@@ -165,10 +173,11 @@ class _Delivery:
         elif closing := closing_of(self._history, record, incidents):
             notice = closing_notice(self._history.services, Notice(**record.notice), closing)
             self._notifier.close(record.handle, notice, quietly=any(each.quarantined for each in incidents))
+            record.heard_resolved = closing.status == "resolved"
             # Whoever takes an acceptance back wants to hear of the incident again.
             self._sent.close(record, may_come_back=closing.status != "accepted")
 
-    def _remember(self, cases: Sequence[_Case], notice: Notice, handle: str) -> None:
+    def _remember(self, cases: Sequence[_Case], notice: Notice, handle: str, heard_resolved: bool = False) -> None:
         record = Sent(
             id=notice.id,
             topic=cases[0].topic,
@@ -178,8 +187,9 @@ class _Delivery:
             version=_version(cases),
             run_ids=[run_id for case in cases for run_id in case.kept_run_ids],
             series=[series for case in cases for series in case.series],
-            last_night=max(case.incident.last_night or "" for case in cases),
+            last_night=_last_night(cases),
             sent_at=timestamp(),
+            heard_resolved=heard_resolved,
         )
         self._sent.save(record)
 
@@ -196,6 +206,10 @@ def _matcher(cases: Sequence[_Case]) -> Callable[[Sent], list[_Case]]:
         return list(dict.fromkeys(case for name in names for case in by_name.get((record.topic, name), ())))
 
     return matching
+
+
+def _last_night(cases: Sequence[_Case]) -> str:
+    return max(case.incident.last_night or "" for case in cases)
 
 
 def _version(cases: Sequence[_Case]) -> str:

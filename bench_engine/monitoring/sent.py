@@ -35,6 +35,7 @@ class Sent:
     series: list[SlowSeries] = field(default_factory=list)
     last_night: str | None = None
     sent_at: str = ""
+    heard_resolved: bool = False  # that was the last message, though the notice may be open again
     format: int = FORMAT_VERSION
 
 

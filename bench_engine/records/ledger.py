@@ -75,6 +75,7 @@ class Ledger:
         """Save an attempt's record. A closed attempt also enters the outbox, until its rows are stored."""
         if attempt.gives_rows and attempt.logged_steps is None:
             attempt.logged_steps = logged_steps(self.attempts.log(attempt))
+            attempt.secret_fingerprints = self.attempts.secret_fingerprints(attempt)
         if attempt.status != "running":
             self.outbox.add([attempt])
         self.attempts.save(attempt)

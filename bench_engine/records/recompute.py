@@ -18,6 +18,7 @@ from bench_engine.records.transfer import restore_imports
 from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, RESULTS
 
 _BATCH_RUNS = 200
+_LONGEST_VALUE = 60  # that is shown whole
 _MOST_GONE = 20  # that are named
 # No catalogue supplies these, so a row that would lose one has lost part of its log.
 _FROM_THE_LOG = ("step_time_s", "last_loss", "global_batch", "seq_len", "optimizer", "compile", "versions")
@@ -37,7 +38,7 @@ class RowChange:
     def describe(self) -> str:
         """Describe it in one line. Lists and mappings are only named."""
         moved = [
-            f"{name} {old!r:.40} to {new!r:.40}" for name, (old, new) in self.fields.items() if _is_figure(old, new)
+            f"{name} {_brief(old)} to {_brief(new)}" for name, (old, new) in self.fields.items() if _is_figure(old, new)
         ]
         others = [name for name, values in self.fields.items() if not _is_figure(*values)]
         line = f"{self.cell} {self.night} {self.training} ({self.run_id}): {self.change}"
@@ -227,6 +228,11 @@ def _compare(derived: Derived, before: list[ResultRow], report: Recomputed) -> N
 
 def _changed_fields(old: AnyRow, new: AnyRow) -> dict[str, tuple[Any, Any]]:
     return {name: (old[name], value) for name, value in new.items() if value != old[name]}
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE // 2]}…{text[-_LONGEST_VALUE // 2 :]}"
 
 
 def _is_figure(*values: Any) -> bool:

@@ -58,4 +58,9 @@ def _holds(services: Services, table: str, run_id: str, night: str) -> bool:
 
 
 def _key(services: Services) -> str:
-    return keys.witness(services.project.settings.environment, services.warehouse.name)
+    project = services.project
+    name = services.warehouse.name
+    folder = f"{project.root}/"
+    if services.artifacts.store.uri("").startswith(folder):  # a witness that moves with its project stays valid
+        name = name.removeprefix(folder)
+    return keys.witness(project.settings.environment, name)

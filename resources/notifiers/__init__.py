@@ -26,8 +26,8 @@ class Notifier(Protocol):
     def update(self, handle: str, notice: Notice) -> None:
         """Bring the announcement up to date, without alerting anyone again."""
 
-    def reopen(self, handle: str, notice: Notice) -> None:
-        """Show a closed announcement as open again, without making a second one."""
+    def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
+        """Show a closed announcement as open again. If `quietly`, send no new message."""
 
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Say that the incident is over. If `quietly`, send no new message."""

@@ -32,7 +32,7 @@ class GitHub:
         self._call("PATCH", f"/{handle}", json=_content(notice))
 
     @with_retries
-    def reopen(self, handle: str, notice: Notice) -> None:
+    def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Open the issue again."""
         self._call("PATCH", f"/{handle}", json=_content(notice) | {"state": "open"})
 

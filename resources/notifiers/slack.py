@@ -1,5 +1,6 @@
 """A Slack-compatible incoming webhook."""
 
+from dataclasses import replace
 from html import escape
 
 from bench_core.config.project_file import SlackNotifier
@@ -26,8 +27,10 @@ class Slack:
     def update(self, handle: str, notice: Notice) -> None:
         """Do nothing, since a webhook cannot edit its message."""
 
-    def reopen(self, handle: str, notice: Notice) -> None:
-        """Do nothing, for the same reason."""
+    def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
+        """Post the notice again as reopened, unless `quietly`."""
+        if not quietly:
+            self.open(replace(notice, title=f"Reopened: {notice.title}"))
 
     def close(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Post the closing notice as a new message, unless `quietly`."""

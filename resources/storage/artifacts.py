@@ -36,7 +36,7 @@ class Artifacts:
     def attempts(self) -> Attempts:
         """The attempts in the project's own store."""
         project = self._project
-        return Attempts(self.store, project.settings.environment, project.hide_secrets, project.former_keys)
+        return Attempts(self.store, project.settings.environment, project.settings.secrets, project.former_keys)
 
     @cached_property
     def project_id(self) -> str:

@@ -10,7 +10,7 @@ from bench_core.logs.files import read_stream
 from bench_core.logs.merging import with_metrics
 from bench_core.logs.model import Log
 from bench_core.logs.reader import COLOUR, LogReader
-from bench_core.secrecy import hide_named
+from bench_core.secrecy import LogSecrets, hide_named, hider
 from resources.storage import keys
 from resources.storage.pointers import Pointers
 from resources.storage.store import Store
@@ -26,14 +26,15 @@ class Attempts:
         self,
         store: Store,
         environment: str,
-        hide_secrets: Callable[[str], str],
+        secrets: Collection[str],
         former_keys: Callable[[str], list[str]],
     ) -> None:
         self._former_keys = former_keys
         self.store = store
         self.environment = environment  # the project's. Projects of other environments may share its store
-        self._hide_secrets = hide_secrets
-        self._last_read: tuple[str, Log] | None = None
+        self._secrets = secrets
+        self._hide_secrets = hider(secrets)
+        self._last_read: tuple[str, Log, LogSecrets] | None = None
 
     @staticmethod
     def key(attempt: Attempt, name: str = "") -> str:
@@ -118,13 +119,17 @@ class Attempts:
 
         The last result is kept, so that the verdict, the checks and the rows share one reading. `again` reads afresh.
         """
-        if again or not self._last_read or self._last_read[0] != attempt.run_id:
-            self._last_read = attempt.run_id, self._read_log(attempt)
-        return self._last_read[1]
+        if again:
+            self._last_read = None
+        return self._reading(attempt)[0]
+
+    def secret_fingerprints(self, attempt: Attempt) -> list[str]:
+        """Give a fingerprint of each secret that `log` hides, by which any later reading can hide it too."""
+        return self._reading(attempt)[1].fingerprints
 
     def printed(self, attempt: Attempt) -> Log:
         """Parse only what the workload printed, without its metrics files."""
-        return self._parse(attempt, attempt.logs)
+        return self._parse(attempt, attempt.logs, self._log_secrets(attempt))
 
     def tail(self, attempt: Attempt, lines: int) -> list[str]:
         """Give the last lines of an attempt's log, with secrets hidden."""
@@ -135,22 +140,31 @@ class Attempts:
         except FileNotFoundError:
             return []
         data = COLOUR.sub(b"", data.replace(b"\0", b""))  # a colour, or UTF-16's zeros, would disguise a secret
-        text = hide_named(self._hide_secrets(data.decode(errors="replace")))
+        text = hide_named(self._log_secrets(attempt).hide(data.decode(errors="replace")))
         if start:
             text = text[_LONGEST_SECRET:]  # the seek may have landed inside one
         return text.rstrip().splitlines()[-lines:]
 
-    def _read_log(self, attempt: Attempt) -> Log:
+    def _log_secrets(self, attempt: Attempt) -> LogSecrets:
+        return LogSecrets(self._secrets, attempt.secret_fingerprints)
+
+    def _reading(self, attempt: Attempt) -> tuple[Log, LogSecrets]:
+        if not self._last_read or self._last_read[0] != attempt.run_id:
+            secrets = self._log_secrets(attempt)
+            self._last_read = attempt.run_id, self._read_log(attempt, secrets), secrets
+        return self._last_read[1:]
+
+    def _read_log(self, attempt: Attempt, secrets: LogSecrets) -> Log:
         """Parse the log. Where the stage names `metrics`, the steps come from those files alone."""
-        output = self.printed(attempt)
+        output = self._parse(attempt, attempt.logs, secrets)
         if not attempt.cluster or not attempt.recipe[attempt.stage].get("metrics"):
             return output
-        return with_metrics(output, self._parse(attempt, attempt.metrics_files))
+        return with_metrics(output, self._parse(attempt, attempt.metrics_files, secrets))
 
-    def _parse(self, attempt: Attempt, names: list[str]) -> Log:
+    def _parse(self, attempt: Attempt, names: list[str], secrets: LogSecrets) -> Log:
         declared = attempt.declared
         pods = attempt.pods or None
-        reader = LogReader(declared.steps, declared.trainings, pods, keeps_scalars=True, hide=self._hide_secrets)
+        reader = LogReader(declared.steps, declared.trainings, pods, keeps_scalars=True, hide=secrets.hide)
         for name in names:
             key = self.key(attempt, name)
             try:

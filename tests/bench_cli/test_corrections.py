@@ -166,3 +166,20 @@ def test_the_ui_shows_a_fault_in_a_file_of_corrections(sandbox, name):
     result = subprocess.run(load, cwd=sandbox.root, capture_output=True, text=True, check=False)
     assert f"{name}.yaml:1" in result.stderr
     assert "the last corrections stand" in result.stderr
+
+
+def test_two_cells_that_ran_side_by_side_are_not_merged(sandbox, story):
+    sandbox.suite(benchmark(images=["host", "other"]))
+    story.slow_down()
+    beside = [story.store(night, cell=OTHER) for night in range(12, 20)]
+    refused = sandbox.invoke("rename", OTHER, CELL)
+    assert refused.exit_code == 2
+    assert f"both ran on 3 nights, from {day(12)} to {day(14)}" in refused.stderr
+    assert story.tell() == []
+    sandbox.json("exclude", beside[0], "--reason", "ran twice")
+    sandbox.json("rename", OTHER, CELL)
+
+
+def test_validate_notices_an_exclusion_that_names_no_run(sandbox, story):
+    sandbox.write("excluded.yaml", f"excluded: [{{run_id: {story.store(0)}, reason: a}}, {{run_id: typo, reason: a}}]")
+    assert "name no stored run, and do nothing: typo\n" in sandbox.invoke("validate").output

@@ -12,7 +12,6 @@ from bench_engine.monitoring.notices import deliver
 from bench_engine.monitoring.sent import SentNotices
 from bench_engine.records.witness import Witness
 from jobs.build import build_definitions
-from resources.storage import keys
 from resources.warehouse.schema import STEPS
 from tests.projects import CELL, FIXTURES, benchmark, steps
 from tests.servers import Server
@@ -142,10 +141,9 @@ def test_what_format_3_stored_still_opens_whole(sandbox):
     with Server() as slack:
         sandbox.configure(environment="prod", notifiers={"chat": {"kind": "slack", "url": f"http://{slack.host}"}})
         services = sandbox.services
-        (witness,) = (stored / "artifacts/witnesses/prod").iterdir()  # its key follows the warehouse's path
-        services.artifacts.store.write(keys.witness("prod", services.warehouse.name), [witness.read_bytes()])
         assert Witness.consult(services).state == "whole"
-        assert [each.id for each in SentNotices(services.artifacts.store, "chat").closed] == ["f-bc4d2971"]
+        (closed,) = SentNotices(services.artifacts.store, "chat").closed
+        assert (closed.id, closed.heard_resolved) == ("f-bc4d2971", True)
         for command in ("incidents", "recompute"):
             sandbox.json(command)
             assert [(row["cell"], row["night"]) for row in sandbox.json("results")] == [

@@ -41,7 +41,7 @@ class Machine:
         self.slowdown = dict.fromkeys(MODELS)
         self.images = dict.fromkeys(MODELS, "host")
         self.announced_failures, self.announced_slowdowns = set(), set()
-        self.messages = []
+        self.messages, self.last_word = [], {}
         self.declare()
         for _ in range(10):
             self.run_a_night()
@@ -164,10 +164,14 @@ class Machine:
             model = next(model for model in MODELS if model in title)
             is_failure = " fails in " in title
             self.messages.append(word)
+            earlier, self.last_word[model, is_failure] = self.last_word.get((model, is_failure)), word
             if word == "Resolved" and is_failure:
                 assert not self.failing_streak(model), f"no pass stands behind {title}"
             elif word == "Resolved":
                 assert not self.last_timed(model).slowdown, f"no recovery stands behind {title}"
+            elif word == "Reopened":
+                assert earlier == "Resolved", f"a second page: {title}"
+                assert self.failing_streak(model) if is_failure else self.last_timed(model).slowdown
             elif word == "opened" and is_failure:
                 streak = self.failing_streak(model)
                 assert streak, f"a false page: {title}"

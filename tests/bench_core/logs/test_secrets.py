@@ -6,10 +6,12 @@ from urllib.parse import quote
 
 import pytest
 
-from bench_core.secrecy import hider
+from bench_core.secrecy import LogSecrets, hider
+from resources.warehouse.schema import CONFIG
 from tests.event_files import event_file
 from tests.log_samples import json_steps, maxtext_config, maxtext_steps, read, row, rows
 from tests.projects import invoke
+from tests.stories import lose_the_warehouse
 
 SECRET = 'zq9Xw7Kp/2v"L<m\\é-4Rt8Yb'
 START = SECRET[:6]
@@ -104,3 +106,38 @@ def test_mfu_hides_those_of_the_project(sandbox):
     sandbox.configure(registries={"registry.example": {"username": "me", "password": "only-in-the-file"}})
     result = sandbox.invoke("mfu", "-", "--json", input="CUDA out of memory only-in-the-file\n")
     assert json.loads(result.stdout)[0]["failure_line"] == "CUDA out of memory [hidden]"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("git+https://oauth2:unheard-of@example.com/x", "git+https://oauth2:[hidden]@example.com/x"),
+        ("https://ghp_0123456789abcdefghij@example.com/x", "https://[hidden]@example.com/x"),
+        ("train --hf-token unheard-of-4 --lr 1", "train --hf-token [hidden] --lr 1"),
+        ("train --api_key 'unheard-of-5'", "train --api_key '[hidden]'"),
+        ("git+ssh://git@example.com/x@0123abc", None),
+        ("docker://ubuntu:24.04@sha256:0123", None),
+        ("http://example.com:8080/a@b", None),
+        ("train --use-token --learning-rate 1", None),
+        ("an invalid token encountered", None),
+    ],
+)
+def test_an_unknown_one_in_an_address_or_after_a_flag(text, shown):
+    assert row(config_line(versions={"lib": text}) + json_steps()).versions == {"lib": shown or text}
+
+
+def test_rows_that_are_made_again_without_the_secret_still_hide_it(sandbox, story, monkeypatch):
+    story.store(0, optimizer=f"adam {SECRET}", note=SECRET)
+    monkeypatch.delenv("HUB_TOKEN")
+    assert sandbox.json("recompute")["changes"] == []
+    lose_the_warehouse(sandbox)
+    sandbox.json("incidents")
+    assert [found["optimizer"] for found in sandbox.json("results")] == ["adam [hidden]"]
+    assert [found["value"] for found in sandbox.services.warehouse.rows(CONFIG, name="note")] == ["[hidden]"]
+    (record,) = sandbox.root.glob(".bench/artifacts/attempts/**/attempt.json")
+    assert START not in record.read_text()
+
+
+def test_a_stored_fingerprint_keeps_its_meaning():
+    secrets = LogSecrets([], ["s 10 ae62841dc6b465f5"])
+    assert secrets.hide("a same-value, some-value, same-value") == "a [hidden], some-value, [hidden]"

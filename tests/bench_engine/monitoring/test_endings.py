@@ -206,3 +206,20 @@ def test_a_slowdown_keeps_its_id_across_a_rename(sandbox, story, images):
     (after,) = sandbox.json("incidents")
     assert after["cells"] == [OTHER]
     assert after["id"] == before["id"]
+
+
+@pytest.mark.parametrize("is_seen_at_once", [True, False])
+def test_a_resolved_that_is_taken_back_does_not_stay_the_last_word(sandbox, story, is_seen_at_once):
+    story.fail(0)
+    story.tell()
+    wrong = story.store(1)
+    assert story.tell() == ["Resolved"]
+    sandbox.json("exclude", wrong, "--reason", "another cell's log")
+    if is_seen_at_once:
+        assert story.tell() == []
+    told = []
+    for night in (2, 3):
+        story.fail(night)
+        told += story.tell()
+    assert told == ["Reopened"]
+    assert [issue["state"] for issue in story.github.issues] == ["open"]

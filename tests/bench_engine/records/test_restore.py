@@ -215,3 +215,16 @@ def test_runs_stay_up_to_date_after_their_project_moves_from_dev_to_prod(sandbox
     story.store(0)
     sandbox.configure(environment="prod")
     assert sandbox.json("recompute")["rows"] == 1
+
+
+def test_an_export_holds_the_runs_that_the_warehouse_had_lost(lost):
+    attempts = len(list(lost.services.attempts.stored()))
+    assert lost.json("export", lost.root / "backup.sqlite")["rows"]["attempts"] == attempts
+
+
+def test_a_project_that_has_moved_still_notices_a_lost_warehouse(sandbox, story, tmp_path):
+    story.store(0)
+    moved = Sandbox(shutil.copytree(sandbox.root, tmp_path / "moved"))
+    moved.configure(environment="prod")
+    lose_the_warehouse(moved)
+    assert "lacks runs" in moved.invoke("results").stderr
