@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bench_core.regression.likelihood import Floats, Ints, noise_of
 from bench_core.regression.modes import LONG_SLOW_STAY, Modes, find_modes
 from bench_core.regression.nights import by_night, first_run, night_numbers
+from bench_core.regression.relapses import with_relapses_settled
 from bench_core.regression.staircase import BASELINE_NIGHTS, Staircase, fit_staircase
 
 SMALLEST = 0.01  # the least slowdown that counts, unless a suite sets another
@@ -125,6 +126,7 @@ def analyse(
     is_slow = modes.are_slow(raw, night_of) if modes else np.zeros(len(raw), bool)
     y = raw - modes.gap * is_slow if modes else raw
     fit = fit_staircase(by_night(y, starts, noise_of(y[starts], least_noise)), times[starts], least_noise)
+    fit = with_relapses_settled(fit, _CERTAIN)
     runs = _Runs(indices, starts, raw, y - fit.trend[night_of], is_slow)
 
     changes = list(_steps(fit, runs, modes))

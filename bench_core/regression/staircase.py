@@ -23,6 +23,7 @@ from bench_core.regression.nights import Nights
 from bench_core.regression.tails import STRAY_NIGHTS, departures, excess_strays, tail_density, without_usual_bad_runs
 
 BASELINE_NIGHTS = 5
+BRIEF_NIGHTS = 7  # a level of no more nights may be only a cluster of strays
 
 # In log-likelihood.
 _CANDIDATE = 5.5
@@ -43,7 +44,6 @@ _CLEAR_NOISES = 5.0  # two nights that are nearer to their level are common in r
 _LONG_PAST = 30  # nights, which show what a series' tails are like
 _ENDED_RUNS = 3  # a level that has ended counts only if so many runs showed it
 _LATEST_RUNS = 2  # and the latest level, if so many have
-_BRIEF_NIGHTS = 7  # a level of no more nights may be only a cluster of strays
 _REACH = 60  # nights on each side that bear on a step
 
 
@@ -156,7 +156,7 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
     doubt = _SHORT_PAST_DOUBT * _shortness(at) + _STRAYS_DOUBT * excess_strays(strayed[:at], noise)
     if noise > _NOISY:
         doubt += _NOISY_DOUBT
-    if between.stop - at <= _BRIEF_NIGHTS and runs[at:end].max() == 1:
+    if between.stop - at <= BRIEF_NIGHTS and runs[at:end].max() == 1:
         moves = y[at:end] - np.median(y[start:at])
         doubt += _doubt_of_a_brief_level(moves, strayed[:at], noise, has_ended=between.stop < len(y))
     return Split(at, split.evidence, split.doubt + doubt)

@@ -223,3 +223,14 @@ def test_a_resolved_that_is_taken_back_does_not_stay_the_last_word(sandbox, stor
         told += story.tell()
     assert told == ["Reopened"]
     assert [issue["state"] for issue in story.github.issues] == ["open"]
+
+
+@pytest.mark.parametrize("good_nights", [3, 4, 5])
+def test_a_slowdown_that_comes_back_after_a_few_good_nights_is_told(story, good_nights):
+    story.slow_down()
+    told = []
+    for night, seconds in enumerate([2.0] * good_nights + [2.2] * 4, start=15):
+        story.store(night, seconds)
+        told += story.tell()
+    assert told == ["Resolved", "opened"]
+    assert story.statuses() == ["open"]
