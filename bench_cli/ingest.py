@@ -52,7 +52,7 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, each: bool, as_
     rows, failures = [], []
     for run in runs:
         run_rows, failure = _ingest(ledger, cell, *run, materializes=run is latest, named=each)
-        rows += run_rows
+        rows += [row for row in run_rows if row not in rows]  # files of one content are one run
         if failure:
             failures.append(f"{run[1][0]}: {failure}" if each else failure)
     if as_json:

@@ -43,7 +43,7 @@ def estimate(series: Series | None, runs: Sequence[SeriesRun]) -> Estimate:
         by_night[run["night"]].append(run["step_time_s"])
     times = [median(each) for each in by_night.values()]
     if series is None or series.analysis.noise is None:
-        return Estimate(median(times), len(runs), None, "nothing: it has too few nights to show its noise")
+        return Estimate(median(times), len(runs), None, "an unknown noise, which its nights are too few to show")
     nights = len({run["night"] for run in series.runs})
     error = series.analysis.noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
     basis = f"the noise between its {len(series.runs)} runs"

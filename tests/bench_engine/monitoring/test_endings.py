@@ -233,4 +233,4 @@ def test_a_slowdown_that_comes_back_after_a_few_good_nights_is_told(story, good_
         story.store(night, seconds)
         told += story.tell()
     assert told == ["Resolved", "opened"]
-    assert story.statuses() == ["open"]
+    assert story.statuses() == ["resolved", "open"]
