@@ -68,7 +68,7 @@ bench: bench-reading bench-overhead bench-sensors bench-report bench-k8s bench-d
 bench-reading bench-overhead bench-sensors bench-report: install
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
-# Otava pins its dependencies, so the peers get an environment of their own. Takes about a quarter of an hour.
+# Otava pins its dependencies, so the peers get an environment of their own. Takes about half an hour.
 bench-detectors: install
 	$(UV) venv --quiet --clear --python $(BIN)/python .tools/peers
 	$(UV) pip install --quiet --python .tools/peers/bin/python apache-otava==0.8.0 asv==0.6.6
