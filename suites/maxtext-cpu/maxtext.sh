@@ -5,34 +5,53 @@
 #   maxtext.sh train|compile [--mixtral] KEY=VALUE... a KEY given here replaces the one below
 #
 # MaxText needs Python 3.12 and 2.5 GB of its own packages, so it gets its own environment, in MAXTEXT_ENV.
+# Only `compile` needs libtpu. Where that cannot be installed, MAXTEXT_COMPILER names a Python file to run in its place.
 set -euo pipefail
 
 version=0.2.7
 root=$(cd "$(dirname "$0")/../.." && pwd)
 env=${MAXTEXT_ENV:-$root/.tools/maxtext-$version}
 
-install() {
-  local uv python=3.12 candidate
-  uv=$(command -v uv || echo "$root/.tools/uv/bin/uv")
-  [ -x "$uv" ] || { echo "Installing MaxText needs uv. Run make install first." >&2; exit 1; }
+uv=$(command -v uv || echo "$root/.tools/uv/bin/uv")
+
+add() {
+  "$uv" pip install --quiet --no-config --python "$env" --constraints "$(dirname "$0")/constraints.txt" "$@"
+}
+
+install_maxtext() {
+  local python=3.12 candidate
   # uv does not look among pyenv's inactive versions. If it finds no 3.12, it downloads one.
   for candidate in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python; do
     if [ -x "$candidate" ]; then python=$candidate; fi
   done
   "$uv" venv --quiet --no-config --clear --python "$python" "$env"
-  "$uv" pip install --quiet --no-config --python "$env" "maxtext[tpu]==$version" \
-    --constraints "$(dirname "$0")/constraints.txt"
-  touch "$env/installed"
+  add "maxtext[tpu]==$version" --excludes <(echo libtpu)
 }
 
-if [ ! -e "$env/installed" ]; then
+# once MARKER WHAT COMMAND...: install something unless that has been done, though several stages start together.
+once() {
+  local marker=$env/$1 what=$2
+  shift 2
+  if [ -e "$marker" ]; then return; fi
+  [ -x "$uv" ] || { echo "Installing $what needs uv. Run make install first." >&2; exit 1; }
   mkdir -p "$(dirname "$env")"
-  echo "Installing MaxText $version into $env" >&2
-  (flock 9 && if [ ! -e "$env/installed" ]; then install >&2; fi) 9>"$env.lock"
-fi
+  echo "Installing $what into $env" >&2
+  (
+    flock 9
+    if [ ! -e "$marker" ]; then
+      "$@" >&2
+      touch "$marker"
+    fi
+  ) 9>"$env.lock"
+}
 
 mode=$1
 shift
+once installed "MaxText $version" install_maxtext
+if [ "$mode" != train ] && [ -z "${MAXTEXT_COMPILER:-}" ]; then
+  once installed-libtpu libtpu add libtpu
+fi
+
 export NO_GCE_CHECK=true TPU_SKIP_MDS_QUERY=1 HF_HUB_OFFLINE=1
 unset PYTHONDONTWRITEBYTECODE # or every stage would compile thousands of modules again
 settings=(
@@ -49,12 +68,13 @@ case $mode in
     export JAX_PLATFORMS=cpu
     settings+=(hardware=cpu run_name="$BENCH_RUN_NAME" base_output_directory="$BENCH_OUTPUT")
     settings+=(metrics_file="$BENCH_OUTPUT/metrics.jsonl")
-    module=train
+    program=(-m maxtext.trainers.pre_train.train)
     ;;
   compile)
     unset JAX_PLATFORMS
     settings+=(compile_topology_num_slices=1)
-    module=train_compile
+    program=(-m maxtext.trainers.pre_train.train_compile)
+    if [ -n "${MAXTEXT_COMPILER:-}" ]; then program=("$MAXTEXT_COMPILER"); fi
     ;;
   *)
     echo "usage: maxtext.sh install|train|compile" >&2
@@ -66,5 +86,5 @@ if [ "${1:-}" = --mixtral ]; then
   settings+=(model_name=mixtral-8x7b override_model_config=true base_moe_mlp_dim=256 megablox=false sparse_matmul=false)
 fi
 
-exec "$env/bin/python" -P -m "maxtext.trainers.pre_train.$module" \
+exec "$env/bin/python" -P "${program[@]}" \
   "$env"/lib/python3.12/site-packages/maxtext/configs/base.yml "${settings[@]}" "$@"
