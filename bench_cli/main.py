@@ -78,7 +78,7 @@ class _Bench(click.Group):
 
 def _full_disk(ctx: click.Context, error: Exception) -> str | None:
     """Name the full disk that is behind an error, if one is. It may reach us as any library's own error."""
-    from resources.full_disk import full_disk_message, written_folders
+    from resources.full_disk import full_disk_message, is_full, written_folders
 
     if isinstance(error, BadInput):
         return full_disk_message(error)
@@ -89,6 +89,9 @@ def _full_disk(ctx: click.Context, error: Exception) -> str | None:
         folders = written_folders(Project.load(require_project(ctx.obj)))
     except (BadInput, OSError):
         folders = []
+    output = Path("/dev/stdout").resolve()
+    if output.is_file() and is_full(output):
+        folders.insert(0, output)
     return full_disk_message(error, *folders)
 
 

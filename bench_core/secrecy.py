@@ -17,9 +17,15 @@ _SECRET_NAME = re.compile(
     r"(?:_?(?:access_)?key)?$",
     re.IGNORECASE,
 )
-# NAME=value, "NAME": "value" or --NAME value. The value is only looked at, since it may hold a further name.
+# NAME=value, "NAME": "value", --NAME value or "--NAME", "value". The value is only looked at, since it may hold a
+# further name.
 _NAMED_VALUE = re.compile(
-    rf"""(?<![\w-])(--)?+([\w-]{{1,100}}+)(?:=['"]?|['"]: ?['"]|(?(1) ['"]?(?!-)|(?!)))(?=[^\s'"]{{{_SHORTEST}}})"""
+    r"(?<![\w-])(--)?+([\w-]{1,100}+)"
+    r"""(?:=['"]?|['"]: ?['"]|(?(1)(?: ['"]?|['"], ?['"])(?!-)|(?!)))"""
+    rf"""(?=[^\s'"]{{{_SHORTEST}}})"""
+)
+_IN_A_HEADER = re.compile(
+    rf"""(authorization['"]?: ?['"]?(?:bearer|basic|token) |api-key: ?)[^\s'"]{{{_SHORTEST},}}""", re.IGNORECASE
 )
 # In an address: a password, or a user's name so long that it is a token. In an image's address, @ leads to its digest.
 _IN_AN_ADDRESS = re.compile(r"(://[^\s/:@]{0,200}+:|://(?=[^\s/:@]{20}))[^\s/@]{1,500}+(?=@(?!sha256:))")
@@ -38,6 +44,7 @@ def without_secrets(config: Mapping[str, str]) -> dict[str, str]:
 def hide_named(text: str) -> str:
     """Hide what a text itself calls a secret, as in `HF_TOKEN=…`. A workload has secrets that we were never given."""
     text = _IN_AN_ADDRESS.sub(rf"\1{HIDDEN}", text)
+    text = _IN_A_HEADER.sub(rf"\1{HIDDEN}", text)
     parts = []
     done = 0
     for named in _NAMED_VALUE.finditer(text):

@@ -130,15 +130,15 @@ def _judge_ending(ending: Ending, log: Log) -> Verdict | None:
 
 
 def _last_error(log: Log, quoted: str = "") -> str:
-    """A sentence that quotes the last exception among the log's last lines, unless it is `quoted` already."""
-    for line in reversed(log.last_lines):
-        if exception := exception_in(line):
-            return "" if exception[:100] in quoted else f" Near its end it printed: {line}"
-    return ""
+    """A sentence that quotes the last error among the log's last lines, unless it is `quoted` already."""
+    line = log.last_error
+    if not line or (exception_in(line) or line)[:100] in quoted:
+        return ""
+    return f" Near its end it printed: {line}"
 
 
 def _last_output(log: Log) -> str:
     """A sentence that quotes the log's last lines. They are no known failure, so it does not call them the cause."""
     if not log.last_lines:
-        return " It printed nothing."
+        return "" if log.last_error else " It printed nothing."
     return f" It printed last: {' | '.join(log.last_lines[-_QUOTED_LINES:])}"

@@ -183,6 +183,18 @@ def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
     return [found for index, found in enumerate(evidence) if not found.signalled or index == 0]
 
 
+def far_behind(training: Training, streams: Iterable[Stream]) -> Evidence | None:
+    """Find the failure of a file or pod that stopped well before the others.
+
+    It does not fail the training, since a restart may have replaced that pod.
+    """
+    for stream in streams:
+        is_behind = stream.training is training and (stream.last_step or 0) < training.last - HOST_SKEW_STEPS
+        if is_behind and (found := most_telling(causes(stream.evidence))):
+            return found
+    return None
+
+
 def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple[Evidence | None, Evidence | None]:
     """Decide a training's failure, and what went wrong only after it had finished. A NaN counts wherever it shows."""
     fatal = [training.failure] if training.failure else []

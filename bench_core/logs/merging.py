@@ -25,4 +25,5 @@ def with_metrics(printed: Log, metrics: Log) -> Log:
         late_failure=most_telling(filter(None, (printed.late_failure, metrics.late_failure))),
         versions=printed.versions | metrics.versions,
         left_out=metrics.left_out or printed.left_out,
+        last_error=printed.last_error or metrics.last_error,
     )

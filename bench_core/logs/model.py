@@ -145,12 +145,13 @@ class Log:
 
     trainings: list[Training]
     failure: Evidence | None  # of a log with no training; otherwise see each training's
-    late_failure: Evidence | None  # shown after a training had finished, so it counts only if the command failed
+    late_failure: Evidence | None  # a training finished or went on despite it, so it counts only if the command failed
     setup: Setup  # the last config block, for a log with no training
     compile_figures: dict[str, float]
     versions: dict[str, str]
     left_out: str | None  # a sentence on the lines that could not be read, which quotes the first
     last_lines: list[str]  # the last few that were printed, without empty ones
+    last_error: str | None  # the last of those, or of a metrics file's, that reports an error
     starting_another: bool  # a config block follows the last step
 
     @property

@@ -11,6 +11,7 @@ TRACEBACK = "Traceback (most recent call last)"
 _USUAL_EXCEPTION = re.compile(r"(?<![\w.])[\w.]{0,200}(?:Error|Exception|KeyboardInterrupt)(?::|\s*$)")
 _ANY_EXCEPTION = re.compile(r"(?:(?:[\w<>]{1,100}\.){1,20}\w{1,100}|_?[A-Z]\w{0,100}[a-z]\w{0,100})(?:: |:?\s*$)")
 _SOURCE = re.compile(r"\b(?:except|raise|class) [\w.(, ]{0,200}$")
+_ERROR_LEVEL = re.compile(r"(?<![\w=])(?:ERROR|FATAL|CRITICAL)\b")
 _DIGITS = re.compile(r"\d+")
 _SEARCHED_CHARS = 4000
 
@@ -57,3 +58,10 @@ class OpenTraceback:
         """The line after a prefix that differs from ours only in its numbers, or None if it has another."""
         found = re.match(r"\d++".join(map(re.escape, _DIGITS.split(self.prefix))), line)
         return line[found.end() :] if found else None
+
+
+def last_error(lines: list[str]) -> str | None:
+    """Find the last line that names an exception, or else the last that is logged as an error."""
+    exceptions = [line for line in lines if exception_in(line)]
+    errors = exceptions or [line for line in lines if _ERROR_LEVEL.search(line)]
+    return errors[-1] if errors else None

@@ -13,7 +13,7 @@ from bench_core.errors import BadInput
 from bench_core.logs import failures
 from bench_core.logs.markers import FAILURE_MARKERS, RULES, TRACEBACK_MARKER, find_markers
 from bench_core.logs.model import Evidence, Log, Setup, Training
-from bench_core.logs.quoting import excerpt
+from bench_core.logs.quoting import excerpt, last_error
 from bench_core.logs.repeats import Repeats
 from bench_core.logs.stream import RunFindings, Stream, agree
 from bench_core.secrecy import Hide, hider
@@ -104,6 +104,7 @@ class LogReader:
         trainings = [training for training, _ in judged]
         blocks = [setup(block) for stream in streams for setup, block in stream.blocks.items()]
         evidence = (found for stream in streams for found in failures.causes(stream.evidence))
+        last_lines = self._last_lines()
         return Log(
             trainings=trainings,
             failure=None if trainings else failures.most_telling(evidence),
@@ -112,14 +113,19 @@ class LogReader:
             compile_figures=dict(self.run.compile_figures),
             versions=dict(self.run.versions),
             left_out=self.run.left_out,
-            last_lines=self._last_lines(),
+            last_lines=last_lines,
+            last_error=last_error(last_lines),
             starting_another=any(stream.starting_another for stream in streams),
         )
 
     def _judged(self, training: Training, streams: list[Stream]) -> tuple[Training, Evidence | None]:
-        """A copy of a training with its failure and its whole config, and what went wrong after it had finished."""
+        """A copy of a training with its failure and its whole config, and what went wrong without failing it."""
         failure, late = failures.judge(training, streams, is_last=training is self.run.trainings[-1])
         warnings = [f"After its last step the log shows: {late.quote}"] if late else []
+        if behind := failures.far_behind(training, streams):
+            warnings.append(f"One file or pod stopped before the others, and shows: {behind.quote}")
+            if not failure and not late:
+                late = behind
         judged = replace(training, failure=failure, warnings=training.warnings + warnings)
         # Megatron prints its config on the first host and its steps on the last, and an export may come in parts.
         silent = (stream.blocks.get(training.format.setup, {}) for stream in streams if stream.training is None)

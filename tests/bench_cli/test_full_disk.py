@@ -40,8 +40,9 @@ class SmallDisk:
     def fill(self):
         subprocess.run([*self._enter, "sh", "-c", f"cat /dev/zero > '{self.folder}/filler'"], capture_output=True)
 
-    def run(self, *arguments):
-        command = [*self._enter, BENCH, "--project", self._root, *arguments]
+    def run(self, *arguments, into=None):
+        redirect = ["sh", "-c", 'exec "$@" > "$0"', into] if into else []
+        command = [*self._enter, *redirect, BENCH, "--project", self._root, *arguments]
         return subprocess.run(command, capture_output=True, text=True)
 
     def close(self):
@@ -141,3 +142,10 @@ def test_a_damaged_warehouse_is(sandbox):
     sandbox.suite(benchmark())
     sandbox.write(".bench/warehouse.sqlite", "no database" * 100)
     assert "move it away" in sandbox.invoke("results").stderr
+
+
+def test_output_that_is_sent_to_a_full_disk_blames_that_disk(sandbox, mount):
+    sandbox.suite(benchmark())
+    disk = mount("elsewhere")
+    disk.fill()
+    assert_names_the_disk(disk.run("ls", into=disk.folder / "cells.txt"), disk)

@@ -111,3 +111,22 @@ def test_an_export_is_read_past_an_invalid_entry():
     found = row("\n".join(export))
     assert found.steps == 7
     assert "A line was left out that is not valid JSON" in " ".join(found.warnings)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rank_that_failed_far_behind_the_others_is_quoted(order):
+    files = [json_steps(), json_steps([2.0] * 3) + "CUDA out of memory\n"][::order]
+    assert "One file or pod stopped before the others, and shows: CUDA out of memory" in row(*files).warnings
+    assert judge_training(Ending(1), read(*files), Declared(steps=8)).failure == "oom"
+    assert judge_training(Ending(0), read(*files), Declared(steps=8)).failure is None  # it may have been restarted
+
+
+def test_an_earlier_trys_failure_does_not_explain_a_later_one():
+    files = [json_steps([2.0] * 3) + "CUDA out of memory\n", json_steps() + CRASH]
+    assert judge_training(Ending(1), read(*files), Declared(steps=8)).message.endswith("ValueError: bad shard")
+
+
+@pytest.mark.parametrize("line", ["ERROR: the loader is exhausted", "[rank0] FATAL shard 7 is missing"])
+def test_an_error_near_the_end_of_a_short_run_is_quoted(line):
+    verdict = judge_training(Ending(0), read(f"{json_steps()}{line}\nbye\n"), Declared(steps=20))
+    assert verdict.message.endswith(f"Near its end it printed: {line}")

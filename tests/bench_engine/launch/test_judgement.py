@@ -29,6 +29,12 @@ def test_an_out_of_memory_in_a_metrics_file_explains_a_printed_crash(sandbox, be
     assert "The log shows: CUDA out of memory" in attempt.message
 
 
+@pytest.mark.parametrize("printing", ["true", "seq 20"])
+def test_an_error_that_ends_a_metrics_file_is_quoted(sandbox, printing):
+    attempt = run_with_metrics(sandbox, f"({steps(3)}; echo FATAL: no shard 7) > {METRICS}; {printing}; exit 3")
+    assert attempt.message.count("FATAL: no shard 7") == 1
+
+
 def test_a_nan_of_one_rank_stands_whether_it_is_printed_or_in_a_metrics_file(sandbox):
     both = f"({steps(5)}; {steps(5, loss='NaN')})"
     assert run_with_metrics(sandbox, f"({steps(5)}) > {METRICS}; {both}").failure == "nan_loss"
