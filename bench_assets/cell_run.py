@@ -16,7 +16,7 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
-from bench_core.secrecy import hide_named
+from bench_core.secrecy import Hide, hide_named, hider, secrets_of_a_stage
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.reuse import attempt_with_row, latest_success, left_by_an_outage
 from bench_engine.launch.stages import Stages
@@ -134,14 +134,21 @@ class CellRun:
         clear_unreported(self.services, attempt)
         return derived
 
+    @cached_property
+    def _hide_secrets(self) -> Hide:
+        secrets = set(self.services.project.settings.secrets)
+        for stage in self.cell.stages.values():
+            secrets |= secrets_of_a_stage(stage.env)
+        return hider(secrets)
+
     # The rest of the public methods are those of `Observer`.
 
     def say(self, message: str) -> None:
-        self._context.log.info(self.services.project.hide_secrets(message))
+        self._context.log.info(self._hide_secrets(message))
 
     def output(self, data: bytes) -> None:
         # Dagster captures standard output, and shows it live on the run's page.
-        sys.stdout.write(hide_named(self.services.project.hide_secrets(data.decode(errors="replace"))))
+        sys.stdout.write(hide_named(self._hide_secrets(data.decode(errors="replace"))))
         sys.stdout.flush()
 
     def own_outcome(self, stage: StageName) -> Attempt | None:

@@ -4,8 +4,11 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from urllib.parse import quote
+
+from bench_core.config.environment import Unset, expand
 
 HIDDEN = "[hidden]"
 
@@ -39,6 +42,16 @@ def without_secrets(config: Mapping[str, str]) -> dict[str, str]:
     return {
         name: HIDDEN if value and _SECRET_NAME.search(name) else hide_named(value) for name, value in config.items()
     }
+
+
+def secrets_of_a_stage(env: Mapping[str, str]) -> set[str]:
+    """Give the values that a stage's `env` passes under the names of secrets, if this process can fill them in."""
+    secrets = set()
+    for name, value in env.items():
+        if _SECRET_NAME.search(name):
+            with suppress(Unset):
+                secrets.add(expand(value))
+    return secrets
 
 
 def hide_named(text: str) -> str:

@@ -74,7 +74,7 @@ class Attempt:
     run_s: float | None = None
     chip_hours: float | None = None
     logged_steps: int | None = None  # in all its trainings when it succeeded, so that a log cut later is noticed
-    secret_fingerprints: list[str] = field(default_factory=list)  # of those that were hidden in its rows
+    secret_fingerprints: list[str] = field(default_factory=list)  # of those hidden in its rows or at its log's end
 
     @classmethod
     def of(cls, cell: Cell, stage: StageName, night: str, run_id: str | None = None) -> "Attempt":

@@ -76,6 +76,8 @@ class Ledger:
         if attempt.gives_rows and attempt.logged_steps is None:
             attempt.logged_steps = logged_steps(self.attempts.log(attempt))
             attempt.secret_fingerprints = self.attempts.secret_fingerprints(attempt)
+        elif attempt.status == "failed" and attempt.logs and not attempt.secret_fingerprints:
+            attempt.secret_fingerprints = self.attempts.secret_fingerprints(attempt)
         if attempt.status != "running":
             self.outbox.add([attempt])
         self.attempts.save(attempt)

@@ -10,7 +10,7 @@ from bench_core.logs.files import read_stream
 from bench_core.logs.merging import with_metrics
 from bench_core.logs.model import Log
 from bench_core.logs.reader import COLOUR, LogReader
-from bench_core.secrecy import LogSecrets, hide_named, hider
+from bench_core.secrecy import LogSecrets, hide_named, hider, secrets_of_a_stage
 from resources.storage import keys
 from resources.storage.pointers import Pointers
 from resources.storage.store import Store
@@ -33,7 +33,6 @@ class Attempts:
         self.store = store
         self.environment = environment  # the project's. Projects of other environments may share its store
         self._secrets = secrets
-        self._hide_secrets = hider(secrets)
         self._last_read: tuple[str, Log, LogSecrets] | None = None
 
     @staticmethod
@@ -79,8 +78,9 @@ class Attempts:
 
     def save(self, attempt: Attempt) -> None:
         """Write an attempt's record. Secrets are first hidden in its message and warnings, which may quote its log."""
-        attempt.message = attempt.message and self._hide_secrets(attempt.message)
-        attempt.warnings = [self._hide_secrets(warning) for warning in attempt.warnings]
+        hide = hider(self._secrets_of(attempt))
+        attempt.message = attempt.message and hide(attempt.message)
+        attempt.warnings = [hide(warning) for warning in attempt.warnings]
         self.store.write(self.key(attempt, keys.RECORD_NAME), [attempt.to_json()])
 
     def get(self, cell: str, run_id: str) -> Attempt | None:
@@ -124,8 +124,10 @@ class Attempts:
         return self._reading(attempt)[0]
 
     def secret_fingerprints(self, attempt: Attempt) -> list[str]:
-        """Give a fingerprint of each secret that `log` hides, by which any later reading can hide it too."""
-        return self._reading(attempt)[1].fingerprints
+        """Give a fingerprint of each secret in its rows or its `tail`, by which any later reading can hide it too."""
+        secrets = self._reading(attempt)[1] if attempt.gives_rows else self._log_secrets(attempt)
+        self._end_of_log(attempt, secrets)
+        return secrets.fingerprints
 
     def printed(self, attempt: Attempt) -> Log:
         """Parse only what the workload printed, without its metrics files."""
@@ -133,20 +135,26 @@ class Attempts:
 
     def tail(self, attempt: Attempt, lines: int) -> list[str]:
         """Give the last lines of an attempt's log, with secrets hidden."""
+        return self._end_of_log(attempt, self._log_secrets(attempt)).rstrip().splitlines()[-lines:]
+
+    def _end_of_log(self, attempt: Attempt, secrets: LogSecrets) -> str:
         try:
             with self.store.open(self.key(attempt, attempt.logs[-1])) as file:
                 start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
                 data = file.read()
         except FileNotFoundError:
-            return []
+            return ""
         data = COLOUR.sub(b"", data.replace(b"\0", b""))  # a colour, or UTF-16's zeros, would disguise a secret
-        text = hide_named(self._log_secrets(attempt).hide(data.decode(errors="replace")))
+        text = hide_named(secrets.hide(data.decode(errors="replace")))
         if start:
             text = text[_LONGEST_SECRET:]  # the seek may have landed inside one
-        return text.rstrip().splitlines()[-lines:]
+        return text
+
+    def _secrets_of(self, attempt: Attempt) -> set[str]:
+        return {*self._secrets, *secrets_of_a_stage(attempt.recipe.get(attempt.stage, {}).get("env", {}))}
 
     def _log_secrets(self, attempt: Attempt) -> LogSecrets:
-        return LogSecrets(self._secrets, attempt.secret_fingerprints)
+        return LogSecrets(self._secrets_of(attempt), attempt.secret_fingerprints)
 
     def _reading(self, attempt: Attempt) -> tuple[Log, LogSecrets]:
         if not self._last_read or self._last_read[0] != attempt.run_id:

@@ -78,3 +78,20 @@ def test_ingest_hides_the_projects_secrets_in_its_rows_its_message_and_the_tail(
         tail = "".join(attempts.tail(attempt, 5))
         assert "[hidden]" in tail
         assert SECRET[-2:] not in tail
+
+
+def test_a_secret_that_only_the_stages_env_names_is_hidden(sandbox, monkeypatch, capfd):
+    monkeypatch.setenv("MY_CRED", SECRET)
+    attempt = run(sandbox, 'echo "no luck for $HUB_TOKEN"; exit 1', env={"HUB_TOKEN": "${env:MY_CRED}"})
+    assert attempt.message.endswith("no luck for [hidden]")
+    assert SECRET not in capfd.readouterr().out
+    files = (path for path in (sandbox.root / ".bench").rglob("*") if path.is_file())
+    assert [path.name for path in files if SECRET.encode() in path.read_bytes()] == ["log.txt"]
+
+
+@pytest.mark.parametrize("ending", ["seq 15; exit 1", f"{steps(5)}; seq 15"], ids=["failed", "succeeded"])
+def test_the_end_of_a_log_is_hidden_by_a_process_that_lacks_the_secret(sandbox, monkeypatch, ending):
+    monkeypatch.setenv("HUB_TOKEN", SECRET)
+    attempt = run(sandbox, f'echo "using $HUB_TOKEN"; {ending}')
+    monkeypatch.delenv("HUB_TOKEN")
+    assert sandbox.services.attempts.tail(attempt, 30)[0] == "using [hidden]"
