@@ -34,7 +34,8 @@ def by_night(y: Floats, starts: Ints, noise: float) -> Nights:
     """Average the runs of each night, leaving out its bad ones. `starts` gives each night's first run.
 
     A night's last runs decide which are bad, so that reruns overrule the run that they repeat. Where two disagree the
-    faster stands, since a bad run is nearly always slow. A night that ends on a faster run confirms nothing.
+    faster stands, since a bad run is nearly always slow. A night that ends on a faster run confirms nothing. Nor
+    does one that is faster than the nights on both sides of it, since it takes a second night to show a recovery.
     """
     values = y[starts]
     counts = np.diff(starts, append=len(y))
@@ -49,6 +50,8 @@ def by_night(y: Floats, starts: Ints, noise: float) -> Nights:
         is_cleared = not agrees[-1] and own[-1] < usual
         runs[night] = 1 if is_cleared else sum(agrees[-CONFIRMING_RUNS:])
         variance += fmean([(value - mean) ** 2 for value in ordinary])
+    lower_neighbour = np.minimum(np.append(values[0], values[:-1]), np.append(values[1:], np.inf))
+    runs[values < lower_neighbour - _AGREEING_NOISES * noise] = 1
     return Nights(values, runs, variance / len(starts))
 
 

@@ -234,3 +234,17 @@ def test_a_slowdown_that_comes_back_after_a_few_good_nights_is_told(story, good_
         told += story.tell()
     assert told == ["Resolved", "opened"]
     assert story.statuses() == ["resolved", "open"]
+
+
+@pytest.mark.parametrize("runs", [1, 2, 3, 6])
+@pytest.mark.parametrize(("afterwards", "told"), [(2.2, []), (2.0, ["Resolved"])], ids=["slow again", "still good"])
+def test_one_good_night_is_no_recovery_however_many_runs_it_has(story, runs, afterwards, told):
+    story.slow_down()
+    for _ in range(runs):
+        story.store(15)
+    assert (story.tell(), story.statuses()) == ([], ["open"])
+    later = []
+    for night in range(16, 20):
+        story.store(night, afterwards)
+        later += story.tell()
+    assert (later, story.statuses()) == (told, ["resolved" if told else "open"])
