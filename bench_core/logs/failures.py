@@ -183,13 +183,17 @@ def causes(evidence: Sequence[Evidence]) -> list[Evidence]:
     return [found for index, found in enumerate(evidence) if not found.signalled or index == 0]
 
 
+def _has_kept_up(stream: Stream, training: Training) -> bool:
+    return (stream.last_step or 0) >= training.last - HOST_SKEW_STEPS
+
+
 def far_behind(training: Training, streams: Iterable[Stream]) -> Evidence | None:
     """Find the failure of a file or pod that stopped well before the others.
 
     It does not fail the training, since a restart may have replaced that pod.
     """
     for stream in streams:
-        is_behind = stream.training is training and (stream.last_step or 0) < training.last - HOST_SKEW_STEPS
+        is_behind = stream.training is training and not _has_kept_up(stream, training)
         if is_behind and (found := most_telling(causes(stream.evidence))):
             return found
     return None
@@ -202,7 +206,7 @@ def judge(training: Training, streams: Iterable[Stream], is_last: bool) -> tuple
     for stream in streams:
         found = [each for left, evidence in stream.left_behind if left is training for each in causes(evidence)]
         later_stage_failed = False
-        if stream.training is training and (stream.last_step or 0) >= training.last - HOST_SKEW_STEPS:
+        if stream.training is training and _has_kept_up(stream, training):
             found += causes(stream.evidence)  # further behind, it was replaced by a host that got further
             later_stage_failed = stream.starting_another and bool(stream.evidence)
         elif stream.training is None and is_last:

@@ -101,12 +101,11 @@ function stepsFigure(steps) {
 }
 
 function pairsFigure(pairs) {
-  const toneOf = ({significant, change}) => significant ? (change > 0 ? "bad" : "good") : "idle";
   const others = pairs.map((pair) => data.series[pair.other]);
   const bars = {
     type: "bar", orientation: "h", y: pairs.map((_, index) => index), x: pairs.map((pair) => pair.change),
     customdata: others.map((series) => addressOf(series)), hovertext: others.map((series) => literal(nameOf(series))),
-    marker: {color: pairs.map((pair) => colour(toneOf(pair)))}, hovertemplate: "%{hovertext}: %{x:+.1%}<extra></extra>",
+    marker: {color: pairs.map((pair) => colour(toneOfPair(pair) || "idle"))}, hovertemplate: "%{hovertext}: %{x:+.1%}<extra></extra>",
   };
   const ticktext = others.map(({cell}) => literal(cell.length > 30 ? `${cell.slice(0, 15)}…${cell.slice(-14)}` : cell));
   return [[bars], {xaxis: {tickformat: "+.1~%"}, yaxis: {autorange: "reversed", tickvals: bars.y, ticktext, showgrid: false, zeroline: false}}];

@@ -3,6 +3,8 @@
 
 const data = JSON.parse(document.getElementById("overview").textContent);
 const TONES = {open: "bad", slower: "bad", failing: "bad", suspect: "warn", switching: "warn", missed: "warn", resolved: "good"};
+// A gap between two images has a tone only if it is beyond the noise.
+const toneOfPair = ({significant, change}) => significant ? (change > 0 ? "bad" : "good") : "";
 const PAGE_ROWS = 25;
 
 function el(spec, properties, ...children) {

@@ -72,7 +72,7 @@ function pairs() {
     const doubt = significant == null ? "too few nights to tell" : "could be noise";
     return [
       linkTo(two, nameOf(two)), linkTo(one, one.cell.split("/")[2]),
-      el(`td.${significant ? (change > 0 ? "bad" : "good") : ""}`, {}, signed(change), !significant && el("div.soft", {}, doubt)),
+      el(`td.${toneOfPair({significant, change})}`, {}, signed(change), !significant && el("div.soft", {}, doubt)),
     ];
   };
   return el("div.grid", {},
