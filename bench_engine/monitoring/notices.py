@@ -18,8 +18,7 @@ from bench_engine.monitoring.endings import closing_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notice_text import closing_notice, opening_notice
 from bench_engine.monitoring.sent import Sent, SentNotices, SlowSeries
-from bench_engine.records.restore import LACKING
-from bench_engine.records.witness import Witness
+from bench_engine.records.witness import LACKING, Witness
 from resources.errors import NotifierDown, NotifierError
 from resources.notifiers import Notice, Notifier
 from resources.notifiers.github import GitHub

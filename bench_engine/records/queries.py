@@ -10,8 +10,7 @@ from bench_core.project import selects
 from bench_core.rows import ResultRow, RowT
 from bench_engine.records.correct import apply_corrections
 from bench_engine.records.ledger import Ledger
-from bench_engine.records.restore import LACKING
-from bench_engine.records.witness import Witness
+from bench_engine.records.witness import LACKING, Witness
 from resources.services import Services
 from resources.warehouse import Nights
 from resources.warehouse.schema import ATTEMPTS, RESULTS, AnyTable, Table

@@ -16,12 +16,10 @@ from bench_engine.records.correct import apply_corrections
 from bench_engine.records.derive import Derived
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.transfer import restore_imports
-from bench_engine.records.witness import Witness
+from bench_engine.records.witness import LACKING, Witness
 from resources.errors import StoreError, WarehouseError
 from resources.warehouse import RunKey
 from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, IMPORTED, RESULTS
-
-LACKING = "The warehouse lacks runs that the artifact store has. `bench recompute` stores them again."
 
 _BATCH_RUNS = 200
 _COLUMNS = ("run_id", "cell", "night", "created_at", "stage", "status", "failure", "environment")

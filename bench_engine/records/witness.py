@@ -15,6 +15,8 @@ from resources.storage import keys
 from resources.warehouse import RunKey
 from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, RESULTS
 
+LACKING = "The warehouse lacks runs that the artifact store has. `bench recompute` stores them again."
+
 # `unchecked`: it has never been compared with the attempts. `lacking`: it has lost rows, or may have.
 State = Literal["whole", "unchecked", "lacking"]
 

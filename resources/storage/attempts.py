@@ -1,4 +1,7 @@
-"""Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes."""
+"""Attempt records and their logs in the artifact store, which holds the truth. A closed attempt never changes.
+
+The readers of logs are imported on first use, since most commands read only records and rows.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
@@ -6,10 +9,7 @@ from pathlib import Path
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
-from bench_core.logs.files import read_stream
-from bench_core.logs.merging import with_metrics
 from bench_core.logs.model import Log
-from bench_core.logs.reader import COLOUR, LogReader
 from bench_core.secrecy import LogSecrets, hide_named, hider, secrets_of_a_stage
 from resources.storage import keys
 from resources.storage.pointers import Pointers
@@ -138,6 +138,8 @@ class Attempts:
         return self._end_of_log(attempt, self._log_secrets(attempt)).rstrip().splitlines()[-lines:]
 
     def _end_of_log(self, attempt: Attempt, secrets: LogSecrets) -> str:
+        from bench_core.logs.reader import COLOUR
+
         try:
             with self.store.open(self.key(attempt, attempt.logs[-1])) as file:
                 start = file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
@@ -164,12 +166,17 @@ class Attempts:
 
     def _read_log(self, attempt: Attempt, secrets: LogSecrets) -> Log:
         """Parse the log. Where the stage names `metrics`, the steps come from those files alone."""
+        from bench_core.logs.merging import with_metrics
+
         output = self._parse(attempt, attempt.logs, secrets)
         if not attempt.cluster or not attempt.recipe[attempt.stage].get("metrics"):
             return output
         return with_metrics(output, self._parse(attempt, attempt.metrics_files, secrets))
 
     def _parse(self, attempt: Attempt, names: list[str], secrets: LogSecrets) -> Log:
+        from bench_core.logs.files import read_stream
+        from bench_core.logs.reader import LogReader
+
         declared = attempt.declared
         pods = attempt.pods or None
         reader = LogReader(declared.steps, declared.trainings, pods, keeps_scalars=True, hide=secrets.hide)

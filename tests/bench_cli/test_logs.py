@@ -96,3 +96,14 @@ def test_ingest_of_a_failed_run_and_of_no_log(sandbox):
     assert (sandbox.invoke("ingest", "s", failed).exit_code, sandbox.json("runs")) == (2, [])
     assert [sandbox.invoke("ingest", CELL, failed).exit_code for _ in range(2)] == [1, 1]
     assert ([run["failure"] for run in sandbox.json("runs")], sandbox.json("results")) == (["crashed"], [])
+
+
+def test_results_imports_no_reader_of_logs_or_exports(sandbox):
+    sandbox.suite(benchmark())
+    script = """
+import sys
+from bench_cli.main import main
+main(["results"], standalone_mode=False)
+assert not {"bench_core.logs.reader", "bench_core.airflow_import.runs"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=sandbox.root, check=True)
