@@ -4,7 +4,7 @@ UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
 .PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-gcp test-k8s soak
-.PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-detectors bench-k8s
+.PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-detectors bench-k8s bench-profiles
 
 install: $(UV)
 	@$(UV) sync --quiet --locked --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
@@ -63,7 +63,7 @@ test-k8s: install
 soak: install
 	BENCH_SOAK_CELLS=140 bash tests/kubernetes/with-cluster.sh $(BIN)/pytest -s -m kubernetes tests/kubernetes/test_soak.py
 
-bench: bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-k8s bench-detectors
+bench: bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-k8s bench-profiles bench-detectors
 
 bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments: install
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
@@ -73,6 +73,12 @@ bench-detectors: install
 	$(UV) venv --quiet --clear --python $(BIN)/python .tools/peers
 	$(UV) pip install --quiet --python .tools/peers/bin/python apache-otava==0.8.0 asv==0.6.6
 	OPENBLAS_NUM_THREADS=1 .tools/peers/bin/python -m benchmarks.detectors
+
+# Needs the real traces in $BENCH_REFERENCE_DATA/profiles, 2 GB in the temp folder, and for the peers 16 GB of memory.
+bench-profiles: install
+	$(UV) venv --quiet --clear --python $(BIN)/python .tools/profilers
+	$(UV) pip install --quiet --python .tools/profilers/bin/python xprof==2.24.4 HolisticTraceAnalysis==0.5.0 'pandas<3' jax==0.10.2
+	$(BIN)/python -m benchmarks.profiles .tools/profilers/bin/python
 
 bench-k8s: install
 	bash tests/kubernetes/with-cluster.sh $(BIN)/python -m benchmarks.following

@@ -17,6 +17,7 @@ from bench_core.cell import Cell
 from bench_core.config.suite_file import StageName
 from bench_core.mfu.explain import compile_summary
 from bench_engine.launch.preflight import preflight
+from bench_engine.launch.profiling import collect_profile
 from resources.errors import Unreachable
 from resources.storage.checkpoints import Checkpoint
 
@@ -101,6 +102,21 @@ def step_metrics(run: CellRun) -> Events:
     yield _made(derived.attempt.run_id, metadata.of_steps(derived))
 
 
+def training_profile(run: CellRun) -> Events:
+    """Where the devices' time went, from the files that the stage's `profile` names."""
+    reason = run.needs_no_row() if "train" in run.cell.stages else "The cell only compiles."
+    attempt = None if reason else run.measured_attempt()
+    if attempt and collect_profile(run.services, attempt, run.say, again=True):
+        run.ledger.store_again(attempt)
+    if attempt and (kept := run.services.attempts.profiles(attempt)):
+        yield checks.check_profiles(kept)
+        yield _made(attempt.run_id, metadata.of_profiles(attempt, kept))
+        return
+    reason = reason or "The run has no profile. To collect one, give its train stage a `profile`."
+    yield from checks.nothing_to_check("training_profile", reason)
+    yield _absent(reason)
+
+
 def mfu_row(run: CellRun) -> Events:
     """One row for each training, from the median steady step. Stored in the warehouse's `results` table."""
     if reason := run.needs_no_row():
@@ -137,6 +153,7 @@ _GRAPH = (
     _Node(training_log, ("recipe", "converted_checkpoint", "compile_report"), stage="train"),
     _Node(step_metrics, ("training_log",), stores_rows=True),
     _Node(mfu_row, ("recipe", "step_metrics"), stores_rows=True),
+    _Node(training_profile, ("training_log",), stores_rows=True),
 )
 
 

@@ -131,19 +131,23 @@ class CellRun:
         """Make this the attempt that later steps and retries find."""
         self._handover.give_attempt(self._context, attempt)
 
-    def store_rows(self) -> Derived:
-        """Store the rows of this launch's attempt, else of the cell's latest success for what was asked.
-
-        If the warehouse fails, the next launch with the same inputs takes up this attempt, and runs nothing.
-        """
+    def measured_attempt(self) -> Attempt:
+        """Give this launch's attempt of the measured stage, else the cell's latest success for what was asked."""
         own = self.own_attempt(self.cell.measured_stage)
         if own and not own.gives_rows:
             raise BadInput(f"{own.run_id} did not succeed, so it has no rows. Materialise the assets before this one.")
-        attempt = own or latest_success(self.services, self.cell, self.asked.night, self.asked.image_digest)
+        return own or latest_success(self.services, self.cell, self.asked.night, self.asked.image_digest)
+
+    def store_rows(self) -> Derived:
+        """Store the rows of that attempt.
+
+        If the warehouse fails, the next launch with the same inputs takes up this attempt, and runs nothing.
+        """
+        attempt = self.measured_attempt()
         try:
             derived = self.ledger.store(attempt)
         except WarehouseError:
-            if own:
+            if self.own_attempt(self.cell.measured_stage):
                 mark_unreported(self.services, attempt)
             raise
         clear_unreported(self.services, attempt)

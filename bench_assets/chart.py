@@ -1,9 +1,11 @@
-"""An SVG chart of one run's step times. Dagster shows it as an image, where no script could draw it."""
+"""SVG charts of one run's step times and of its profile. Dagster shows them as images, since it runs no script."""
 
 import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
+from bench_core.profiles.model import PARTS, Profile
+from bench_core.profiles.sentences import PART_NAMES, duration, short_name
 from bench_core.rows import StepRow
 
 _MOST_POINTS = 150
@@ -13,6 +15,8 @@ _LEGEND_TOP, _LEGEND_COLUMNS, _LINE = 308, 3, 18
 _LEGEND_CHARS = 32
 _COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
 _LEFT_OUT = {"left out": "#8c8c8c", "left out, off the scale": "#d55e00"}
+_PART_COLOURS = dict(zip(PARTS, ("#0072b2", "#e69f00", "#009e73", "#b3b3b3"), strict=True))
+_MOST_BARS, _BAR_PITCH, _BARS_LEFT, _BARS_RIGHT, _LABEL_CHARS = 16, 24, 170, 650, 24
 
 Points = list[tuple[int, float]]
 
@@ -40,8 +44,33 @@ def step_chart(steps: Sequence[StepRow]) -> bytes:
     for index, (name, its_points) in enumerate(series.items()):
         colour = _LEFT_OUT.get(name, _COLOURS[index % len(_COLOURS)])
         parts += [f'<circle cx="{x(step)}" cy="{y(seconds)}" r="3.5" fill="{colour}"/>' for step, seconds in its_points]
-        parts += _legend(index, name, colour)
-    height = _LEGEND_TOP + _LINE * math.ceil(len(series) / _LEGEND_COLUMNS)
+        parts += _legend(index, name, colour, _LEGEND_TOP)
+    return _svg(parts, _LEGEND_TOP + _LINE * math.ceil(len(series) / _LEGEND_COLUMNS))
+
+
+def split_chart(profile: Profile) -> bytes:
+    """Draw a bar for each device's typical step, or for each step of a lone device, cut into its parts."""
+    bars = [(short_name(each.name, _LABEL_CHARS), each.step) for each in profile.each_device]
+    if len(bars) == 1 and (steps := profile.each_device[0].each_step):
+        bars = [(f"step {at if each.number is None else each.number}", each.split) for at, each in enumerate(steps)]
+    bars = bars[:_MOST_BARS]
+    scale = (_BARS_RIGHT - _BARS_LEFT) / (max(split.total_s for _, split in bars) or 1)
+    parts = []
+    for row, (name, split) in enumerate(bars):
+        top, left = _TOP + row * _BAR_PITCH, float(_BARS_LEFT)
+        parts.append(f'<text x="{left - 8}" y="{top + 13}" text-anchor="end">{escape(name)}</text>')
+        for part, colour in _PART_COLOURS.items():
+            width = split.of(part) * scale
+            parts.append(f'<rect x="{left:.1f}" y="{top}" width="{width:.1f}" height="{_LINE}" fill="{colour}"/>')
+            left += width
+        parts.append(f'<text x="{left + 6:.1f}" y="{top + 13}">{duration(split.total_s)}</text>')
+    legend_top = _TOP + len(bars) * _BAR_PITCH + _LINE
+    for index, (part, colour) in enumerate(_PART_COLOURS.items()):
+        parts += _legend(index, PART_NAMES[part], colour, legend_top)
+    return _svg(parts, legend_top + 2 * _LINE)
+
+
+def _svg(parts: Sequence[str], height: int) -> bytes:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" font-family="sans-serif" '
         f'font-size="12"><rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>'
@@ -69,9 +98,9 @@ def _ticks(low: float, high: float, finest: float = 0) -> list[float]:
     return [gap * count for count in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
 
 
-def _legend(index: int, name: str, colour: str) -> Iterator[str]:
+def _legend(index: int, name: str, colour: str, first_top: int) -> Iterator[str]:
     row, column = divmod(index, _LEGEND_COLUMNS)
-    left, top = _LEFT + column * (_RIGHT - _LEFT) // _LEGEND_COLUMNS, _LEGEND_TOP + row * _LINE
+    left, top = _LEFT + column * (_RIGHT - _LEFT) // _LEGEND_COLUMNS, first_top + row * _LINE
     shown = "".join(filter(str.isprintable, name))
     if len(shown) > _LEGEND_CHARS:
         shown = "…" + shown[1 - _LEGEND_CHARS :]  # trainings' names differ at their ends

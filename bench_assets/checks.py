@@ -12,6 +12,7 @@ from bench_core.incidents.expectations import unmet_expectations
 from bench_core.logs.model import Log
 from bench_core.mfu.facts import Declared
 from bench_core.mfu.measurement import Measurement
+from bench_core.profiles.kept import KeptProfiles
 from bench_core.project import Project
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.history import History
@@ -25,6 +26,7 @@ DESCRIPTIONS = {
         "finite_loss": "No step has a NaN or infinite loss.",
         "steps_reached": "Every declared training reached its last step.",
     },
+    "training_profile": {"profile_read": "The files that `profile` names were found, and each could be read."},
     "mfu_row": {
         "mfu_below_one": "No MFU is 1 or more, which would mean a wrong input.",
         "declared_matches_log": "The log states the batch, sequence, precision and model that the suite declares.",
@@ -54,6 +56,11 @@ def nothing_to_check(asset: str, reason: str) -> Iterator[dg.AssetCheckResult]:
     """Pass each of an asset's checks, with the reason why it does not apply."""
     for name in DESCRIPTIONS[asset]:
         yield dg.AssetCheckResult(check_name=name, passed=True, description=reason)
+
+
+def check_profiles(kept: KeptProfiles) -> dg.AssetCheckResult:
+    """Warn if a profile is missing or damaged."""
+    return _result("profile_read", " ".join(kept.problems), dg.AssetCheckSeverity.WARN)
 
 
 def check_rows(rows: Sequence[Measurement]) -> Iterator[dg.AssetCheckResult]:

@@ -9,16 +9,28 @@ from typing import Any
 import dagster as dg
 import yaml
 
-from bench_assets.chart import step_chart
+from bench_assets.chart import split_chart, step_chart
 from bench_core.attempts.attempt import Attempt
 from bench_core.cell import Cell
 from bench_core.mfu.explain import arithmetic
+from bench_core.profiles.kept import KeptProfiles
+from bench_core.profiles.model import PARTS
+from bench_core.profiles.sentences import category_name, extent_of, shares_of, short_name, short_source, waiting_for
 from bench_engine.records.derive import Derived
 from resources.storage.attempts import Attempts
 
 _TAIL_LINES = 30
 _TABLE_ROWS = 200
 _STEP_COLUMNS = {"training": "string", "step": "int", "step_time_s": "float", "loss": "float", "in_window": "bool"}
+_LARGEST_OPS = 20
+_OP_COLUMNS = {
+    "op": "string",
+    "step_ms": "float",
+    "share_pct": "float",
+    "kind": "string",
+    "calls": "int",
+    "source": "string",
+}
 _FIGURES = ("mfu", "step_time_s", "tokens_per_s", "tflops_per_chip")
 _FINDINGS = {"flops_check": "string", "flops_check_reason": "string", "peak_memory_bytes": "int"}
 
@@ -64,12 +76,11 @@ def of_steps(derived: Derived) -> Metadata:
     """Give the metadata of `step_metrics`. The IO manager finds the rows by its `run_id` and `night`."""
     steps = derived.steps
     shown = steps if len(steps) <= _TABLE_ROWS else steps[: _TABLE_ROWS // 2] + steps[-_TABLE_ROWS // 2 :]
-    chart = base64.b64encode(step_chart(steps)).decode()
     return _known(
         run_id=derived.attempt.run_id,
         night=derived.attempt.night,
         steps=len(steps),
-        chart=dg.MetadataValue.md(f"![Step times](data:image/svg+xml;base64,{chart})"),
+        chart=_picture("Step times", step_chart(steps)),
         table=_table(shown, _STEP_COLUMNS),
     )
 
@@ -93,6 +104,40 @@ def of_rows(derived: Derived) -> Metadata:
         night=derived.attempt.night,
         recipe_hash=derived.attempt.recipe_hash,
     )
+
+
+def of_profiles(attempt: Attempt, kept: KeptProfiles) -> Metadata:
+    """Give the metadata of `training_profile`. Its figures are those of the first training that has a profile."""
+    lineage = {"run_id": attempt.run_id, "night": attempt.night}
+    warnings = [*kept.problems, *(warning for each in kept.profiles.values() for warning in each.warnings)]
+    if not (profile := next(iter(kept.profiles.values()), None)):
+        return lineage | {"warnings": " ".join(warnings)}
+    step_s = profile.step.total_s
+    ops = sorted((*profile.ops, *profile.idle_in), key=lambda op: -op.step_s)[:_LARGEST_OPS]
+    rows = [
+        {"op": short_name(op.name), "kind": category_name(op.category, op.part), "calls": op.count}
+        | {"step_ms": round(1000 * op.step_s, 3), "share_pct": round(100 * op.step_s / step_s, 1)}
+        | {"source": op.source and short_source(op.source)}
+        for op in ops
+    ]
+    trainings = "\n".join(f"{name}: {shares_of(each.step)}" for name, each in kept.profiles.items())
+    return _known(
+        summary=f"{extent_of(profile)}: {shares_of(profile.step)}.",
+        straggler=profile.straggler and waiting_for(profile.straggler),
+        chart=_picture("Where the time went", split_chart(profile)),
+        ops=_table(rows, _OP_COLUMNS),
+        trainings=_code(trainings) if len(kept.profiles) > 1 else None,
+        **{f"{part}_share": profile.step.of(part) / step_s for part in PARTS},
+        step_time_s=profile.step_time_s,
+        profile_uri=dg.MetadataValue.path(profile.files[0]),
+        files=len(profile.files),
+        warnings=" ".join(dict.fromkeys(warnings)) or None,
+        **lineage,
+    )
+
+
+def _picture(title: str, svg: bytes) -> dg.MetadataValue[Any]:
+    return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg).decode()})")
 
 
 def _wrapped(labelled: tuple[str, str]) -> str:

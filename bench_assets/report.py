@@ -14,7 +14,7 @@ def report_asset(scope: Scope) -> dg.AssetsDefinition:
 
     @dg.asset(
         key=scope.asset_key("report"),
-        deps=[scope.asset_key("mfu_row")],
+        deps=[scope.asset_key("mfu_row"), scope.asset_key("training_profile")],
         group_name=scope.name("benchmarks"),
         kinds={"plotly"},
         op_tags=scope.step_tags,

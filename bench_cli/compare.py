@@ -48,6 +48,7 @@ def compare(a: str, b: str, as_json: bool, gating: Gating) -> None:
 def _print(found: "Comparison") -> None:
     from bench_core.incidents.differences import describe
     from bench_core.incidents.gate import loss_text
+    from bench_core.incidents.step_patterns import where_it_went
 
     heading = f"B's steps take {abs(found.change_pct):.2f}% {'longer' if found.change_pct >= 0 else 'less time'}"
     if (interval := found.interval_pct) and found.significant is not None:
@@ -70,6 +71,7 @@ def _print(found: "Comparison") -> None:
     _print_side("A", found.a)
     _print_side("B", found.b)
     print_labelled([("loss", f"{loss_text(found.loss_changed)}. {found.loss_reason}")])
+    print_labelled(("time", each) for each in where_it_went(found.profile, found.steps_show))
     print_labelled(("differs", describe(each)) for each in found.changed)
     print_labelled(("warning", each) for each in found.warnings)
 

@@ -95,6 +95,7 @@ def print_experiment(experiment: "Experiment") -> None:
 def _print_finding(finding: "Finding") -> None:
     from bench_core.incidents.differences import describe
     from bench_core.incidents.gate import change_text, loss_text, name_of
+    from bench_core.incidents.step_patterns import where_it_went
 
     is_bad = finding.verdict in ("slower", "failed") or finding.loss_changed
     click.secho(plain(f"\n{name_of(finding)}: {finding.verdict}"), bold=True, fg="red" if is_bad else None)
@@ -107,6 +108,7 @@ def _print_finding(finding: "Finding") -> None:
             ("change", change_text(finding) if finding.shift else None),
             ("step time", times),
             ("loss", finding.loss_reason and f"{loss_text(finding.loss_changed)}. {finding.loss_reason}"),
+            *(("time", each) for each in where_it_went(finding.profile, finding.steps_show)),
             *(("differs", describe(each)) for each in finding.changed),
             *(("warning", each) for each in finding.warnings),
             *(("" if index else "runs", each) for index, each in enumerate(finding.run_ids)),

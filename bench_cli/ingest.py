@@ -31,13 +31,25 @@ _MOST_FAULTS = 10
     is_flag=True,
     help="One run for each file, on the date in its name, else that of its first timestamp, else --night.",
 )
+@click.option(
+    "--profile",
+    "profiles",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Its profile, or a folder of them. One that is among the logs is found by itself.",
+)
 @json_option
-def ingest(key: str, paths: tuple[Path, ...], night: str | None, each: bool, as_json: bool) -> None:
+def ingest(
+    key: str, paths: tuple[Path, ...], night: str | None, each: bool, profiles: tuple[Path, ...], as_json: bool
+) -> None:
     """Store a run that was made elsewhere. Launches nothing."""
     from bench_core.attempts.attempt import parse_night
     from bench_core.corrections import Corrections
     from bench_engine.records.ledger import Ledger
 
+    if each and profiles:
+        raise BadInput("A profile belongs to one run, and --each makes many. Ingest that run's log again, with it.")
     services = load_services()
     cell, *others = services.project.select([key])
     if others:
@@ -53,7 +65,7 @@ def ingest(key: str, paths: tuple[Path, ...], night: str | None, each: bool, as_
     ledger = Ledger(services)
     rows, failures = [], []
     for run in runs:
-        run_rows, failure = _ingest(ledger, cell, *run, materializes=run is latest, named=each)
+        run_rows, failure = _ingest(ledger, cell, *run, profiles, materializes=run is latest, named=each)
         rows += [row for row in run_rows if row not in rows]  # files of one content are one run
         if failure:
             failures.append(f"{run[1][0]}: {failure}" if each else failure)
@@ -72,12 +84,15 @@ def _one_run_for_each_file(cell: "Cell", paths: Sequence[Path], fallback: str | 
     from bench_core.attempts.attempt import parse_night
     from bench_core.logs.dates import date_in_name
     from bench_core.logs.files import STDIN, first_date, log_files, read_logs
+    from bench_core.profiles.files import is_profile
 
     if STDIN in paths:
         raise BadInput("--each takes files, and not standard input.")
     runs, faults = [], []
     for path in log_files(paths):
         try:
+            if is_profile(path):
+                raise BadInput(f"{path} is a profile, which belongs to one run. Ingest it with that run's log.")
             read_logs([path], step_pattern=cell.benchmark.step_pattern)
             if not (night := date_in_name(path) or first_date(path) or fallback):
                 raise BadInput(
@@ -95,19 +110,32 @@ def _one_run_for_each_file(cell: "Cell", paths: Sequence[Path], fallback: str | 
 
 
 def _ingest(
-    ledger: "Ledger", cell: "Cell", night: str, paths: list[Path], *, materializes: bool, named: bool
+    ledger: "Ledger",
+    cell: "Cell",
+    night: str,
+    paths: list[Path],
+    profiles: Sequence[Path],
+    *,
+    materializes: bool,
+    named: bool,
 ) -> tuple[list["ResultRow"], str | None]:
     """Store one run. Give its results, and why it failed if it did."""
+    from bench_core.logs.files import log_files
     from bench_core.nights import warning_of_a_future_night
-    from bench_engine.records.ingest import ingest
+    from bench_core.profiles.files import is_profile
+    from bench_engine.records.ingest import ingest, ingest_profile
 
     dagster_run_id = str(uuid.uuid4())
     attempt, is_new = ingest(ledger, cell, paths, night, dagster_run_id if materializes else None)
     nights = (attempt.night, attempt.night)
     had_rows = bool(ledger.warehouse.rows(RESULTS, nights=nights, columns=["run_id"], run_id=attempt.run_id))
-    own = ledger.store(attempt).row
+    traces = [*profiles, *filter(is_profile, log_files(paths))]
+    problems, has_new_profile = ingest_profile(ledger, attempt, traces) if traces else ([], False)
+    derived = ledger.store_again(attempt) if has_new_profile and not is_new else ledger.store(attempt)
+    own = derived.row
     failure = own["message"] if own["failure"] and not own["excluded"] else None
-    is_due = is_new or (attempt.gives_rows and not had_rows and not own["excluded"] and attempt.cell == cell.key)
+    has_news = not had_rows or (has_new_profile and attempt.run_id == ledger.attempts.run_ids(attempt.cell)[-1])
+    is_due = is_new or (attempt.gives_rows and has_news and not own["excluded"] and attempt.cell == cell.key)
     if materializes and is_due:
         from jobs.instance import open_instance
         from jobs.materialize import materialize_ingested
@@ -118,6 +146,9 @@ def _ingest(
     if own["excluded"]:
         said += f" It is excluded: {own['excluded']}"
     click.echo(plain(f"{paths[0]}: {said}" if named else said), err=True)
-    if warning := warning_of_a_future_night(cell, attempt.night):
-        click.echo(f"warning: {warning}", err=True)
+    if has_new_profile and derived.kept.profiles:
+        click.echo(f"Its profile is kept. See `bench profile {attempt.run_id}`.", err=True)
+    unkept = [each for each in problems if each not in derived.kept.problems]  # the rows show the others
+    for warning in filter(None, (*unkept, warning_of_a_future_night(cell, attempt.night))):
+        click.echo(f"warning: {plain(warning)}", err=True)
     return ledger.warehouse.rows(RESULTS, nights=nights, run_id=attempt.run_id), failure

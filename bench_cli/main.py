@@ -36,6 +36,7 @@ _TASKS = {
         "results": "history:results",
         "explain": "explain:explain",
         "compare": "compare:compare",
+        "profile": "profile:profile",
         "scaling": "scaling:scaling",
         "report": "report:report",
     },

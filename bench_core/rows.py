@@ -141,6 +141,7 @@ class ResultRow(TrainingRow):
     recorded_cell: str | None
     losses: dict[str, float] | None
     cost_per_billion_tokens: float | None
+    profiled_steps: list[int] | None
 
 
 class ExperimentRow(ResultRow):
@@ -198,6 +199,27 @@ class ConfigRow(TrainingRow):
 
     name: str
     value: str
+
+
+class ProfileRow(TrainingRow):
+    """A row of `profiles`: where one training's devices spent their time."""
+
+    purpose: str
+    files: list[str]
+    platform: str
+    devices: int
+    steps: int
+    step_time_s: float | None
+    span_s: float
+    compute_s: float
+    communication_s: float
+    copies_s: float
+    idle_s: float
+    step: dict[str, float]
+    straggler: dict[str, Any] | None
+    categories: list[dict[str, Any]]
+    ops: list[dict[str, Any]]
+    warnings: list[str]
 
 
 class CorrectionRow(RunRow):

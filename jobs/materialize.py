@@ -50,7 +50,7 @@ def materialize_cell(
 
 def materialize_ingested(services: Services, instance: dg.DagsterInstance, attempt: Attempt, run_id: str) -> str | None:
     """Bring an ingested attempt into the lineage, launching nothing. Gives why that failed, or None."""
-    assets = ["recipe", "training_log", "step_metrics", "mfu_row"]
+    assets = ["recipe", "training_log", "step_metrics", "mfu_row", "training_profile"]
     if attempt.stage == "compile":
         assets.append("compile_report")
     request = LaunchRequest(cell=services.project.cells[attempt.cell], night=attempt.night)

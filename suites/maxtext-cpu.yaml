@@ -24,7 +24,12 @@ benchmarks:
     hardware: cpu
     steps: 12
     sweep: {M_PER_DEVICE_BATCH_SIZE: [2, 8]}
-    train: *train
+    train:
+      <<: *train
+      command: >
+        bash suites/maxtext-cpu/maxtext.sh train steps=12
+        profiler=xplane skip_first_n_steps_for_profiler=9 profiler_steps=3
+      profile: "{output}/**/*.xplane.pb"
 
   # One step of training writes a real Orbax checkpoint. It stands in for MaxText's Hugging Face converter, which
   # takes a model's shape from a built-in table.

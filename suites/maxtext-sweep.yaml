@@ -21,3 +21,5 @@ benchmarks:
         python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/base.yml
         run_name="$BENCH_RUN_NAME" base_output_directory="$BENCH_OUTPUT" dataset_path="$DATASET"
         enable_checkpointing=false global_parameter_scale=16 steps=10
+        profiler=xplane skip_first_n_steps_for_profiler=8 profiler_steps=2
+      profile: "{output}/**/*.xplane.pb" # of the last two steps, so that eight run without the profiler

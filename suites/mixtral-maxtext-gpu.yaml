@@ -21,4 +21,12 @@ benchmarks:
           workload.image: "{image}"
           workload.steps: 30
           volumes.gcsMounts[0].bucketName: ${env:BENCH_BUCKET:-change-me}
+          # MaxText takes a setting from a variable, and this is the chart's one list of those. It profiles the last steps.
+          network.otherSettings[0].name: M_PROFILER
+          network.otherSettings[0].value: xplane
+          network.otherSettings[1].name: M_SKIP_FIRST_N_STEPS_FOR_PROFILER
+          network.otherSettings[1].value: 27
+          network.otherSettings[2].name: M_PROFILER_STEPS
+          network.otherSettings[2].value: 3
       metrics: gs://${env:BENCH_BUCKET:-change-me}/maxtext/{release}*/tensorboard/*/events.out.tfevents.*
+      profile: gs://${env:BENCH_BUCKET:-change-me}/maxtext/{release}*/tensorboard/**/*.xplane.pb

@@ -29,7 +29,8 @@ GRAPH = {
     "training_log": {"recipe", "converted_checkpoint", "compile_report"},
     "step_metrics": {"training_log"},
     "mfu_row": {"recipe", "step_metrics"},
-    "report": {"mfu_row"},
+    "training_profile": {"training_log"},
+    "report": {"mfu_row", "training_profile"},
 }
 
 

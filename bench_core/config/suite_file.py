@@ -112,6 +112,7 @@ class Stage(Section):
     timeout: Duration = Field(3600, description="The longest that the workload may run. One hour by default.")
     stall_timeout: Duration = Field(900, description="The longest wait for a step, once steps are being made.")
     metrics: Expandable | None = Field(None, description="A glob of the files to take steps from, not the output.")
+    profile: Expandable | None = Field(None, description="A glob of the profiler's traces, found as `metrics` are.")
     metrics_wait: Duration | None = Field(None, description="How long those may come after the end. In a bucket, 2m.")
     secrets: Secrets = {}
     volumes: Volumes = {}
@@ -238,6 +239,8 @@ class Benchmark(Section):
         for name in ("convert", "compile"):
             if (stage := getattr(self, name)) and stage.metrics:
                 raise fault("only a train stage has metrics. Remove this key.", name, "metrics")
+            if stage and stage.profile:
+                raise fault("only a train stage has a profile. Remove this key.", name, "profile")
         return self
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """What needs a person. Incidents are derived from the stored rows each time, and never stored themselves."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from bench_core.rows import Difference
 
@@ -21,6 +21,8 @@ class Incident:
     summary: str
     change_pct: float | None = None
     changed: list[Difference] = field(default_factory=list)
+    profile: dict[str, Any] | None = None
+    steps_show: list[str] = field(default_factory=list)
     blame: str | None = None
     culprit: str | None = None
     failure: str | None = None

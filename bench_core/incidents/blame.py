@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import groupby, islice
 from math import sqrt
@@ -11,14 +11,18 @@ from statistics import median
 from typing import Literal
 
 from bench_core.cell import Cell
+from bench_core.incidents.nodes import SharedNode, shared_node
 from bench_core.incidents.series import Episode, Series
 from bench_core.rows import SeriesRun
 
-Blame = Literal["image", "cluster", "recipe", "undecided"]
+Blame = Literal["image", "cluster", "node", "recipe", "undecided"]
+NodesOf = Callable[[list[list[SeriesRun]]], Mapping[str, Sequence[str]]]  # of the runs in some groups, by run id
 
 _SAMPLES_BEFORE = 7  # nights with a result
 _SAMPLES_AFTER = 5
 _NIGHTS_AFTER = 7
+_RUNS_WITH_NODES = 20  # of each side
+_EPISODES_WITH_NODES = 3  # of a cause
 _SWITCHING_ADVICE = "Its runs may land on two kinds of host: give a fast run and a slow one to `bench compare`."
 
 
@@ -38,7 +42,7 @@ class Cause:
 
 
 class Inquiry:
-    """Decides whether an image, a cluster or a recipe is to blame for each episode, from the other series."""
+    """Decides whether an image, a cluster, a node or a recipe is to blame for each episode, from the other series."""
 
     def __init__(self, series: Sequence[Series], cells: Mapping[str, Cell], declared: Callable[[str], str]) -> None:
         """`declared` gives the cluster of a cell's key, for the runs that were ingested."""
@@ -49,8 +53,35 @@ class Inquiry:
             for cluster in {run["cluster"] for run in each.runs}:
                 self._series_on[self._cluster(each, cluster)].append(each)
 
-    def causes(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
+    def causes(self, episodes: Sequence[Episode], nodes_of: NodesOf) -> list[Cause]:
         """Group the episodes that began together and have the same culprit. One that switches stands alone."""
+        causes = list(self._without_nodes(episodes))
+        asked = [each for cause in causes for each in _worth_asking_for_nodes(cause)]
+        nodes = nodes_of([[*good, *slow] for good, slow in map(_both_sides, asked)])
+        return [self._with_any_node(cause, nodes, nodes_of) for cause in causes]
+
+    def _with_any_node(self, cause: Cause, nodes: Mapping[str, Sequence[str]], nodes_of: NodesOf) -> Cause:
+        """Blame a node that every episode points to, unless a new image explains them as well."""
+        episodes = _worth_asking_for_nodes(cause)
+        suspects = [shared_node(*_both_sides(each), nodes) for each in episodes]
+        if not suspects or not (node := suspects[0]) or any(not each or each.names != node.names for each in suspects):
+            return cause
+        if cause.blame == "image" and self._ran_steadily_on(node, episodes[0], nodes_of):
+            return cause
+        is_new_image = cause.blame != "cluster" and not cause.switches and _changed(episodes[0], "image_digest")
+        if is_new_image and not node.placement_varies:
+            reason = f"Its image and its nodes changed in the same run. {node.evidence}"
+            return replace(cause, blame="undecided", culprit=None, reason=reason)
+        return replace(cause, blame="node", culprit=", ".join(node.names), reason=node.evidence)
+
+    def _ran_steadily_on(self, node: SharedNode, episode: Episode, nodes_of: NodesOf) -> bool:
+        """Tell whether another series has used a node since the episode began, and did not slow."""
+        steady = (each for each in self._series_on[self._cluster_of(episode)] if _held_steady(each, episode))
+        nights = {run["night"] for run in episode.slow_runs[:_SAMPLES_AFTER]}
+        runs = [run for each in islice(steady, _RUNS_WITH_NODES) for run in each.runs if run["night"] in nights]
+        return any({*node.names} <= {*used} for used in nodes_of([runs]).values())
+
+    def _without_nodes(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
         for episode in episodes:
             if episode.switches:
                 yield Cause("undecided", None, _SWITCHING_ADVICE, [episode])
@@ -126,6 +157,23 @@ class Inquiry:
 
     def _cluster(self, series: Series, recorded: str | None) -> str:
         return recorded or self._declared(series.cell)
+
+
+def _worth_asking_for_nodes(cause: Cause) -> list[Episode]:
+    """Give the episodes whose nodes could tell. An edit, a move or a drift is no node's doing."""
+    for each in cause.episodes:
+        has_moved = each.last_good["cluster"] != each.first_slow["cluster"]
+        if not each.switches and (has_moved or each.change.is_drift or _changed(each, "recipe_hash")):
+            return []
+    return [each for each in cause.episodes if len(each.slow_runs) > 1][:_EPISODES_WITH_NODES]
+
+
+def _both_sides(episode: Episode) -> tuple[list[SeriesRun], list[SeriesRun]]:
+    """Give some good runs and some slow ones. The latest of each count too, since one run can clear a node."""
+    half = _RUNS_WITH_NODES // 2
+    slow = episode.slow_runs
+    recovered = [run for run in episode.series.runs[episode.end :][:half] if run["step_time_s"] <= episode.recovery_s]
+    return episode.good_runs[:_RUNS_WITH_NODES] + recovered, slow[:half] + slow[half:][-half:]
 
 
 def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
 
 from bench_core.incidents.comparison import nightly_times, recent_runs
 from bench_core.incidents.series import Series
@@ -36,6 +36,8 @@ class Finding:
     loss_changed: bool | None = None
     loss_reason: str | None = None
     changed: list[Difference] = field(default_factory=list)
+    profile: dict[str, Any] | None = None
+    steps_show: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     is_cut_short: bool = False  # by a cancellation or a cap
     has_new_slow_steps: bool = False  # which the median step does not show
@@ -55,13 +57,15 @@ class Usual:
     baseline: Baseline
     latest: SeriesRun  # or its whole row
     curves: list[Curve]
+    runs: list[SeriesRun]  # the recent ones, oldest first
 
 
 def usual_of(series: Series, curves: list[Curve]) -> Usual:
     """Give the level at which a series now runs. Each of its recent nights counts once."""
-    times = nightly_times(recent_runs(series))
+    recent = recent_runs(series)
+    times = nightly_times(recent)
     nights = len({run["night"] for run in series.runs})
-    return Usual(Baseline(median(times), len(times), series.analysis.noise, nights), series.runs[-1], curves)
+    return Usual(Baseline(median(times), len(times), series.analysis.noise, nights), series.runs[-1], curves, recent)
 
 
 def work_ratio(before: AnyRow, after: AnyRow) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bench_core.errors import BadInput
 from bench_core.incidents.differences import describe
 from bench_core.incidents.findings import Finding
+from bench_core.incidents.step_patterns import where_it_went
 
 _MOST_DETAILED = 20
 _MOST_CHANGES = 8
@@ -114,6 +115,7 @@ def _details(finding: Finding, gate: Gate) -> list[str]:
     items = [f"Fails: {objection}."] if objection else []
     if finding.loss_reason:
         items.append(f"Loss: {finding.loss_reason}")
+    items += [f"Time: {_code(each)}" for each in where_it_went(finding.profile, finding.steps_show)]
     items += map(_code, finding.warnings)
     items += [f"Differs: {_code(describe(each))}" for each in finding.changed[:_MOST_CHANGES]]
     if finding.run_ids:

@@ -80,6 +80,28 @@ class Episode:
         return self.series.runs[self.change.at : self.end]
 
     @property
+    def good_runs(self) -> list[SeriesRun]:
+        """The runs at the level that it left, the nearest to its start first."""
+        if self.switches:
+            return [run for run in reversed(self.series.runs) if not self._is_at_the_slow_level(run)]
+        at = self.change.at
+        since = max((c.at for c in self.series.analysis.changes if c.at < at and c.evidence >= FOUND), default=0)
+        return self.series.runs[since:at][::-1]
+
+    @property
+    def slow_runs(self) -> list[SeriesRun]:
+        """Those of its runs that show it best first: a step's earliest, and a drift's or a switching's latest."""
+        if self.switches:
+            return [run for run in reversed(self.runs) if self._is_at_the_slow_level(run)]
+        if self.change.is_drift:
+            return self.runs[::-1]
+        until = (c.at for c in self.series.analysis.changes if self.change.at < c.at < self.end and c.evidence >= FOUND)
+        return self.series.runs[self.change.at : min(until, default=self.end)]
+
+    def _is_at_the_slow_level(self, run: SeriesRun) -> bool:
+        return run["step_time_s"] > (self.series.analysis.level or self.change.before) * (1 + self.change.size / 2)
+
+    @property
     def level(self) -> float:
         """The slow step time, less any part that has since been won back."""
         if self.switches:

@@ -80,7 +80,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         verdict = f"Blame the {cause.blame} {cause.culprit}"
     else:
         verdict = "The evidence does not decide why"
-    lines = [cause.reason if cause.switches else f"{verdict}. {cause.reason}"]
+    lines = [cause.reason if cause.switches and not cause.culprit else f"{verdict}. {cause.reason}"]
     if lead.status == "accepted" and (accepted := acceptance_of(lead, file)):
         lines.append(f"Accepted: {accepted.reason}")
     if lead.status == "retired":
@@ -106,7 +106,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
 def _slowdown_id(cause: Cause, onset: str) -> str:
     """Name a slowdown by its onset and its culprit, or else its first cell, as they were called when it began."""
     cell = min(_recorded_cell(each.first_slow) for each in cause.episodes)
-    culprit = cell.split("/")[2] if cause.blame == "image" else cause.culprit
+    culprit = {"image": cell.split("/")[2], "node": None}.get(cause.blame, cause.culprit)  # a node shows only later
     return f"s-{short_hash([onset, culprit or cell])[:8]}"
 
 

@@ -64,6 +64,20 @@ class Split(NamedTuple):
     expert: int | None  # the parts of the routed experts, with their own tensor parallelism
 
 
+class Profiled(NamedTuple):
+    """The steps that a trainer's config has its profiler slow down, with both ends included."""
+
+    first: int
+    last: int
+    period: int | None = None  # after which it profiles again
+    counts_from_start: bool = False  # and not from step 0, if the training has resumed
+
+    def covers(self, step: int, first_step: int) -> bool:
+        """Say whether a step of a training is among them."""
+        since = step - self.first - (first_step if self.counts_from_start else 0)
+        return since >= 0 and (since % self.period if self.period else since) <= self.last - self.first
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     """What a log states about one training. None stands for not stated."""
@@ -92,6 +106,7 @@ class Setup:
     chip: str | None = None
     total_steps: int | None = None
     optimizer: str | None = None
+    profiled: Profiled | None = None
 
     def filled_from(self, other: "Setup") -> "Setup":
         """A copy that takes from `other` whatever this one does not state."""

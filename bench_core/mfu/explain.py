@@ -25,6 +25,9 @@ def arithmetic(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         window = (
             f"median of steps {row['window_first']} to {row['window_last']}{_SOURCES.get(row['step_time_source'], '')}"
         )
+        profiled = sum(row["window_first"] < each < row["window_last"] for each in row.get("profiled_steps") or ())
+        if profiled and row["window_steps"] <= row["window_last"] - row["window_first"]:
+            window += f", less {profiled} under the profiler"
         spread = f"; spread {row['step_time_spread']:.1%}" if row["step_time_spread"] is not None else ""
         spikes = f"; spikes {row['window_spikes']}" if row["window_spikes"] else ""
         lines.append(

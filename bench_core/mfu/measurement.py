@@ -1,6 +1,6 @@
 """From a training's steps to its figures. The step time is measured, and every rate is derived from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean, median, quantiles
 from typing import Any
@@ -15,6 +15,8 @@ from bench_core.mfu.flops_check import check_flops
 from bench_core.mfu.step_times import timing
 from bench_core.mfu.training_names import training_names
 from bench_core.mfu.window import ENOUGH_STEPS, StepRange, Window, steady_window
+from bench_core.profiles.kept import steps_under
+from bench_core.profiles.model import Profile
 
 _WIDE_SPREAD = 0.25
 _USUAL_OUTSIDE = 8  # steps outside the window
@@ -37,6 +39,7 @@ class Measurement:
     window_last: int | None = None
     window_steps: int = 0
     window_spikes: int = 0
+    profiled_steps: list[int] | None = None
     step_time_s: float | None = None
     step_time_mean_s: float | None = None
     step_time_spread: float | None = None
@@ -88,10 +91,12 @@ def measure(
     convention: Convention = "causal",
     steps: StepRange = "steady",
     generated: Iterable[str] = (),
+    profiles: Mapping[str, Profile] | None = None,
 ) -> list[Measurement]:
     """Measure each training of a log. A log with none gives one measurement with no steps.
 
     `generated` is the text that we put into its run names, which is left out of the trainings' names.
+    `profiles`, by training, tell of profiled steps that the log does not.
     """
     if not log.trainings:
         row = _describe(settle(log.setup, None, declared, catalogue), log, convention)
@@ -109,6 +114,7 @@ def measure(
         row.optimizer = training.setup.optimizer or declared.optimizer
         if training.failure:
             row.failure, row.failure_line = training.failure.failure, training.failure.quote
+        row.profiled_steps = _profiled_steps(training, (profiles or {}).get(name)) or None
         window = _time_steps(row, training, facts, steps)
         row.warnings += facts.gaps + training.warnings + _doubts(training, log)
         if facts.global_batch is None:
@@ -119,6 +125,12 @@ def measure(
             row.tokens_per_s = training.setup.tokens_per_step / row.step_time_s  # the trainer's own count stands
         rows.append(row)
     return rows
+
+
+def _profiled_steps(training: Training, profile: Profile | None) -> list[int]:
+    marked = steps_under(profile, training) if profile else ()
+    stated = training.setup.profiled
+    return sorted(each for each in training.steps if each in marked or (stated and stated.covers(each, training.first)))
 
 
 def _check(row: Measurement, training: Training, window: list[Step], facts: Facts) -> None:
@@ -228,7 +240,13 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
         row.warnings.append(
             f"{len(pace) - len(full)} steps had another batch than {row.global_batch}, and are left out."
         )
-    window = steady_window(full, origin + training.format.warmup_steps)
+    first_steady = origin + training.format.warmup_steps
+    profiled = set(row.profiled_steps or ())
+    if any(number >= first_steady and number not in profiled for number in full):
+        full = {number: each for number, each in full.items() if number not in profiled}
+    elif profiled:
+        row.warnings.append("The profiler ran in every steady step, so its cost is in the step time. Profile fewer.")
+    window = steady_window(full, first_steady)
     outside = len(full) - len(window.numbers)
     if window.numbers and outside > max(_USUAL_OUTSIDE, _MOST_OUTSIDE * len(full)):
         row.warnings.append(f"The pace changes: {outside} of the {len(full)} steps lie outside the steady window.")

@@ -28,6 +28,15 @@ function flopsCard({whyNoMfu, flopsCheck, flopsCheckReason, peakMemory}) {
     peakMemory != null && el("p", {}, `Peak memory: ${(peakMemory / 2 ** 30).toFixed(2)} GiB on one device`));
 }
 
+function profileCard({note, parts, ops, file}, runId) {
+  const row = ([name, time, share]) => el("tr", {}, el("td.mono", {}, name), el("td", {}, time.replace(" ", "\u00a0")), el("td", {}, percent(share)));
+  const head = el("thead", {}, el("tr", {}, ["Largest ops", "Time", "Share"].map((each) => el("th", {scope: "col"}, each))));
+  return el("section.card.wide", {id: "profile"}, el("h3", {}, "Where the time went"), el("p.soft", {}, note),
+    splitChart("The parts of a profiled step of this run", [""], parts),
+    el("table", {}, head, el("tbody", {}, ops.map(row))),
+    el("p.soft", {}, "More: ", el("code", {}, `bench profile ${runId}`), ". From ", el("code", {}, file)));
+}
+
 function runParts(series, run, detail) {
   if (!detail) {
     const advice = "This page has no room for every run's steps, arithmetic and lineage. For this one: ";
@@ -37,6 +46,7 @@ function runParts(series, run, detail) {
   return [
     el("section.card", {}, el("h3", {}, "Steps"), steps),
     labelled("Arithmetic", [...detail.arithmetic, ...detail.warnings.map((warning) => ["warning", warning])]),
+    detail.profile && profileCard(detail.profile, run.id),
     labelled("Lineage", detail.lineage, el("p", {}, runLink(detail.dagsterRun))),
   ];
 }

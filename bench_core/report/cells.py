@@ -9,10 +9,13 @@ from bench_core.incidents.comparison import estimate, recent_runs
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.mfu.explain import arithmetic
 from bench_core.mfu.missing import why_no_mfu
+from bench_core.profiles.model import Straggler
+from bench_core.profiles.sentences import PART_NAMES, duration, short_name, waiting_for
 from bench_core.regression.analysis import FOUND
-from bench_core.rows import AttemptRow, ResultRow, StepRow
+from bench_core.rows import AttemptRow, ProfileRow, ResultRow, StepRow
 
 _MOST_STEPS = 120
+_MOST_OPS = 5
 
 
 def summary(series: Series, status: str | None, details: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,8 +54,8 @@ def history(baselines: Sequence[Series], lost: Sequence[AttemptRow], details: Ma
     }
 
 
-def detail(result: ResultRow, steps: Sequence[StepRow]) -> dict[str, Any]:
-    """Gather one run's arithmetic, lineage and step times. A long run's steps are thinned out."""
+def detail(result: ResultRow, steps: Sequence[StepRow], profile: ProfileRow | None) -> dict[str, Any]:
+    """Gather one run's arithmetic, lineage, step times and profile. A long run's steps are thinned out."""
     timed = [step for step in steps if step["step_time_s"]]
     timed = timed[:: 1 + len(timed) // _MOST_STEPS]
     lineage = {
@@ -76,6 +79,28 @@ def detail(result: ResultRow, steps: Sequence[StepRow]) -> dict[str, Any]:
         "warnings": result["warnings"],
         "dagsterRun": result["dagster_run_id"],
         "steps": [[step["step"], rounded(step["step_time_s"]), int(step["in_window"])] for step in timed],
+        "profile": profile and _profile(profile),
+    }
+
+
+def difference(found: Mapping[str, Any] | None) -> list[list[Any]] | None:
+    """Give the bars of an incident's chart: each part of a step, with its seconds before and after."""
+    parts = found["parts"] if found and found["is_for_a_step"] else []
+    return [[PART_NAMES[each["part"]], rounded(each["before_s"]), rounded(each["after_s"])] for each in parts] or None
+
+
+def _profile(row: ProfileRow) -> dict[str, Any]:
+    step_s = sum(row["step"].values())
+    extent = f"A typical step of the {row['steps']} profiled" if row["steps"] else "The whole trace, with no steps"
+    straggler = waiting_for(Straggler(**row["straggler"])) if row["straggler"] else ""
+    return {
+        "note": f"{extent}, as a mean over {row['devices']} device{'s' * (row['devices'] != 1)}. {straggler}".strip(),
+        "parts": [[name, rounded(row["step"][f"{part}_s"])] for part, name in PART_NAMES.items()],
+        "ops": [
+            [short_name(op["name"]), duration(op["step_s"]), rounded(op["step_s"] / step_s)]
+            for op in row["ops"][:_MOST_OPS]
+        ],
+        "file": row["files"][0],
     }
 
 

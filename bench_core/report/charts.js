@@ -100,6 +100,23 @@ function stepsFigure(steps) {
   return [[trace(steady, "steady", colour("accent")), trace(rest, "left out", colour("idle"))], layout];
 }
 
+// `bars` has a name for each bar, and `parts` a name for each part with its seconds in each bar.
+function splitFigure(bars, parts) {
+  const colours = [...colour("series").split(/,\s*/).slice(0, 3), colour("idle")];
+  const traces = parts.map(([name, ...times], index) => ({
+    type: "bar", orientation: "h", name, y: bars, x: times.map((time) => 1000 * time), marker: {color: colours[index]},
+    hovertemplate: `${name}: %{x:.4~g} ms<extra></extra>`,
+  }));
+  const legend = {orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal"};
+  return [traces, {barmode: "stack", legend, xaxis: {ticksuffix: " ms", tickangle: 0}, yaxis: {autorange: "reversed", showgrid: false}}];
+}
+
+function splitChart(description, bars, parts) {
+  const node = chart(description, () => splitFigure(bars, parts));
+  node.classList.add("split");
+  return node;
+}
+
 function pairsFigure(pairs) {
   const others = pairs.map((pair) => data.series[pair.other]);
   const bars = {

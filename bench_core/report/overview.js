@@ -16,12 +16,13 @@ function listOf(items, most, draw) {
 }
 
 function incidentCard(incident) {
-  const {id, kind, status, summary, onset, nights, owners, message, changed, cells} = incident;
+  const {id, kind, status, summary, onset, nights, owners, message, changed, cells, profile} = incident;
   const facts = [`Since ${onset}`, plural(nights, "night"), ...owners, incident.quarantined && "in quarantine", id];
   return el(`article.card.notice.${incident.quarantined ? "" : TONES[status] ?? ""}`, {},
     el("h3", {}, tag(status), summary),
     el("p.soft", {}, facts.filter(Boolean).join(" · ")),
-    message && el(kind === "failure" ? "p.mono" : "p", {}, message),
+    message && el(kind === "failure" ? "p.mono" : "p.lines", {}, message),
+    profile && splitChart("The parts of a profiled step, before and since", ["before", "since"], profile),
     listOf(changed, 3, (change) => el("code", {}, change)),
     listOf(cells, 3, (key) => cellLink(key, incident.run_id)),
     kind === "failure" && el("p", {}, runLink(incident.dagster_run_id)));

@@ -14,13 +14,12 @@ from bench_core.attempts.verdict import (
 )
 from bench_core.attempts.workload import Workload
 from bench_core.errors import BadInput
-from bench_engine.launch.metrics_files import bucket_of, find_metrics_files, keep_metrics_files, metrics_pattern
+from bench_engine.launch.own_files import BUCKET_WAIT_S, bucket_of, find_own_files, keep_metrics_files, metrics_pattern
 from bench_engine.launch.workloads import output_uri
 from resources.clusters import State
 from resources.services import Services
 from resources.storage import keys
 
-_BUCKET_WAIT_S = 120
 _LONGEST_PAUSE_S = 5
 
 
@@ -84,11 +83,11 @@ def _from_metrics_files(services: Services, workload: Workload, cluster: str, pa
     if hung_at_its_end:
         services.cluster(cluster).remove(workload.name)  # a file on gcsfuse is uploaded only when it is closed
     is_clean = hung_at_its_end or not (ending.failure or ending.exit_code)
-    deadline = time.monotonic() + (workload.stage.metrics_wait or (_BUCKET_WAIT_S if bucket_of(pattern) else 0))
+    deadline = time.monotonic() + (workload.stage.metrics_wait or (BUCKET_WAIT_S if bucket_of(pattern) else 0))
     kept = None
     pause_s = 0.2
     while True:
-        files = find_metrics_files(services, attempt, pattern)
+        files = find_own_files(services, attempt, "metrics", pattern)
         settled = True
         if files != kept:
             kept = files

@@ -1,12 +1,15 @@
 """Get an attempt ready for its workload, once it has its slot."""
 
+from contextlib import suppress
 from dataclasses import asdict
 
 from bench_core.attempts.attempt import Attempt, timestamp
+from bench_core.errors import BadInput
 from bench_core.mfu.cpu_peak import project_cpu_peak
-from bench_engine.launch.metrics_files import metrics_pattern, note_earlier_files
+from bench_engine.launch.own_files import metrics_pattern, note_earlier_files, profile_pattern
 from bench_engine.launch.ownership import own_origin
 from bench_engine.launch.workloads import copied_checkpoint, output_uri
+from resources.errors import StoreError
 from resources.services import Services
 from resources.storage import keys
 
@@ -36,4 +39,7 @@ def prepare_files(services: Services, attempt: Attempt) -> None:
     if key := copied_checkpoint(services, attempt, cluster):
         store.pull(key)
     if pattern := metrics_pattern(attempt, output_uri(services, attempt, cluster)):
-        note_earlier_files(services, attempt, pattern)
+        note_earlier_files(services, attempt, "metrics", pattern)
+    with suppress(BadInput, StoreError):  # its collecting will warn of that, since a profile never costs a run
+        if attempt.recipe["train"].get("profile") and (pattern := profile_pattern(services, attempt)):
+            note_earlier_files(services, attempt, "profile", pattern)

@@ -68,4 +68,6 @@ def expandable_values(cell: Cell, name: StageName) -> dict[tuple[str, ...], str]
         values |= {("pathways", key): value for key, value in stage.pathways.expandable.items()}
     if stage.metrics:
         values[("metrics",)] = stage.metrics
+    if stage.profile:
+        values[("profile",)] = stage.profile
     return values

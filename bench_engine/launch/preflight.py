@@ -9,7 +9,7 @@ from bench_core.cell import Cell
 from bench_core.config.environment import Unset, expand, placeholder_in
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
-from bench_engine.launch.metrics_files import bucket_of
+from bench_engine.launch.own_files import bucket_of
 from bench_engine.launch.plan import expandable_values, plan_stage
 from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError, Unreachable

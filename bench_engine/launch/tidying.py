@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from bench_core.attempts.attempt import Attempt
 from bench_engine.launch.ownership import is_ours
+from bench_engine.launch.profiling import collect_profile
 from bench_engine.launch.unreported import mark_unreported
 from bench_engine.records.ledger import Ledger
 from resources.errors import ClusterError
@@ -13,7 +14,7 @@ from resources.storage import keys
 
 
 def tidy(ledger: Ledger, attempt: Attempt, say: Callable[[str], None]) -> bool:
-    """Mark a closed attempt's checkpoint, remove its workload and store its rows. Says whether the workload is gone.
+    """Mark a closed attempt's checkpoint, remove its workload, and store its profile and rows. Says if it is gone.
 
     The rows are stored here, since no asset comes for those of an attempt that was adopted in passing.
     """
@@ -26,6 +27,7 @@ def tidy(ledger: Ledger, attempt: Attempt, say: Callable[[str], None]) -> bool:
             services.artifacts.checkpoints(cluster).note_any_writing(attempt)
     finally:
         is_removed = _remove(services, attempt, say)  # before the warehouse, which may keep us waiting
+    collect_profile(services, attempt, say)  # first, since it tells which steps the row leaves out
     ledger.try_to_store(attempt, say)
     services.attempts.store.drop_copy(services.attempts.key(attempt))
     if attempt.gives_rows and any(map(is_full, written_folders(services.project))):

@@ -11,6 +11,7 @@ from bench_core.incidents.numerics import LossHistory
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.rows import ResultRow, SeriesRun
 from bench_engine.monitoring.history import History
+from bench_engine.monitoring.profiles import add_account
 from bench_engine.monitoring.runs import rows_of
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
@@ -49,7 +50,10 @@ def against_baselines(services: Services, rows: Sequence[ResultRow], limit_pct: 
         findings.append(finding)
         earlier = _series_before(of_training[row["cell"], row["training"]], row)
         if earlier and row["step_time_s"]:
-            fill_in(finding, [row], [], _usual(history, earlier), 100 * earlier.smallest, limit_pct)
+            usual = _usual(history, earlier)
+            fill_in(finding, [row], [], usual, 100 * earlier.smallest, limit_pct)
+            if finding.verdict == "slower":
+                add_account(services, finding, usual.runs, [row])
         else:
             finding.warnings.append("It has no earlier night." if row["step_time_s"] else "It has no step time.")
     return findings

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 from bench_core.errors import BadInput
 from bench_core.incidents.comparison import (
@@ -21,6 +21,7 @@ from bench_core.regression.losses import Curve, loss_change
 from bench_core.regression.sequential import Shift
 from bench_core.rows import Difference, ResultRow, SeriesRun
 from bench_engine.monitoring.history import History
+from bench_engine.monitoring.profiles import Sides, accounts_of
 from bench_engine.monitoring.runs import facts_of
 from bench_engine.records.queries import latest_results, results_of_runs, selected_rows
 from resources.services import Services
@@ -59,6 +60,8 @@ class Comparison:
     interval_pct: list[float] | None  # at 95%; None where a side's uncertainty is unknown
     significant: bool | None  # None where the noise between a side's runs is unknown
     changed: list[Difference]
+    profile: dict[str, Any] | None
+    steps_show: list[str]
     warnings: list[str]
     loss_changed: bool | None
     loss_reason: str
@@ -94,6 +97,8 @@ class Comparison:
             loss_changed=self.loss_changed,
             loss_reason=self.loss_reason,
             changed=self.changed,
+            profile=self.profile,
+            steps_show=self.steps_show,
             warnings=[*self.warnings, *doubts],
         )
 
@@ -172,7 +177,11 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
     curves = [_curves(history, row, as_a_cell=name != row["run_id"]) for name, row in ((name_a, a), (name_b, b))]
     loss = loss_change(curves[0], curves[1], like_before=usual)
     throughput = side_a.tokens_per_s and side_b.tokens_per_s and side_b.tokens_per_s / side_a.tokens_per_s
+    significant = is_beyond_noise(estimate_a, estimate_b)
+    before, after = (_runs_of(history, name, row) for name, row in ((name_a, a), (name_b, b)))
+    sides: Sides = {"before": before[::-1], "after": after[::-1], "change": change / 100 if significant else None}
     return Comparison(
+        **accounts_of(history.services, [sides])[0],
         loss_changed=loss.changed,
         loss_reason=loss.reason,
         work_ratio=work_ratio(a, b),
@@ -183,7 +192,7 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
         b=side_b,
         change_pct=change,
         interval_pct=interval,
-        significant=is_beyond_noise(estimate_a, estimate_b),
+        significant=significant,
         changed=differences(facts[a["run_id"], a["training"]], facts[b["run_id"], b["training"]]),
         warnings=warnings,
     )
@@ -201,11 +210,16 @@ def _series_of(history: History, result: ResultRow) -> Series | None:
     return next((each for each in history.series if (each.cell, each.training, each.baseline) == wanted), None)
 
 
+def _runs_of(history: History, name: str, result: ResultRow) -> list[SeriesRun]:
+    """Give the runs that `name` stands for, oldest first: a cell's recent ones, or the one that it names."""
+    series = _series_of(history, result)
+    return recent_runs(series) if series and name != result["run_id"] else [cast(SeriesRun, result)]
+
+
 def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimate]:
     """Estimate the step time of what `name` stands for, and scale the result's rates to that time."""
     run = cast(SeriesRun, result)
-    series = _series_of(history, result)
-    estimated = estimate(series, recent_runs(series) if series and name != run["run_id"] else [run])
+    estimated = estimate(_series_of(history, result), _runs_of(history, name, result))
     if not estimated.knows_noise and estimated.runs == 1:
         estimated = with_margin_from_steps(estimated, result)
 

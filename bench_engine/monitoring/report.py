@@ -18,7 +18,7 @@ from bench_engine.monitoring.runs import rows_of
 from bench_engine.records.memo import remembered
 from resources.services import Services
 from resources.storage import keys
-from resources.warehouse.schema import RESULTS, STEPS
+from resources.warehouse.schema import PROFILES, RESULTS, STEPS
 
 DETAILED_RUNS = 4_000
 
@@ -93,7 +93,8 @@ def _overview(history: History, current: list[Series], summaries: list[dict[str,
         "lastNight": last_night,
         "tonight": {status: tonight.count(status) for status in ("succeeded", "failed", "missed")},
         "incidents": [
-            asdict(each) | {"changed": list(map(describe, each.changed))} for each in reversed(closed + live)
+            asdict(each) | {"changed": list(map(describe, each.changed)), "profile": cells.difference(each.profile)}
+            for each in reversed(closed + live)
         ],
         "missed": [[*key, count] for key, count in reversed(missed.items())],
         "advice": [asdict(each) for each in history.advice],
@@ -154,7 +155,8 @@ def _read_details(services: Services, runs: list[SeriesRun]) -> list[dict[str, A
         batch = runs[start : start + _RUNS_AT_ONCE]
         for step in rows_of(services, STEPS, batch):
             steps[step["run_id"], step["training"]].append(step)
+        profiles = {(row["run_id"], row["training"]): row for row in rows_of(services, PROFILES, batch)}
         for row in rows_of(services, RESULTS, batch):
             key = (row["run_id"], row["training"])
-            details[key] = cells.detail(row, steps[key])
+            details[key] = cells.detail(row, steps[key], profiles.get(key))
     return [details.get((run["run_id"], run["training"])) for run in runs]

@@ -14,7 +14,7 @@ _DESCRIPTIONS = {
     *("flops_check", "flops_check_reason", "peak_memory_bytes", "reported_tflops_per_chip", "reported_convention"),
     *("architecture", "architecture_source", "peak_source", "warnings"),
 }
-_LATER_FIELDS = ("losses", "cost_per_billion_tokens")  # null in an earlier release's row
+_LATER_FIELDS = ("losses", "cost_per_billion_tokens", "profiled_steps")  # null in an earlier release's row
 # The inputs of an MFU, in the order of its arithmetic.
 _INPUTS = {
     "step_time_s": "the step time in seconds",

@@ -16,6 +16,7 @@ from resources.warehouse.schema import (
     EXCLUDED_RESULTS,
     EXPERIMENT_RESULTS,
     IMPORTED,
+    PROFILES,
     RESULTS,
     SCALARS,
     STEPS,
@@ -66,7 +67,7 @@ def _is_wrong(own: AnyRow, corrections: Corrections) -> bool:
 def _rewrite(ledger: Ledger, own_rows: Sequence[AnyRow], corrections: Corrections) -> None:
     tables: list[AnyTable] = [RESULTS, EXCLUDED_RESULTS, IMPORTED, ATTEMPTS]
     if any(row["cell"] != key_to_show(row, corrections) for row in own_rows):
-        tables += [STEPS, SCALARS, CONFIG, EXPERIMENT_RESULTS]
+        tables += [STEPS, SCALARS, CONFIG, PROFILES, EXPERIMENT_RESULTS]
     nights = [row["night"] for row in own_rows]
     run_ids = [row["run_id"] for row in own_rows]
     runs: dict[RunKey, Tables] = defaultdict(lambda: {RESULTS: []})

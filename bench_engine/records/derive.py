@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from statistics import fmean, median
 from typing import Any, cast
 
@@ -15,9 +15,11 @@ from bench_core.manifests.placement import placement_of
 from bench_core.mfu.facts import settle
 from bench_core.mfu.measurement import Measurement, measure
 from bench_core.mfu.step_times import timing
+from bench_core.profiles.kept import KeptProfiles
+from bench_core.profiles.model import Profile
 from bench_core.project import Project
 from bench_core.regression.losses import marks_of
-from bench_core.rows import AttemptRow, ConfigRow, ResultRow, ScalarRow, StepRow, TrainingRow
+from bench_core.rows import AttemptRow, ConfigRow, ProfileRow, ResultRow, ScalarRow, StepRow, TrainingRow
 from bench_core.secrecy import without_secrets
 from resources.storage.attempts import Attempts
 from resources.warehouse.schema import (
@@ -25,6 +27,7 @@ from resources.warehouse.schema import (
     CONFIG,
     EXCLUDED_RESULTS,
     EXPERIMENT_RESULTS,
+    PROFILES,
     RESULTS,
     SCALARS,
     STEPS,
@@ -33,6 +36,8 @@ from resources.warehouse.schema import (
 
 _LONGEST_NAME = 1_000
 _LONGEST_VALUE = 10_000
+_LARGEST = 20  # of a profile's ops and categories
+_LONGEST_OP_NAME = 300
 
 Tables = dict[AnyTable, list[Any]]  # the rows of one run
 
@@ -45,6 +50,8 @@ class Derived:
     tables: Tables
     measurements: list[Measurement] = field(default_factory=list)
     config: list[ConfigRow] = field(default_factory=list)  # also an experiment's, which no table holds
+    logged_steps: list[StepRow] = field(default_factory=list)  # likewise
+    kept: KeptProfiles = field(default_factory=KeptProfiles)
 
     @property
     def results(self) -> list[ResultRow]:
@@ -73,7 +80,7 @@ class Derived:
 
 
 def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
-    """Work out an attempt's rows from its record and its log. It stores nothing.
+    """Work out an attempt's rows from its record, its log and its profile's summary. It stores nothing.
 
     Raises `BadInput` if the log has lost steps since the attempt succeeded.
     """
@@ -83,13 +90,15 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
     log = attempts.log(attempt)
     if loss := _what_the_log_has_lost(attempt, log):
         raise BadInput(f"The log {own['log_uri']} has been emptied or cut since its run. {loss} Restore it.")
-    measurements = measure(log, attempt.declared, project.catalogue, generated=(attempt.run_name, attempt.run_id))
+    kept = attempts.profiles(attempt) or KeptProfiles()
+    generated = (attempt.run_name, attempt.run_id)
+    measurements = measure(log, attempt.declared, project.catalogue, generated=generated, profiles=kept.profiles)
     gate = attempts.get(attempt.cell, attempt.compile_run_id) if attempt.compile_run_id else None
     compiled = attempts.log(gate).compile_figures if gate else None
     tables: Tables = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
     for position, measurement in enumerate(measurements, start=1):
         measurement.failure = measurement.failure_line = None  # the attempt's warnings tell of it
-        measurement.warnings += attempt.warnings
+        measurement.warnings += attempt.warnings + kept.problems
         measurement.compile = compiled or measurement.compile
         tables[RESULTS].append(_result_row(attempt, own, measurement, position, project))
     for training, measurement, result in zip(log.trainings, measurements, tables[RESULTS], strict=False):
@@ -101,11 +110,13 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
     if failure := _reason_for_no_row(attempt, log, measurements):
         own["failure"], own["message"] = failure
         tables[RESULTS] = []
-    config = tables[CONFIG]
+    config, steps = tables[CONFIG], tables[STEPS]
     if not attempt.is_baseline:  # its steps and config stay in its log, so that those tables keep their meaning
         purpose = {"purpose": attempt.purpose, "experiment": attempt.experiment, "arm": attempt.arm}
         tables = {EXPERIMENT_RESULTS: [row | purpose for row in tables[RESULTS]], ATTEMPTS: [own]}
-    return Derived(attempt, tables, measurements, config)
+    if kept.profiles:
+        tables[PROFILES] = [_profile_row(attempt, training, profile) for training, profile in kept.profiles.items()]
+    return Derived(attempt, tables, measurements, config, steps, kept)
 
 
 def logged_steps(log: Log) -> int:
@@ -235,9 +246,10 @@ def _step_rows(
     key: TrainingRow, training: Training, measurement: Measurement, attempt: Attempt, project: Project
 ) -> list[StepRow]:
     times = timing(training, settle(training.setup, None, attempt.declared, project.catalogue)).seconds
-    window = range(0)
+    window: set[int] = set()
     if measurement.window_first is not None and measurement.window_last is not None:
-        window = range(measurement.window_first, measurement.window_last + 1)
+        window = {number for number in training.steps if measurement.window_first <= number <= measurement.window_last}
+        window = window.difference(measurement.profiled_steps or ()) or window
     return [
         {**key, "step": number, "step_time_s": times.get(number), "loss": step.loss, "in_window": number in window}
         for number, step in sorted(training.steps.items())
@@ -271,6 +283,26 @@ def _config_rows(key: TrainingRow, training: Training, project: Project) -> list
         for name, value in config
         if _is_a_name(name)
     ]
+
+
+def _profile_row(attempt: Attempt, training: str, profile: Profile) -> ProfileRow:
+    key = {"run_id": attempt.run_id, "cell": attempt.cell, "night": attempt.night, "training": training}
+    categories = sorted(profile.categories, key=lambda each: -each.step_s)[:_LARGEST]
+    ops = sorted(profile.ops, key=lambda each: -each.step_s)[:_LARGEST]
+    values = {
+        **vars(profile),
+        **key,
+        "purpose": attempt.purpose,
+        "step": asdict(profile.step),
+        "straggler": profile.straggler and asdict(profile.straggler),
+        "categories": list(map(asdict, categories)),
+        "ops": [
+            {"name": op.name[:_LONGEST_OP_NAME], "category": op.category[:_LONGEST_OP_NAME], "part": op.part}
+            | {"total_s": op.total_s, "count": op.count, "step_s": op.step_s}
+            for op in ops
+        ],
+    }
+    return cast(ProfileRow, {column.name: values[column.name] for column in PROFILES.columns})
 
 
 def _is_a_name(text: str) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -19,8 +19,12 @@ from bench_core.logs.model import Log
 from bench_core.logs.reader import LogReader
 from bench_core.mfu.cpu_peak import project_cpu_peak
 from bench_core.nights import FutureNights
+from bench_core.profiles.files import is_profile, profile_files
+from bench_core.profiles.kept import KeptProfiles
 from bench_engine.records.ledger import Ledger
+from bench_engine.records.profiles import summarise_files
 from resources.storage import keys
+from resources.storage.store import Found
 
 
 def ingest(
@@ -28,11 +32,15 @@ def ingest(
 ) -> tuple[Attempt, bool]:
     """Record log files as one attempt of the cell. Return the attempt, and whether it is new.
 
-    The same content twice is one run, whatever its name or its night.
+    The same content twice is one run, whatever its name or its night. Profiles among the files are passed over.
     """
     project = ledger.project
     with tempfile.TemporaryDirectory() as scratch:
-        copies = _copy(paths, Path(scratch))  # standard input can be read only once
+        files = log_files(paths)
+        traces = list(filter(is_profile, files))
+        copies = _copy([each for each in files if each not in traces], Path(scratch))  # standard input is read once
+        if traces and not copies:
+            raise BadInput(f"{traces[0]} is a profile. Give its run's log too, or read it with `bench profile`.")
         benchmark = cell.benchmark
         reader = LogReader(
             benchmark.steps, benchmark.trainings, hide=project.hide_secrets, step_pattern=benchmark.step_pattern
@@ -43,12 +51,48 @@ def ingest(
         log = require_recognised(reader.log(), paths, benchmark.step_pattern)
         with FileLock(project.state / "ingest.lock"):
             alike = list(_with_this_content(ledger, cell, sorted(copies)))
-            if known := _the_same_run(ledger, alike, night):
+            if known := _the_same_run(ledger, alike + _made_with_traces_as_logs(ledger, cell, copies, traces), night):
                 return known, False
             attempt = _claim(ledger, cell, _suffix(cell.key, sorted(copies)), len(alike), night)
             attempt.dagster_run_id = dagster_run_id
             _store(ledger, cell, attempt, list(copies.values()), log)
     return attempt, True
+
+
+def ingest_profile(ledger: Ledger, attempt: Attempt, paths: Sequence[Path]) -> tuple[list[str], bool]:
+    """Keep the summary of an ingested run's profile. Give its problems, and whether what is kept has changed.
+
+    It replaces an earlier one, unless it has a problem and that has a profile.
+    """
+    if attempt.stage != "train" or not attempt.gives_rows:
+        return ["Its profile is not kept, since only a training that succeeded has one."], False
+    try:
+        files = [Found.on_disk(each.absolute()) for each in profile_files(paths)]
+        kept = summarise_files(ledger.services, attempt, files)
+    except BadInput as error:
+        kept = KeptProfiles(problems=[f"Its profile cannot be read: {error}"])
+    except OSError as error:
+        kept = KeptProfiles(problems=[f"Its profile cannot be read: {error.filename}: {error.strerror}."])
+    before = ledger.attempts.profiles(attempt)
+    if kept == before or (before and before.profiles and kept.problems):
+        return kept.problems, False
+    ledger.attempts.keep_profiles(attempt, kept)
+    return kept.problems, True
+
+
+def _made_with_traces_as_logs(ledger: Ledger, cell: Cell, logs: Iterable[str], traces: Sequence[Path]) -> list[Attempt]:
+    """Find the run of these files from a release that took a JSON trace for one of its logs."""
+    texts = [each for each in traces if ".json" in each.name]
+    if not texts or not ledger.attempts.run_ids(cell.key):
+        return []
+    contents = set(logs)
+    for path in texts:
+        content = hashlib.sha256()
+        with suppress(BadInput), opened(path) as file:
+            for chunk in unpacked(file, str(path)):
+                content.update(chunk)
+        contents.add(content.hexdigest())
+    return list(_with_this_content(ledger, cell, sorted(contents)))
 
 
 def _suffix(key: str, contents: list[str]) -> str:
@@ -104,7 +148,7 @@ def _store(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log
 def _copy(paths: Sequence[Path], folder: Path) -> dict[str, Path]:
     """Unpacked copies of the files that are logs, by the hash of their content."""
     copies: dict[str, Path] = {}
-    for index, path in enumerate(log_files(paths)):
+    for index, path in enumerate(paths):
         copy = folder / f"{index}-{path.name.removesuffix('.gz')[:200]}"
         content = hashlib.sha256()
         with opened(path) as file, copy.open("wb") as out:

@@ -100,6 +100,13 @@ class Ledger:
             (self._last_stored,) = self._store([deepcopy(attempt)])
         return self._last_stored
 
+    def store_again(self, attempt: Attempt) -> Derived:
+        """Store the rows of an attempt whose profile has come since they were stored, or raise."""
+        self._last_stored = None
+        derived = self.store(attempt)
+        forget_memos(self.services)
+        return derived
+
     def try_to_store(self, attempt: Attempt, say: Callable[[str], None]) -> None:
         """Store an attempt's rows, unless it is another environment's.
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
 from bench_core.logs.model import Log
+from bench_core.profiles.kept import KeptProfiles
 from bench_core.secrecy import LogSecrets, hide_named, hider, secrets_of_a_stage
 from resources.storage import keys
 from resources.storage.pointers import Pointers
@@ -122,6 +123,24 @@ class Attempts:
         if again:
             self._last_read = None
         return self._reading(attempt)[0]
+
+    def profiles(self, attempt: Attempt) -> KeptProfiles | None:
+        """Read what is kept of an attempt's profiles, if anything is."""
+        may_have_any = not attempt.cluster or attempt.recipe[attempt.stage].get("profile")
+        return self.profiles_of(attempt.cell, attempt.run_id) if may_have_any else None
+
+    def profiles_of(self, recorded_cell: str, run_id: str) -> KeptProfiles | None:
+        """Read the same without the attempt's record. A summary that cannot be read has that as its problem."""
+        key = keys.profiles(recorded_cell, run_id)
+        try:
+            data = self.store.read(key)
+            return None if data is None else KeptProfiles.from_json(data, self.store.uri(key))
+        except BadInput as error:
+            return KeptProfiles(problems=[str(error)])
+
+    def keep_profiles(self, attempt: Attempt, kept: KeptProfiles) -> None:
+        """Write the summary of an attempt's profiles."""
+        self.store.write(keys.profiles(attempt.cell, attempt.run_id), [kept.to_json()])
 
     def secret_fingerprints(self, attempt: Attempt) -> list[str]:
         """Give a fingerprint of each secret in its rows or its `tail`, by which any later reading can hide it too."""

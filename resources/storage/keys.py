@@ -59,9 +59,14 @@ def metrics_name(position: int, file_name: str) -> str:
     return f"metrics/{position}-{file_name[:200]}"
 
 
-def files_before(attempt: Attempt) -> str:
-    """Give the key that lists the files which matched an attempt's `metrics` before it started."""
-    return in_attempt(attempt, "metrics-before.json")
+def files_before(attempt: Attempt, setting: str) -> str:
+    """Give the key that lists the files which matched an attempt's `metrics` or `profile` before it started."""
+    return in_attempt(attempt, f"{setting}-before.json")
+
+
+def profiles(cell: str, run_id: str) -> str:
+    """Give the key of the summary of an attempt's profiles."""
+    return f"{cell_folder(cell)}/{run_id}/profile.json"
 
 
 def cancel_request(attempt: Attempt) -> str:

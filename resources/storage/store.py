@@ -18,6 +18,12 @@ class Found:
     size: int
     open: Callable[[], AbstractContextManager[IO[bytes]]] = field(compare=False)
 
+    @classmethod
+    def on_disk(cls, path: Path) -> "Found":
+        """Describe a file of this machine."""
+        status = path.stat()
+        return cls(str(path), status.st_mtime, status.st_size, lambda: path.open("rb"))
+
 
 class Store(Protocol):
     """Files under keys, in a folder or a bucket. A key's parts are joined by `/`."""

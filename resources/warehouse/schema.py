@@ -16,13 +16,14 @@ from bench_core.rows import (
     CorrectionRow,
     ExperimentRow,
     ImportedRow,
+    ProfileRow,
     ResultRow,
     RowT,
     ScalarRow,
     StepRow,
 )
 
-VERSION = 5
+VERSION = 6
 
 Kind = Literal["text", "integer", "float", "boolean", "date", "timestamp", "json"]
 
@@ -201,6 +202,7 @@ RESULTS: Table[ResultRow] = Table(
         _RECORDED_CELL,
         Column("losses", "json", "The loss at up to six steps, evenly spaced from the first to the last.", since=5),
         Column("cost_per_billion_tokens", "float", "At `tokens_per_s` and the hardware's `prices`.", since=5),
+        Column("profiled_steps", "json", "The steps that a profiler slowed, which the window leaves out.", since=6),
     ),
 )
 
@@ -266,6 +268,33 @@ CONFIG: Table[ConfigRow] = Table(
     ),
 )
 
+PROFILES: Table[ProfileRow] = Table(
+    "profiles",
+    description="Where the devices' time went, in each training that has a profile. Also of experiments.",
+    since=6,
+    key=("run_id", "training"),
+    order=("night", "run_id", "training"),
+    columns=(
+        *_TRAINING,
+        Column("purpose", "text", "As in `attempts`."),
+        Column("files", "json", "The addresses of the raw files."),
+        Column("platform", "text", "`tpu`, `gpu` or `cpu`."),
+        Column("devices", "integer", "Those that were profiled."),
+        Column("steps", "integer", "The steps in the profile. 0 if it marks none."),
+        Column("step_time_s", "float", "Their median, with the profiler's cost."),
+        Column("span_s", "float", "From a device's first op to its last. This and the next four are means."),
+        Column("compute_s", "float", "The part of it in which the device computes."),
+        Column("communication_s", "float", "In which it only communicates."),
+        Column("copies_s", "float", "In which it only copies."),
+        Column("idle_s", "float", "In which it does nothing."),
+        Column("step", "json", "The same four in a typical step."),
+        Column("straggler", "json", "The device that the others wait for, if there is one."),
+        Column("categories", "json", "The 20 categories with the most time in a step."),
+        Column("ops", "json", "The 20 ops with the most time in a step, with names of up to 300 characters."),
+        Column("warnings", "json", "What the profile lacks."),
+    ),
+)
+
 IMPORTED: Table[ImportedRow] = Table(
     "imported_runs",
     description="The runs that `bench import` brought, with every column of `run_summary`.",
@@ -301,6 +330,7 @@ TABLES: tuple[AnyTable, ...] = (
     STEPS,
     SCALARS,
     CONFIG,
+    PROFILES,
     EXCLUDED_RESULTS,
     EXPERIMENT_RESULTS,
     RESULTS,

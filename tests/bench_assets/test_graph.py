@@ -69,6 +69,7 @@ def test_a_cell_goes_from_recipe_to_row(sandbox):
             "flops_agree",
             "loss_as_before",
             "meets_expectations",
+            "profile_read",
         ],
         True,
     )
@@ -83,6 +84,7 @@ def test_a_cell_that_only_compiles_ends_in_a_row_without_an_mfu(sandbox):
         "converted_checkpoint",
         "training_log",
         "step_metrics",
+        "training_profile",
     ]
 
 

@@ -16,7 +16,7 @@ from bench_core.logs.fields import (
     word,
 )
 from bench_core.logs.formats import maxtext_model
-from bench_core.logs.model import Config, Format, Setup, Step
+from bench_core.logs.model import Config, Format, Profiled, Setup, Step
 from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 from bench_core.logs.switches import unknown_quantization
@@ -63,7 +63,16 @@ def setup(config: Config) -> Setup:
         on_gpus=(word(config, "hardware") or "").startswith("gpu") or None,
         total_steps=count(config, "steps"),
         optimizer=word(config, "opt_type"),
+        profiled=_profiled(config),
     )
+
+
+def _profiled(config: Config) -> Profiled | None:
+    """Its profiler writes its file after the last step that it traces. That time lands in one of the next two."""
+    first, steps = whole(config.get("skip_first_n_steps_for_profiler")), count(config, "profiler_steps")
+    if not word(config, "profiler") or first is None or not steps:
+        return None
+    return Profiled(first, first + steps + 1, count(config, "profile_periodically_period"), counts_from_start=True)
 
 
 def _otherwise_quantized(config: Config) -> str | None:

@@ -5,7 +5,7 @@ import re
 from bench_core.catalogue.hardware import precision_named
 from bench_core.logs.fields import count, word
 from bench_core.logs.formats.megatron_model import KEYS, SUMMARY, read_model
-from bench_core.logs.model import Config, Setup, Split
+from bench_core.logs.model import Config, Profiled, Setup, Split
 from bench_core.logs.parser import Rule
 from bench_core.logs.stream import Stream
 from bench_core.logs.switches import LISTED, unknown_quantization
@@ -43,7 +43,14 @@ def setup(config: Config) -> Setup:
         devices=count(config, "world_size"),
         total_steps=count(config, "train_iters", "max_steps"),
         optimizer=word(config, "optim/name", "optimizer"),
+        profiled=_profiled(config),
     )
+
+
+def _profiled(config: Config) -> Profiled | None:
+    """Its profiler stops after `profile_step_end` steps, and that time lands in the next."""
+    first, last = count(config, "profile_step_start"), count(config, "profile_step_end")
+    return Profiled(first, last + 1) if word(config, "profile") == "true" and first and last else None
 
 
 def _counts_recomputation(config: Config) -> bool:

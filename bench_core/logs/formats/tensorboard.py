@@ -7,7 +7,6 @@ from functools import cache, lru_cache
 from typing import Any
 
 import google_crc32c
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from bench_core.logs.fields import number, positive, whole
@@ -15,6 +14,7 @@ from bench_core.logs.model import Setup, Step
 from bench_core.logs.parser import Events, EventTags
 from bench_core.logs.registry import PARSERS
 from bench_core.logs.stream import MAX_CONFIG_KEYS, MAX_STEPS, MAX_TAGS, Stream, too_many_steps
+from bench_core.protobuf_messages import message_classes
 from bench_core.secrecy import Hide
 
 MAX_RECORD_BYTES = 64 << 20
@@ -144,38 +144,16 @@ def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
 @cache
 def _event_class() -> Any:
     """The few fields that we read of TensorFlow's `Event`, by their numbers on the wire."""
-    field = descriptor_pb2.FieldDescriptorProto
-    messages: dict[str, list[tuple[str, int, Any, bool]]] = {
-        "Event": [
-            ("wall_time", 1, field.TYPE_DOUBLE, False),
-            ("step", 2, field.TYPE_INT64, False),
-            ("summary", 5, "Summary", False),
-        ],
-        "Summary": [("value", 1, "Value", True)],
-        "Value": [
-            ("tag", 1, field.TYPE_BYTES, False),
-            ("simple_value", 2, field.TYPE_FLOAT, False),
-            ("tensor", 8, "Tensor", False),
-        ],
-        "Tensor": [
-            ("dtype", 1, field.TYPE_INT32, False),
-            ("tensor_content", 4, field.TYPE_BYTES, False),
-            ("float_val", 5, field.TYPE_FLOAT, True),
-            ("double_val", 6, field.TYPE_DOUBLE, True),
-            ("string_val", 8, field.TYPE_BYTES, True),
-        ],
+    messages = {
+        "Event": {"wall_time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+        "Summary": {"value": (1, "repeated Value")},
+        "Value": {"tag": (1, "bytes"), "simple_value": (2, "float"), "tensor": (8, "Tensor")},
+        "Tensor": {
+            "dtype": (1, "int32"),
+            "tensor_content": (4, "bytes"),
+            "float_val": (5, "repeated float"),
+            "double_val": (6, "repeated double"),
+            "string_val": (8, "repeated bytes"),
+        },
     }
-    file = descriptor_pb2.FileDescriptorProto(name="events.proto", package="events")
-    for name, fields in messages.items():
-        message = file.message_type.add(name=name)
-        for field_name, wire_number, kind, repeated in fields:
-            label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
-            added = message.field.add(name=field_name, number=wire_number, label=label)
-            if isinstance(kind, str):
-                added.type = field.TYPE_MESSAGE
-                added.type_name = f".events.{kind}"
-            else:
-                added.type = kind
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("events.Event"))
+    return message_classes(messages)["Event"]

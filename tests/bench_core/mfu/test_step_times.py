@@ -8,6 +8,8 @@ import pytest
 
 from bench_core.logs.model import Step
 from bench_core.mfu.clock_times import clock_times
+from tests import log_samples as samples
+from tests.bench_core.logs.test_formats import arguments
 from tests.event_files import event_file
 from tests.log_samples import row
 
@@ -73,3 +75,33 @@ def test_an_event_file_without_times_is_timed_by_its_records():
     found = row(event_file({"lm loss": [4.5] * 700}))
     assert found.step_time_source == "timestamps"
     assert found.step_time_s == 1
+
+
+def maxtext_with(slow, steps=12, first=0, **config):
+    lines = (
+        f"completed step: {n}, seconds: {2.1 if n in slow else 2:.3f}, loss: 9.000\n"
+        for n in range(first, first + steps)
+    )
+    return row(samples.maxtext_config(steps=first + steps, **config) + "".join(lines))
+
+
+PROFILER = {"profiler": "ProfilerType.XPLANE", "skip_first_n_steps_for_profiler": 3, "profiler_steps": 5}
+
+
+def test_the_steps_that_maxtext_profiles_do_not_move_the_step_time():
+    assert maxtext_with(range(3, 10), 14, **PROFILER | {"profiler": "ProfilerType.NONE"}).step_time_s == 2.1
+    found = maxtext_with(range(3, 10), 14, **PROFILER)
+    assert (found.step_time_s, found.profiled_steps, found.window_spikes) == (2.0, list(range(3, 10)), 0)
+    assert maxtext_with(range(103, 110), 14, first=100, **PROFILER).step_time_s == 2.0
+    assert maxtext_with((), 25, **PROFILER, profile_periodically_period=20).profiled_steps[-3:] == [9, 23, 24]
+
+
+def test_if_every_steady_step_is_profiled_the_step_time_says_so():
+    found = maxtext_with(range(8), 8, **PROFILER | {"skip_first_n_steps_for_profiler": 1})
+    assert (found.step_time_s, any("profiler ran in every" in each for each in found.warnings)) == (2.1, True)
+
+
+def test_the_steps_that_megatron_profiles_are_known_from_its_arguments():
+    stated = {"profile_step_start": 3, "profile_step_end": 4}
+    rows = [row(arguments(profile=on, **stated) + samples.megatron_steps()) for on in (True, False)]
+    assert [found.profiled_steps for found in rows] == [[3, 4, 5], None]

@@ -90,7 +90,7 @@ def test_an_export_and_its_way_back_keep_every_row(either):
     either.json("import", EXPORT)
     warehouse, copy = either.services.warehouse, either.root / "copy.sqlite"
     before = [warehouse.rows(table) for table in TABLES]
-    assert list(either.json("export", copy)["rows"].values()) == [5, 3, 3, 0, 0, 3, 3, 1, 0]
+    assert list(either.json("export", copy)["rows"].values()) == [5, 3, 3, 0, 0, 0, 3, 3, 1, 0]
     assert [SqliteWarehouse(copy).rows(table) for table in TABLES] == before
     either.json("export", "--from", copy)
     assert [warehouse.rows(table) for table in TABLES] == before

@@ -1,4 +1,4 @@
-"""Find the files that a stage's `metrics` names, in a folder or a bucket, and keep copies with the attempt."""
+"""Find an attempt's own files among those that its stage's `metrics` or `profile` names, in a folder or a bucket."""
 
 import glob
 import json
@@ -6,7 +6,7 @@ import re
 import time
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from typing import Literal
 
 from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.clock import uptime_s
@@ -17,13 +17,26 @@ from resources.services import Services
 from resources.storage import keys
 from resources.storage.store import Found
 
+Setting = Literal["metrics", "profile"]
+
+BUCKET_WAIT_S = 120  # for an uploader
+
 _CLOCK_GRAIN_S = 0.02  # a file's time comes from a coarser clock than ours
 
 
 def metrics_pattern(attempt: Attempt, output_uri: str) -> str | None:
     """Give the glob of an attempt's `metrics` with its braces filled in, if its stage has one."""
+    return _pattern(attempt, "metrics", output_uri)
+
+
+def profile_pattern(services: Services, attempt: Attempt) -> str | None:
+    """Give the same for `profile`. Its files are not copied, so `{output}` is where they stay."""
+    return _pattern(attempt, "profile", services.artifacts.store_of(attempt.cluster or "").uri(keys.output(attempt)))
+
+
+def _pattern(attempt: Attempt, setting: Setting, output_uri: str) -> str | None:
     fields = {"image": attempt.image_ref or "", "release": attempt.run_name, "output": output_uri}
-    template = attempt.recipe[attempt.stage].get("metrics")
+    template = attempt.recipe[attempt.stage].get(setting)
     return expand(template, {name: glob.escape(value) for name, value in fields.items()}) if template else None
 
 
@@ -36,29 +49,29 @@ def bucket_of(pattern: str) -> str | None:
     return bucket[0]
 
 
-def note_earlier_files(services: Services, attempt: Attempt, pattern: str) -> None:
+def note_earlier_files(services: Services, attempt: Attempt, setting: Setting, pattern: str) -> None:
     """Before a workload starts, list the files that already match. Their times alone mislead if a clock is set."""
     try:
         earlier = [_version(each) for each in _matching(services, pattern) if not RUN_ID.search(each.uri)]
     except (BadInput, FileNotFoundError):
         return  # too many match, or they are being deleted. Their times must do
     note = {"uptime_s": uptime_s(), "files": earlier}
-    services.artifacts.store.write(keys.files_before(attempt), [json.dumps(note).encode()])
+    services.artifacts.store.write(keys.files_before(attempt, setting), [json.dumps(note).encode()])
 
 
-def find_metrics_files(services: Services, attempt: Attempt, pattern: str) -> list[Found]:
+def find_own_files(services: Services, attempt: Attempt, setting: Setting, pattern: str) -> list[Found]:
     """Find the attempt's own files among those that match, with event files first.
 
     A file is another run's if it is named after another, was there before, or is older than the attempt. Only one that
     is named after this attempt may seem older, as it does when its disk's clock is behind ours.
     """
-    since, earlier = _before(services, attempt)
+    since, earlier = _before(services, attempt, setting)
     found = [each for each in _matching(services, pattern) if _version(each) not in earlier]
     named = [each for each in found if attempt.run_id in each.uri]
     unnamed = [each for each in found if not RUN_ID.search(each.uri)]
     own = _changed_since(named, since) or _changed_since(unnamed, since) or named
     if len(own) > MAX_FILES:
-        raise BadInput(f"More than {MAX_FILES:,} files match `metrics`: {pattern}. Narrow it.")
+        raise BadInput(f"More than {MAX_FILES:,} files match `{setting}`: {pattern}. Narrow it.")
     return own
 
 
@@ -77,14 +90,14 @@ def _matching(services: Services, pattern: str) -> list[Found]:
         return sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
     base = services.project.root
     matches = [base / name for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
-    return [_on_disk(path) for path in log_files(matches) if path.is_file()]
+    return [Found.on_disk(path) for path in log_files(matches) if path.is_file()]
 
 
-def _before(services: Services, attempt: Attempt) -> tuple[float, set[str]]:
+def _before(services: Services, attempt: Attempt, setting: Setting) -> tuple[float, set[str]]:
     """Give when the attempt began, by the clock as it was or is now, and the versions of the files that it found."""
     created_at = datetime.fromisoformat(attempt.created_at).timestamp()
     try:
-        note = json.loads(services.artifacts.store.read(keys.files_before(attempt)) or b"")
+        note = json.loads(services.artifacts.store.read(keys.files_before(attempt, setting)) or b"")
         return min(created_at, time.time() - (uptime_s() - note["uptime_s"])), set(note["files"])
     except (ValueError, KeyError, TypeError):  # an earlier release started it, or the note is torn
         return created_at, set()
@@ -97,8 +110,3 @@ def _changed_since(files: list[Found], moment: float) -> list[Found]:
 def _version(file: Found) -> str:
     """Tell a file from others, and from itself once it is written again. Its folder may move, and is left out."""
     return f"{file.uri.rpartition('/')[2]} {file.modified_at} {file.size}"
-
-
-def _on_disk(path: Path) -> Found:
-    status = path.stat()
-    return Found(str(path), status.st_mtime, status.st_size, lambda: path.open("rb"))

@@ -1,0 +1,161 @@
+import random
+
+import pytest
+
+from bench_core.profiles.difference import difference
+from tests.traces import STEP, event, hlo, kineto, kineto_of, profile_of, tpu_steps, with_length
+
+GOOD = profile_of(kineto())
+
+
+def layer(number, source, length, shape="bf16[8,128]"):
+    return hlo(f"fusion.{number}", "convolution fusion", source, shape), length
+
+
+def tpu(*ops):
+    return profile_of(tpu_steps(ops))
+
+
+def test_it_names_the_part_then_the_category_then_the_op_with_their_shares():
+    slow = profile_of(kineto(with_length("matmul", 630, with_length("nccl", 370))))
+    found = difference([GOOD], [slow])
+    assert (found.verdict, found.cause) == ("slower", "communication")
+    assert found.summary.startswith("Exposed all-gather grew by 170 µs a step, 85% of the slowdown.")
+    assert [(each.name, round(each.share, 2)) for each in found.category_changes] == [
+        ("all-gather", 0.85),
+        ("matmul", 0.15),
+    ]
+    assert [each.name[:6] for each in found.changes] == ["ncclDe", "matmul"]
+
+
+def test_an_op_that_grew_while_its_part_did_not_is_no_cause():
+    traded = with_length("matmul", 500, with_length("norm", 200))
+    found = difference([GOOD], [profile_of(kineto(traded, loading=400))])
+    assert (found.cause, [each.category for each in found.changes]) == ("idle", ["data loader"])
+
+
+def test_communication_that_compute_hides_is_no_slowdown():
+    def hidden(length):
+        steps = [(event("user_annotation", f"ProfilerStep#{n}", 1000 * n, 1000), 1000 * n) for n in range(3)]
+        work = [
+            event("kernel", name, at, own, device=0)
+            for _, at in steps
+            for name, own in (("gemm", 1000), ("nccl", length))
+        ]
+        return profile_of(kineto_of([mark for mark, _ in steps] + work))
+
+    found = difference([hidden(200)], [hidden(900)])
+    assert (found.verdict, found.cause, found.changes) == ("same", None, [])
+
+
+def test_a_gain_has_no_cause_and_says_what_shrank():
+    found = difference([GOOD], [profile_of(kineto(with_length("matmul", 400)))])
+    assert (found.verdict, found.cause, found.changes[0].name) == ("faster", None, "matmul")
+    assert found.summary.startswith("Compute shrank by 200 µs a step, 100% of the gain.")
+
+
+def test_renumbered_ops_are_matched_by_their_source_and_like_ones_count_as_one():
+    before = tpu(layer(1, "mlp/dot", 100), layer(2, "attention/dot", 300), layer(3, "mlp/dot", 100))
+    after = tpu(layer(2, "mlp/dot", 150), layer(3, "attention/dot", 300), layer(4, "mlp/dot", 160))
+    found = difference([before], [after])
+    (change,) = found.changes
+    assert (change.source, change.ops, round(change.change_s * 1e6), found.came, found.went) == (
+        "mlp/dot",
+        2,
+        110,
+        [],
+        [],
+    )
+
+
+def test_one_of_several_like_ops_is_named_if_it_alone_grew():
+    before, after = (tpu(layer(1, None, 300), layer(2, None, length), layer(3, None, 100)) for length in (100, 200))
+    assert [(each.name, each.ops) for each in difference([before], [after]).changes] == [("fusion.2", 1)]
+
+
+def test_ops_that_only_swap_their_numbers_are_no_change():
+    before = tpu(layer(1, None, 300), layer(2, None, 100), (hlo("sort.1", "sort"), 100))
+    after = tpu(layer(1, None, 100), layer(2, None, 300), (hlo("sort.1", "sort"), 150))
+    assert [each.name for each in difference([before], [after]).changes] == ["sort.1"]
+
+
+def test_a_renamed_op_is_followed_and_others_come_and_go():
+    sine, sines = (hlo(name, "loop fusion", "activation/sin") for name in ("wrapped_sine", "sine_sine_fusion"))
+    before = tpu((sine, 100), (hlo("sort.1", "sort", "router/top_k", "s32[4]"), 20))
+    after = tpu((sines, 400), (hlo("gather.9", "gather", "embed/take", "f32[9]"), 30))
+    found = difference([before], [after])
+    assert "300 µs in sine_sine_fusion (from activation/sin; was wrapped_sine)" in found.summary
+    assert [[each.name for each in side] for side in (found.came, found.went)] == [["gather.9"], ["sort.1"]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("triton_poi_fused_add_12", "triton_poi_fused_add_31"),
+        ("void at::fill_it<4, float>(int)", "void at::fill_it<8, float, true>(int, long)"),
+        ("ncclKernel_AllReduce_RING_LL_Sum_float", "ncclDevKernel_AllReduce_Sum_f32_TREE"),
+        ("sm80_xmma_gemm_bf16", "nvjet_tst_128x256"),
+    ],
+)
+def test_a_kernel_is_followed_through_a_librarys_renaming(old, new):
+    before, after = (profile_of(kineto([("sort", 500), each])) for each in ((old, 100), (new, 200)))
+    found = difference([before], [after])
+    assert ([(each.name, each.was) for each in found.changes], found.came) == ([(new, old)], [])
+
+
+def test_the_spread_of_good_runs_leaves_out_an_op_that_is_always_erratic():
+    good = [profile_of(kineto(with_length("norm", length))) for length in (90, 130, 70, 120, 100, 80)]
+    slow = profile_of(kineto(with_length("norm", 135, with_length("matmul", 800))))
+    assert [each.name for each in difference(good, [slow]).changes] == ["matmul"]
+    assert [each.name for each in difference(good[4:5], [slow]).changes] == ["matmul", "layer_norm_kernel"]
+    assert difference(good, [profile_of(kineto(with_length("norm", 140)))]).cause is None
+
+
+def test_unchanged_runs_of_a_noisy_gpu_have_no_cause():
+    draw = random.Random(0)
+
+    def run():
+        pace = draw.gauss(1, 0.004)
+        return profile_of(kineto([(name, length * pace * draw.gauss(1, 0.005)) for name, length in STEP]))
+
+    assert [difference([run()], [run()]).cause for _ in range(40)] == [None] * 40
+
+
+@pytest.mark.parametrize("length", [600, 620, 400])
+def test_it_says_so_when_the_profiles_show_much_less_than_the_logs(length):
+    found = difference([GOOD], [profile_of(kineto(with_length("matmul", length)))], logged_change=0.1)
+    assert (found.verdict, found.cause, found.changes) == ("unexplained", None, [])
+    assert found.summary.startswith("The profiles do not explain the slowdown of 10.0%")
+
+
+def test_a_share_is_of_the_logged_slowdown_where_that_is_larger():
+    found = difference([GOOD], [profile_of(kineto(with_length("matmul", 660)))], logged_change=0.1)
+    assert "60 µs a step, 60% of the slowdown" in found.summary
+
+
+def test_communication_that_grew_because_one_rank_is_late_names_that_rank():
+    waiting, late = with_length("nccl", 500), with_length("matmul", 900)
+    before = profile_of(*(kineto(rank=rank) for rank in range(4)))
+    after = profile_of(*(kineto(late if rank == 2 else waiting, rank=rank) for rank in range(4)))
+    assert "The others wait for rank 2, by 300 µs a step. It has more compute" in difference([before], [after]).summary
+
+
+def unmarked(calls, length=100):
+    return profile_of(kineto_of(event("kernel", "gemm", length * n, length, device=0) for n in range(calls)))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (GOOD, tpu(layer(1, None, 5000)), "GPU and TPU"),
+        (GOOD, unmarked(50), "Only some"),
+        (unmarked(3), unmarked(6), "other work"),
+    ],
+)
+def test_profiles_that_cannot_be_compared_have_no_cause(before, after, reason):
+    found = difference([before], [after])
+    assert (found.verdict, found.cause, reason in found.summary) == ("unknown", None, True)
+
+
+def test_traces_with_no_steps_are_compared_whole_if_they_made_the_same_calls():
+    assert "300 µs in the whole trace" in difference([unmarked(3)], [unmarked(3, 200)]).summary
