@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +34,13 @@ _IDS = ("correlation_id", "run_id", "step_num", "_p", "_c")
 _ID_STRIDE = 10_000
 
 
-def long_xplane(source: Path, target: Path, size: int, devices: int = 8) -> None:
-    """Write an XSpace of about `size` bytes, with at most that many devices."""
+def long_xplane(source: Path, target: Path, size: int, only_ops: bool = False) -> None:
+    """Write an XSpace of about `size` bytes. With `only_ops`, they are all the first TPU's ops and programs."""
     space = _XSPACE["Space"].FromString(source.read_bytes())
-    dropped = [plane for plane in space.planes if re.fullmatch(rb"/device:\w+:\d+", plane.name)][devices:]
-    planes = [plane for plane in space.planes if not any(plane.name == each.name for each in dropped)]
+    planes = [plane for plane in space.planes if not only_ops or plane.name in (b"/device:TPU:0", b"/host:metadata")]
+    for line in (line for plane in planes for line in plane.lines):
+        if only_ops and line.name not in (b"XLA Ops", b"XLA Modules"):
+            del line.events[:]
     events = [event for plane in planes for line in plane.lines for event in line.events]
     period = max(each.offset + each.duration for each in events) - min(each.offset for each in events)
     probe = sum(len(_repeated(line, plane, period, range(100, 101))) for plane in planes for line in plane.lines)

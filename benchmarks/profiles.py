@@ -74,7 +74,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         cases: list[tuple[str, Callable[[Path, int], None], str]] = [
             ("XLA, four TPUs", tpu, "host.xplane.pb"),
-            ("XLA, one TPU", partial(tpu, devices=1), "host.xplane.pb"),
+            ("XLA, nothing but one TPU's ops", partial(tpu, only_ops=True), "host.xplane.pb"),
             ("XLA, a GPU", partial(long_xplane, real / "amd-gfx950-jax-attention.xplane.pb"), "host.xplane.pb"),
             ("XLA, two CPU devices", partial(long_xplane, cpu_trace(python, Path(folder))), "host.xplane.pb"),
             ("Kineto, a GPU", partial(long_kineto, real / "a100-ddp-rank0.json.gz"), "rank0.json"),

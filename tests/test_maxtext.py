@@ -1,16 +1,19 @@
-"""The `maxtext-cpu` suite and the production sweep's command, on real MaxText."""
+"""The `maxtext-cpu` suite and the production sweep's command on real MaxText, and real JAX's profiles."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import dagster as dg
 import pytest
 import yaml
 
 from tests.log_samples import row as measured
-from tests.projects import REPOSITORY, invoke, strict_json
+from tests.projects import REPOSITORY, benchmark, invoke, strict_json
+from tests.stories import day
 
 pytestmark = [pytest.mark.maxtext, pytest.mark.timeout(1800)]
 
@@ -28,6 +31,39 @@ NEWER_MODELS = """
 def maxtexts_python():
     script = REPOSITORY / "suites/maxtext-cpu/maxtext.sh"
     return Path(subprocess.check_output(["bash", script, "install"], text=True).strip())
+
+
+def assert_the_totals_are_jaxs(profile):
+    """JAX's reader gives a loop the time of the ops inside it too, so a loop's own must be less."""
+    command = [maxtexts_python(), "-P", REPOSITORY / "tests/totals_with_jax.py", *profile["files"]]
+    theirs = json.loads(subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}))
+    ours = {f"{op['program']} {op['name']}": op for op in profile["ops"]}
+    assert (ours.keys(), len(ours) > 100) == (theirs.keys(), True)
+    loops = {key for key, op in ours.items() if op["category"] in ("while", "conditional", "call")}
+    for key, (total_s, count) in theirs.items():
+        assert ours[key]["count"] == count, key
+        if key in loops:
+            assert ours[key]["total_s"] <= total_s + 1e-9, key
+        else:
+            assert ours[key]["total_s"] == pytest.approx(total_s, rel=1e-3, abs=1e-9 * count), key
+
+
+def test_an_op_that_really_slows_a_jax_training_is_named_in_the_message(story):
+    sandbox = story.sandbox
+    trainer = (
+        f'{maxtexts_python()} -P {REPOSITORY}/tests/jax_trainer.py "$BENCH_OUTPUT" --width 1024 --sines $(cat sines)'
+    )
+    train = {"command": trainer, "env": {"JAX_PLATFORMS": "cpu"}, "profile": "{output}/**/*.xplane.pb"}
+    sandbox.suite(benchmark(train, steps=30, global_batch=1, seq_len=16))
+    for night in range(11):
+        sandbox.write("sines", "1" if night < 8 else "20")
+        assert sandbox.materialize(night=day(night)) is None
+    story.tell()  # also of the loss, which more sines change
+    incident = max(sandbox.json("incidents"), key=lambda each: each["change_pct"] or 0)
+    (text,) = (each for each in story.texts if incident["id"] in each)
+    print(text)
+    assert (incident["onset"], incident["profile"]["cause"]) == (day(8), "compute")
+    assert re.search(r"Compute grew by .* in \w*sine\w*fusion\S* \(from \S*activation", text)
 
 
 def test_the_catalogue_and_a_logged_config_give_maxtexts_count_at_any_length(tmp_path, monkeypatch):
@@ -78,6 +114,13 @@ def test_the_suite_gives_rows_whose_flops_are_maxtexts_own(sandbox, monkeypatch)
         True,
     )
     assert rows["tiny-llama/cpu/host/gated"]["compile"]["compiled"]
+
+    profiled = rows["tiny-llama/cpu/host/per_device_batch_size=8"]
+    assert (profiled["profiled_steps"], profiled["window_last"] < 9) == ([8, 9, 10, 11], True)
+    profile = sandbox.json("profile", profiled["run_id"])
+    assert (profile["steps"], profile["marked_steps"], profile["warnings"]) == (3, [9, 10, 11], [])
+    assert_the_totals_are_jaxs(profile)
+    assert profiled["cell"] in sandbox.instance.get_materialized_partitions(dg.AssetKey("training_profile"))
 
 
 def test_try_finds_what_really_slows_maxtext_and_what_changes_its_loss(sandbox, monkeypatch):
@@ -142,6 +185,7 @@ def test_the_production_sweeps_own_command_gives_a_row(sandbox):
     assert row["architecture_source"] == "the log"
     assert row["mismatches"] == []
     assert 0 < row["mfu"] < 1
+    assert (sandbox.json("profile", row["run_id"])["marked_steps"], row["window_steps"] >= 3) == ([8, 9], True)
 
 
 def test_one_controller_of_several_devices_gives_the_whole_jobs_batch(sandbox):

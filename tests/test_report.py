@@ -6,8 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.fleet import small_fleet
-from tests.projects import benchmark, invoke, steps
+from tests.projects import CELL, benchmark, invoke, steps
 from tests.releases import CUT_DOWN, DISAGREES, as_stored_before, measure_with
+from tests.stories import day, log_of
+from tests.traces import kineto
 
 pytestmark = pytest.mark.browser
 
@@ -117,3 +119,23 @@ def test_a_missing_mfu_is_shown_with_its_reason(page, show, sandbox, story, monk
         expect(page.locator("#flops")).to_contain_text(words)
     page.locator("#earlier").click()
     expect(page.locator("#flops")).to_contain_text("bench recompute adds it")
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_an_incident_and_a_run_show_where_the_time_went(page, show, sandbox, width):
+    sandbox.suite(benchmark(global_batch=1, seq_len=16))
+    for night in range(13):
+        slowdown = 100 * (night >= 10)
+        log = sandbox.write("log", log_of(0.001 + slowdown / 1e6 + night / 1e9, steps=12))
+        trace = sandbox.write("trace.json", kineto([("gemm", 700), (f"nccl {HOSTILE}", 200 + slowdown)], first_step=50))
+        sandbox.json("ingest", CELL, log, trace, "--night", day(night))
+    assert sandbox.invoke("report", "--out", sandbox.root / "report.html").exit_code == 0
+    page.set_viewport_size({"width": width, "height": 800})
+    show(sandbox.root / "report.html")
+    expect(page.locator("#attention")).to_contain_text("Exposed collective grew by 100 µs a step, 100% of the slowdown")
+    expect(page.locator("#attention .chart .cartesianlayer .point")).to_have_count(8)
+    page.locator("#attention a").first.click()
+    expect(page.locator("#profile .chart .cartesianlayer .point")).to_have_count(4)
+    expect(page.locator("#profile tbody tr").nth(1)).to_contain_text(f"nccl {HOSTILE[:60]}")
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+    assert page.evaluate("[document.documentElement, cell].every((each) => each.scrollWidth <= each.clientWidth)")

@@ -64,7 +64,7 @@ def account(timeline: Timeline) -> tuple[Device, dict[Op, OpSums]]:
     cuts = np.unique(np.concatenate([span, bounds[[0, -1]], *(each.start[::_EVENTS_AT_ONCE] for each in layers)]))
     for first, last in zip(cuts[:-1], cuts[1:], strict=True):  # noqa: RUF007
         sums.add(*_owners(layers, bounds, first, last, nobody=len(timeline.ops)))
-    del layers
+    del layers  # they are as large as the events
     places = len(sums.in_total)
     totals = sums.in_total + np.bincount(events.op, (events.end - events.start) * (events.role == Role.WORK), places)
     counts = np.bincount(events.op[events.role != Role.UNDER_WAY], minlength=places)
@@ -81,17 +81,16 @@ def _layers(events: Events, ops: list[Op], part_of_op: NDArray[np.int8]) -> Iter
     is_host = events.role == Role.HOST
     is_loading = is_host & np.array([op.category == DATA_LOADER for op in ops])[events.op]
     yield _innermost(events.chosen(is_host & ~is_loading))
-    yield _first_come(events.chosen(is_loading))
+    yield _first_come(events, is_loading)
     yield _innermost(events.chosen((events.role == Role.CONTAINER) | (events.role == Role.UNDER_WAY)))
     part = part_of_op[events.op]
     for name in ("copies", "communication", "compute"):
-        yield _first_come(events.chosen((events.role == Role.WORK) & (part == PARTS.index(name))))
+        yield _first_come(events, (events.role == Role.WORK) & (part == PARTS.index(name)))
 
 
-def _first_come(events: Events) -> Events:
-    """Leave the time that events share to the one that began first. It changes the events that it is given."""
-    if np.any(events.start[1:] < events.start[:-1]):
-        events = events.chosen(np.argsort(events.start, kind="stable"))
+def _first_come(among: Events, which: NDArray[np.bool_]) -> Events:
+    """Give some events, leaving the time that they share to the one that began first."""
+    events = among.chosen(np.flatnonzero(which)[np.argsort(among.start[which], kind="stable")])
     np.maximum.accumulate(events.end, out=events.end)
     np.maximum(events.start[1:], events.end[:-1], out=events.start[1:])
     return events
@@ -123,6 +122,7 @@ def _owners(
     """Cut a stretch of time wherever an event or a step begins or ends. Give the edges, and each piece's owner."""
     ranges = [slice(np.searchsorted(each.end, first, "right"), np.searchsorted(each.start, last)) for each in layers]
     layers = [Events(*(column[at] for column in each)) for each, at in zip(layers, ranges, strict=True)]  # type: ignore[arg-type]
+    bounds = bounds[np.searchsorted(bounds, first) : np.searchsorted(bounds, last)]
     times = [np.array([first, last]), bounds, *(each.start for each in layers), *(each.end for each in layers)]
     edges = np.sort(np.clip(np.concatenate(times), first, last), kind="stable")
     edges = edges[np.diff(edges, prepend=-np.inf) > 0]

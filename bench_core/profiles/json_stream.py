@@ -1,7 +1,7 @@
 """Read a JSON object whose one long list does not fit in memory, an item at a time.
 
-It is built on the standard decoder, since real traces hold what ijson refuses: raw tabs and stray bytes in names, and
-numbers past 63 bits. Deep nesting also takes ijson all the memory.
+It is built on the standard decoder. ijson refuses a whole trace for a raw tab or a stray byte in a name, or a number
+past 63 bits, and deep nesting takes it gigabytes.
 """
 
 import json

@@ -28,6 +28,11 @@ def require_size(size: int) -> None:
         raise Unreadable(f"is larger than {MAX_BYTES >> 30} GiB. Profile fewer steps.")
 
 
+def _require_few(events: int) -> None:
+    if events > MAX_EVENTS:
+        raise Unreadable(f"has over {MAX_EVENTS:,} events on one device. Profile fewer steps.")
+
+
 class Role(IntEnum):
     """How an event claims time."""
 
@@ -53,8 +58,7 @@ class Events(NamedTuple):
     @classmethod
     def joined(cls, parts: list["Events"]) -> "Events":
         """Join events, emptying `parts` as it goes so that they are not held twice."""
-        if sum(len(each.op) for each in parts) > MAX_EVENTS:
-            raise Unreadable(f"has over {MAX_EVENTS:,} events on one device. Profile fewer steps.")
+        _require_few(sum(len(each.op) for each in parts))
         if len(with_events := [each for each in parts if len(each.op)]) == 1:
             parts.clear()
             return with_events[0]
@@ -69,7 +73,7 @@ class Events(NamedTuple):
 
 
 class EventList:
-    """Events that are gathered one at a time."""
+    """Events that are being gathered."""
 
     def __init__(self) -> None:
         self.op = array("i")
@@ -81,6 +85,13 @@ class EventList:
         self.op.append(op)
         self.start.append(start)
         self.end.append(end)
+
+    def extend(self, op: NDArray[np.int32], start: Times, end: Times) -> None:
+        """Add many events."""
+        _require_few(len(self.op) + len(op))
+        self.op.frombytes(op.tobytes())
+        self.start.frombytes(start.tobytes())
+        self.end.frombytes(end.tobytes())
 
     def done(self, role: Role = Role.WORK) -> Events:
         """Give the events, all with one role. None may be added after this."""
@@ -135,17 +146,23 @@ class Timeline:
 
 
 def with_containers(events: Events) -> Events:
-    """Give one thread's or core's events in order, with those that hold another as containers."""
-    if not np.all(events.start[1:] > events.start[:-1]):
-        events = events.chosen(np.lexsort((-events.end, events.start)))
-    lasting = np.flatnonzero(events.end > events.start)
-    start, end = events.start[lasting], events.end[lasting]
-    events.role[lasting[:-1][(start[1:] < end[:-1]) & (end[1:] <= end[:-1])]] = Role.CONTAINER
+    """Mark, among one thread's or core's events, those that hold another as containers."""
+    places = np.flatnonzero(events.end > events.start).astype(np.int32)
+    start = events.start[places]
+    if not np.all(start[1:] > start[:-1]):
+        places = places[np.lexsort((-events.end[places], start))]
+        start = events.start[places]
+    end = events.end[places]
+    events.role[places[:-1][(start[1:] < end[:-1]) & (end[1:] <= end[:-1])]] = Role.CONTAINER
     return events
 
 
 def has_sound_times(events: Events) -> NDArray[np.bool_]:
-    """Tell the events whose times can be true. Profilers give some a start of 0, or a negative length."""
+    """Tell the events whose times can be true. Profilers give some a negative length, or a start far from the rest."""
     day = 86_400 * PS_IN_S
-    middle = np.median(events.start[:: 1 + len(events.start) // 1000]) if len(events.start) else 0
-    return (events.end >= events.start) & (events.start > middle - day) & (events.end < middle + day)
+    starts = np.concatenate([[-np.inf], events.start, [np.inf]])
+    starts.sort()
+    gaps = np.flatnonzero(starts[1:] - day > starts[:-1])
+    middle = len(starts) // 2
+    first, last = starts[gaps[gaps < middle][-1] + 1], starts[gaps[gaps >= middle].min(initial=len(starts) - 1)]
+    return (events.end >= events.start) & (events.start >= float(first)) & (events.end <= float(last) + day)

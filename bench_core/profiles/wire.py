@@ -59,9 +59,9 @@ def fields_of(data: NDArray[np.uint8], start: Numbers, end: Numbers) -> Iterator
             message, start, end = message[goes_on], start[goes_on], end[goes_on]
         if not len(message):
             return
-        tag, at = _varints(data, start)
+        tag, at = varints(data, start)
         wire_type = tag & 7
-        value, after = _varints(data, at)
+        value, after = varints(data, at)
         start = np.where(wire_type == DELIMITED, after + value, after)
         if len(other := np.flatnonzero(wire_type & ~DELIMITED)):
             sizes = np.array([_FIXED_BYTES.get(each, -len(data)) for each in range(8)])
@@ -82,7 +82,7 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     raise Unreadable(DAMAGED)
 
 
-def _varints(data: NDArray[np.uint8], at: Numbers) -> tuple[Numbers, Numbers]:
+def varints(data: NDArray[np.uint8], at: Numbers) -> tuple[Numbers, Numbers]:
     """Read a number at each place, and give where each ends."""
     byte = data[at]
     values = (byte & 0x7F).astype(np.int64)

@@ -12,7 +12,7 @@ from bench_core.profiles.categories import kernel_op
 from bench_core.profiles.hlo import NAMING_STATS, Programs
 from bench_core.profiles.model import Op, Platform
 from bench_core.profiles.steps import steps_by_launch
-from bench_core.profiles.timeline import Events, Ops, Steps, Timeline, Unreadable
+from bench_core.profiles.timeline import EventList, Events, Ops, Steps, Timeline, Unreadable
 from bench_core.profiles.xplane_host import Host
 from bench_core.profiles.xplane_tpu import read_tpu
 from bench_core.profiles.xspace import Plane, alike, planes_of
@@ -58,14 +58,14 @@ def _read_gpu(plane: Plane, host: Host, ops: Ops, programs: Programs) -> tuple[E
     def place(kind: int, *naming: int) -> int:
         return ops.place(_gpu_op(kernel_op(plane.event_names.get(kind, "unnamed")), programs.op(plane, *naming)))
 
-    batches = []
+    gathered = EventList()
     correlations = [np.empty(0, np.int64)]
     for line in (line for line in plane.lines if line.name.startswith("Stream")):
         for batch in plane.batches(line, host.origin_ns, (*NAMING_STATS, "correlation_id")):
             rows, row = alike(batch.kind, *(batch.stats[name] for name in NAMING_STATS))
-            batches.append(Events.of(np.array([place(*each) for each in rows], np.int32)[row], batch.start, batch.end))
+            gathered.extend(np.array([place(*each) for each in rows], np.int32)[row], batch.start, batch.end)
             correlations.append(batch.stats["correlation_id"])
-    events = Events.joined(batches)
+    events = gathered.done()
     steps = steps_by_launch(host.marks, events, host.launches.times_of(np.concatenate(correlations)))
     return Events.joined([events, host.loading()]), steps
 

@@ -8,85 +8,87 @@ import numpy as np
 from bench_core.profiles.hlo import tpu_op
 from bench_core.profiles.model import Op
 from bench_core.profiles.steps import main_program, steps_as_marked, steps_by_runs
-from bench_core.profiles.timeline import Events, Mark, Ops, Steps, Times, with_containers
+from bench_core.profiles.timeline import EventList, Events, Mark, Ops, Steps, Times, with_containers
 from bench_core.profiles.xplane_host import Host
-from bench_core.profiles.xspace import ABSENT, Batch, Plane, text_of
+from bench_core.profiles.xspace import ABSENT, Batch, Line, Plane, text_of
 
 _PROGRAM = re.compile(r".*\((\d{1,20})\)")
 _OWN_TIMES = ("device_offset_ps", "device_duration_ps")
-_GRAIN_PS = 1e6
 
 
 class _Clock:
-    """Turns the host's times into the device's.
+    """Turns some times of the host into the device's, by the ops around them, which have both.
 
-    An op has both. Those on the host's clock are corrected in jumps, which have made one op 12% too long.
+    An op's times on the host's clock are corrected in jumps, which have made one op 13% too long.
     """
 
-    def __init__(self) -> None:
-        self._times: list[Times] = []
-        self._shifts: list[Times] = []
+    def __init__(self, wanted: Times) -> None:
+        self._wanted = np.unique(wanted)
+        self._shifts = np.zeros(len(self._wanted))
+        self._passed = 0  # how many of those lie before the ops that are still to come
+        self._last_shift = 0.0
 
     def own_times(self, batch: Batch) -> tuple[Times, Times]:
         """Give the starts and ends of some ops on the device's clock, if they have them, and learn from those."""
         offset, duration = (batch.stats[name] for name in _OWN_TIMES)
         if not (has_own := (offset != ABSENT) & (duration != ABSENT)).any():
-            return self.shifted(batch.start), self.shifted(batch.end)
+            return batch.start + self._last_shift, batch.end + self._last_shift
         start = offset.astype(np.float64)
         end = start + duration
         times = np.concatenate([batch.start[has_own], batch.end[has_own]])
         order = np.argsort(times, kind="stable")
-        shifts = (np.concatenate([start[has_own], end[has_own]]) - times)[order]
-        moves = np.diff(shifts // _GRAIN_PS, prepend=np.nan, append=np.nan) != 0
-        beside_a_move = moves[:-1] | moves[1:]
-        self._times.append(times[order][beside_a_move])
-        self._shifts.append(shifts[beside_a_move])
+        times, shifts = times[order], (np.concatenate([start[has_own], end[has_own]]) - times)[order]
+        reached = slice(self._passed, max(self._passed, int(np.searchsorted(self._wanted, times[-1], "right"))))
+        self._shifts[reached] = np.interp(self._wanted[reached], times, shifts)
+        self._passed, self._last_shift = reached.stop, shifts[-1]
         for own, on_host in ((start, batch.start), (end, batch.end)):
-            own[~has_own] = on_host[~has_own] + np.interp(on_host[~has_own], self._times[-1], self._shifts[-1])
+            own[~has_own] = on_host[~has_own] + np.interp(on_host[~has_own], times, shifts)
         return start, end
 
     def shifted(self, times: Times) -> Times:
-        """Give some times of the host on the device's clock."""
-        if not self._times or not len(times):
-            return times
-        known = np.concatenate(self._times)
-        order = np.argsort(known, kind="stable")
-        shifted: Times = times + np.interp(times, known[order], np.concatenate(self._shifts)[order])
-        return shifted
+        """Give some of the wanted times on the device's clock, once all ops have been seen."""
+        self._shifts[self._passed :] = self._last_shift
+        return times + self._shifts[np.searchsorted(self._wanted, times)]
 
     def marks(self, marks: list[Mark]) -> list[Mark]:
-        """Give some marks on the device's clock, in order."""
-        times = self.shifted(np.array([[each.start, each.end] for each in marks])).tolist()
-        shifted = (Mark(start, end, each.number) for (start, end), each in zip(times, marks, strict=True))
-        return sorted(shifted, key=lambda each: each.start)
+        """Do the same for marks, and put them in order."""
+        starts, ends = self.shifted(_times_of(marks)).reshape(2, -1).tolist()
+        return sorted(map(Mark, starts, ends, (each.number for each in marks)), key=lambda each: each.start)
 
 
 def read_tpu(plane: Plane, host: Host, ops: Ops) -> tuple[Events, Steps | None]:
     """Give a TPU's events with the host's loading, and its steps."""
     runs = _stretches(plane, "XLA Modules", host.origin_ns)
     places = _places(plane, ops, {int(found[1]): name for name in runs if (found := _PROGRAM.fullmatch(name))})
-    clock = _Clock()
-    lines = []
-    for line in (line for line in plane.lines if line.name == "XLA Ops"):
-        batches = []
-        for batch in plane.batches(line, host.origin_ns, _OWN_TIMES):
-            kinds, kind = np.unique(batch.kind, return_inverse=True)
-            op = np.array([places[each] for each in kinds.tolist()], np.int32)[kind]
-            batches.append(Events.of(op, *clock.own_times(batch)))
-        lines.append(with_containers(Events.joined(batches)))
-    events = Events.joined(lines)
-    marks = clock.marks(host.marks)
-    if own := clock.marks([mark for each in _stretches(plane, "Steps", host.origin_ns).values() for mark in each]):
-        if len(own) == len(marks):
-            own = [step._replace(number=mark.number) for step, mark in zip(own, marks, strict=True)]
-        steps = steps_as_marked(own, "the device's line of steps")
-    else:
-        program = main_program(runs)
-        steps = steps_by_runs(marks, clock.marks(runs[program]), program, events)
+    program = main_program(runs)
+    own_steps = [mark for each in _stretches(plane, "Steps", host.origin_ns).values() for mark in each]
+    stretches = own_steps or runs[program]
     loading = host.loading()
-    lines = [events, loading._replace(start=clock.shifted(loading.start), end=clock.shifted(loading.end))]
-    del events
-    return Events.joined(lines), steps
+    clock = _Clock(np.concatenate([_times_of(stretches), _times_of(host.marks), loading.start, loading.end]))
+    lines = (line for line in plane.lines if line.name == "XLA Ops")
+    parts = [Events.joined([_ops_of(plane, line, host.origin_ns, places, clock) for line in lines])]
+    marks, stretches = clock.marks(host.marks), clock.marks(stretches)
+    if own_steps:
+        if len(stretches) == len(marks):
+            stretches = [step._replace(number=mark.number) for step, mark in zip(stretches, marks, strict=True)]
+        steps = steps_as_marked(stretches, "the device's line of steps")
+    else:
+        steps = steps_by_runs(marks, stretches, program, parts[0])
+    parts.append(loading._replace(start=clock.shifted(loading.start), end=clock.shifted(loading.end)))
+    return Events.joined(parts), steps
+
+
+def _ops_of(plane: Plane, line: Line, origin_ns: int, places: dict[int, int], clock: _Clock) -> Events:
+    events = EventList()
+    for batch in plane.batches(line, origin_ns, _OWN_TIMES):
+        kinds, kind = np.unique(batch.kind, return_inverse=True)
+        events.extend(np.array([places[each] for each in kinds.tolist()], np.int32)[kind], *clock.own_times(batch))
+    return with_containers(events.done())
+
+
+def _times_of(marks: list[Mark]) -> Times:
+    """Give all the starts, and then all the ends."""
+    return np.array([each.start for each in marks] + [each.end for each in marks], np.float64)
 
 
 def _places(plane: Plane, ops: Ops, programs: dict[int, str]) -> dict[int, int]:

@@ -3,6 +3,7 @@
 The whole file is one message, which a protobuf library would hold at eight times its size.
 """
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from bench_core.profiles.timeline import Times, Unreadable
-from bench_core.profiles.wire import DAMAGED, DELIMITED, HEADER_BYTES, Numbers, Span, field_at, fields_of
+from bench_core.profiles.wire import DAMAGED, DELIMITED, HEADER_BYTES, Numbers, Span, field_at, fields_of, varints
 from bench_core.protobuf_messages import message_classes
 
 MAX_FIELDS = 2_000_000  # of a plane: its lines, and the names of its events
@@ -115,24 +116,25 @@ class Plane:
         while at < end:
             data = _read(self._file, Span(at, min(at + _CHUNK_BYTES, end)))
             is_last = at + len(data) == end
-            spans, size = _events_in(data + bytes(HEADER_BYTES), len(data) - (0 if is_last else HEADER_BYTES))
+            places, size = _events_in(data + bytes(HEADER_BYTES), len(data) - (0 if is_last else HEADER_BYTES))
             if at + size > end:
                 raise Unreadable(DAMAGED)
             data = data[:size] + _read(self._file, Span(at + len(data), at + max(size, len(data))))
-            yield self._batch(data, np.array(spans, np.int64), base, wanted)
+            yield self._batch(data, places, base, wanted)
             at += size
 
     @cached_property
     def _keys_of_stats(self) -> dict[str, int]:
         return {name: key for key, name in self.texts.items()}
 
-    def _batch(self, data: bytes, spans: Numbers, base: float, wanted: dict[str, int | None]) -> Batch:
-        count = len(spans) // 2
+    def _batch(self, data: bytes, places: Numbers, base: float, wanted: dict[str, int | None]) -> Batch:
+        count = len(places)
         padded = np.frombuffer(data + bytes(HEADER_BYTES), np.uint8)
         columns = {tag: np.zeros(count, np.int64) for tag in (_KIND_TAG, _OFFSET_TAG, _DURATION_TAG)}
         stats = {name: np.full(count, ABSENT) for name in wanted}
         by_key = {key: stats[name] for name, key in wanted.items() if key is not None}
-        for fields in fields_of(padded, spans[0::2], spans[1::2]):
+        length, first = varints(padded, places + 1)
+        for fields in fields_of(padded, first, first + length):
             for tag, column in columns.items():
                 if (is_it := fields.tag == tag).any():
                     column[fields.message[is_it]] = fields.value[is_it]
@@ -217,20 +219,20 @@ def _field_in(file: IO[bytes], at: int, message: Span) -> tuple[int, Span]:
     return number, Span(at + value.start, at + value.end)
 
 
-def _events_in(data: bytes, limit: int) -> tuple[list[int], int]:
-    """Give the start and the end of each event that begins before a limit, and where the last field ends."""
-    spans: list[int] = []
+def _events_in(data: bytes, limit: int) -> tuple[Numbers, int]:
+    """Give the place of each event that begins before a limit, and where the last field ends."""
+    places = array("q")
+    add = places.append
     at = 0
     while at < limit:
-        if data[at] == _EVENT_TAG and (length := data[at + 1]) < 0x80:  # nearly all
-            spans.append(at + 2)
-            spans.append(at := at + 2 + length)
+        if data[at] == _EVENT_TAG and (length := data[at + 1]) < 0x80:  # nearly all, in the loop that takes most time
+            add(at)
+            at += length + 2
         else:
-            number, value = field_at(data, at)
-            at = value.end
-            if number == _EVENTS:
-                spans += (value.start, min(at, 2**62))
-    return spans, at
+            if data[at] == _EVENT_TAG:
+                add(at)
+            at = field_at(data, at)[1].end
+    return np.asarray(places), at
 
 
 def _read(file: IO[bytes], span: Span) -> bytes:

@@ -146,6 +146,11 @@ def test_a_kernel_with_an_impossible_time_is_left_out_with_a_warning():
     assert (microseconds(profile.span), len(profile.warnings)) == ([50, 0, 0, 40], 3)
 
 
+def test_a_trace_of_several_days_loses_no_kernel():
+    profile = profile_of(kineto_of(kernel("k", 3600e6 * hour, 10) for hour in range(100)))
+    assert (profile.ops[0].count, len(profile.warnings)) == (100, 1)
+
+
 def test_a_kernel_has_the_operator_that_launched_it_and_the_collective_that_its_launch_names():
     events = [
         kernel("nvjet_tst", 0, 10, **{"External id": 5}),
