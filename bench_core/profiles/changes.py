@@ -46,6 +46,7 @@ class ProfileDifference:
     changes: list[OpChange] = field(default_factory=list)
     came: list[OpChange] = field(default_factory=list)
     went: list[OpChange] = field(default_factory=list)
+    pace: float | None = None
     waiting_for: Straggler | None = None
     profiles: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

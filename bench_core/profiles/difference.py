@@ -6,7 +6,7 @@ from statistics import median, stdev
 from typing import TypeVar
 
 from bench_core.profiles.changes import Change, OpChange, ProfileDifference
-from bench_core.profiles.matching import Group, matched_ops
+from bench_core.profiles.matching import Group, identity, matched_ops
 from bench_core.profiles.model import PARTS, OpTime, Part, Platform, Profile, Straggler
 from bench_core.profiles.sentences import summary_of
 
@@ -20,6 +20,8 @@ _LEAST_PART = 0.1  # of the step's change, for a part's categories and ops to be
 _LEAST_SHARE = 0.02
 _LEAST_EXPLAINED = 0.5  # of a change that the logs show
 _ONE_OP = 0.8  # of a group's change, for one of its ops to stand for itself
+_SEVERAL_OPS = 4
+_LEAST_PACE = 0.4  # of the change, that a common pace must explain
 _LISTED = 20
 
 
@@ -89,11 +91,8 @@ class _Sides:
         return None
 
     def _cover_the_same_work(self) -> bool:
-        def calls(ops: list[OpTime], profile: Profile) -> float:
-            return sum(op.count for op in ops) / len(profile.each_device)
-
         shared = [group for group in self._groups if all(group) and group[0][0].part != "idle"]
-        return 2 * sum(len(set(map(calls, group, self._all))) == 1 for group in shared) > len(shared)
+        return 2 * sum(len(set(map(self._calls, group, self._all))) == 1 for group in shared) > len(shared)
 
     def _explain(self, found: ProfileDifference, changes: list[OpChange]) -> None:
         moved = [
@@ -105,12 +104,38 @@ class _Sides:
             found.verdict = "unexplained"
             return
         leading = max(moved, key=lambda each: each.share or 0)
+        if leading.part in ("compute", "communication"):
+            found.pace = self._common_pace(found.parts[PARTS.index("compute")], leading)
+        if found.pace and self._all[0].platform == "cpu" and found.logged_change is None:
+            found.verdict = "unexplained"  # other work on the machine does that to unchanged runs
+            return
         parts = {each.part for each in moved}
         found.category_changes = _largest([each for each in self._categories() if each.part in parts])
         found.changes = _largest([each for each in changes if each.part in parts])
         if found.verdict == "slower":
             found.cause = leading.part
             found.waiting_for = self._new_straggler(leading)
+
+    def _common_pace(self, compute: Change, leading: Change) -> float | None:
+        """Give the factor by which the usual op's time has changed, if the ops are the same and that explains most."""
+        ratios = []
+        for group in self._groups:
+            before_s, after_s = self._levels(_times(group))
+            ops = [op for own in group for op in own]
+            if ops[0].part == "compute" and max(before_s, after_s) >= _LEAST_SHARE * compute.after_s:
+                calls = {self._calls(own, profile) for own, profile in zip(group, self._all, strict=True)}
+                if len(calls) > 1 or len(set(map(identity, ops))) > 1 or not before_s:
+                    return None
+                ratios.append(after_s / before_s)
+        if len(ratios) < _SEVERAL_OPS:
+            return None
+        explained_s = (median(ratios) - 1) * compute.before_s
+        return median(ratios) if explained_s / max(compute.change_s, leading.change_s, key=abs) >= _LEAST_PACE else None
+
+    @staticmethod
+    def _calls(ops: list[OpTime], profile: Profile) -> float:
+        """Count how often some ops run on one device, in a step or else in the whole trace."""
+        return round(sum(op.count for op in ops) / len(profile.each_device) / (profile.steps or 1), 1)
 
     def _categories(self) -> Iterator[Change]:
         times = [{(each.part, each.name): each.step_s for each in profile.categories} for profile in self._all]

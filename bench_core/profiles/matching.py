@@ -25,7 +25,7 @@ def matched_ops(before: Sequence[Profile], after: Sequence[Profile]) -> Iterator
         matched.discard(None)
         yield from (group for key, group in groups.items() if key in matched)
         rest = [(at, op) for at, op in rest if key_of(op) not in matched]
-    yield from _grouped(rest, _identity, count).values()
+    yield from _grouped(rest, identity, count).values()
 
 
 def _grouped(ops: list[tuple[int, OpTime]], key_of: Callable[[OpTime], Hashable], count: int) -> dict[Hashable, Group]:
@@ -43,8 +43,11 @@ def _source(op: OpTime) -> str | None:
     return op.source and unnumbered(op.source)
 
 
-def _identity(op: OpTime) -> Hashable:
-    """All but its number. The like ops of a model's layers so count as one, as do all ways of loading data."""
+def identity(op: OpTime) -> Hashable:
+    """Give all that tells an op from others, but its number.
+
+    The like ops of a model's layers so count as one, as do all ways of loading data.
+    """
     if op.category == DATA_LOADER:
         return DATA_LOADER
     # A kernel's source is only the first operator that launched it.
@@ -78,4 +81,4 @@ def _name_and_shape(op: OpTime) -> Hashable:
     return op.part, op.category, _name(op), op.shape
 
 
-_RULES = (_identity, _source_and_shape, _function, _source_alone, _name_and_shape, _collective, _kind_of_kernel)
+_RULES = (identity, _source_and_shape, _function, _source_alone, _name_and_shape, _collective, _kind_of_kernel)

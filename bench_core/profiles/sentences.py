@@ -91,6 +91,8 @@ def summary_of(found: ProfileDifference) -> str:
     if found.verdict == "same":
         return f"The profiles show no cause: their {what} went from {moved}, {noise}."
     change = "slowdown" if (found.logged_change or found.after_s - found.before_s) > 0 else "gain"
+    if found.verdict == "unexplained" and found.pace:
+        return f"The profiles show no cause: their {what} went from {moved}. {_all_alike(found.pace)}"
     if found.verdict == "unexplained":
         if abs(found.after_s - found.before_s) <= (found.noise_s or 0) > 0:
             moved += f", {noise}"
@@ -115,6 +117,8 @@ def _explanation(found: ProfileDifference, change: str) -> str:
     line += f", {min(share, 1):.0%} of the {change}." if share < 1.05 else f", more than the whole {change}."
     if found.waiting_for:
         return f"{line} {waiting_for(found.waiting_for)}"
+    if found.pace:
+        return f"{line} {_all_alike(found.pace)}"
     if subject.name == DATA_LOADER:
         return line
     ops = [each for each in found.changes if each.part == part.part and (each.share or 0) >= _NOTABLE][:_NAMED_OPS]
@@ -126,6 +130,10 @@ def _explanation(found: ProfileDifference, change: str) -> str:
         most = f"{duration(abs(category.change_s))} in {category_name(category.name, category.part)}"
         return f"{line} It is spread over many ops, with {most}."
     return f"{line} It is spread over many ops."
+
+
+def _all_alike(pace: float) -> str:
+    return f"The same ops ran, and most took about {pace:.3g} times as long. That points to the machine or to a flag."
 
 
 def _op_change(change: OpChange) -> str:

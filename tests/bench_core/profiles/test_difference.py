@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -138,6 +139,23 @@ def test_communication_that_grew_because_one_rank_is_late_names_that_rank():
     before = profile_of(*(kineto(rank=rank) for rank in range(4)))
     after = profile_of(*(kineto(late if rank == 2 else waiting, rank=rank) for rank in range(4)))
     assert "The others wait for rank 2, by 300 µs a step. It has more compute" in difference([before], [after]).summary
+
+
+def paced(platform, *paces):
+    profile = profile_of(kineto([(f"op_{name}", 200 * pace) for name, pace in zip("abcde", paces, strict=True)]))
+    return replace(profile, platform=platform)
+
+
+def test_ops_that_all_slowed_alike_point_to_the_machine_and_on_a_cpu_are_no_cause():
+    busy = (1.9, 1.2, 1.8, 2.2, 1.0)
+    found = {each: difference([paced(each, *[1] * 5)], [paced(each, *busy)]) for each in ("gpu", "cpu")}
+    assert [(each.cause, "1.8 times as long" in each.summary) for each in found.values()] == [
+        ("compute", True),
+        (None, True),
+    ]
+    assert difference([paced("cpu", *[1] * 5)], [paced("cpu", *busy)], logged_change=0.5).cause == "compute"
+    one = difference([paced("cpu", *[1] * 5)], [paced("cpu", 1.1, 1.2, 4, 1, 1.1)])
+    assert (one.cause, one.pace, one.changes[0].name) == ("compute", None, "op_c")
 
 
 def unmarked(calls, length=100):
