@@ -106,7 +106,7 @@ def training_profile(run: CellRun) -> Events:
     """Where the devices' time went, from the files that the stage's `profile` names."""
     reason = run.needs_no_row() if "train" in run.cell.stages else "The cell only compiles."
     attempt = None if reason else run.measured_attempt()
-    if attempt and collect_profile(run.services, attempt, run.say, again=True):
+    if attempt and not run.has_its_own_attempt and collect_profile(run.services, attempt, run.say, again=True):
         run.ledger.store_again(attempt)
     if attempt and (kept := run.services.attempts.profiles(attempt)):
         yield checks.check_profiles(kept)

@@ -85,9 +85,14 @@ class CellRun:
         """The stages, for that request."""
         return Stages(self.ledger, self.request, self)
 
+    @property
+    def has_its_own_attempt(self) -> bool:
+        """Whether an earlier step of this run has launched the measured stage, or found its attempt."""
+        return self.cell.measured_stage in self._handover.run_ids
+
     def made_by_another(self) -> Attempt | None:
         """If the run is only for a missing night, give the attempt of another launch that gave the night its row."""
-        if not self.asked.only_if_missing or self.cell.measured_stage in self._handover.run_ids:
+        if not self.asked.only_if_missing or self.has_its_own_attempt:
             return None
         if made := attempt_with_row(self.ledger, self.cell, self._night, self.say):
             self.say(f"{made.night} already has its row, from {made.run_id}, so nothing runs.")

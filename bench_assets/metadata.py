@@ -15,14 +15,23 @@ from bench_core.cell import Cell
 from bench_core.mfu.explain import arithmetic
 from bench_core.profiles.kept import KeptProfiles
 from bench_core.profiles.model import PARTS
-from bench_core.profiles.sentences import category_name, extent_of, shares_of, short_name, short_source, waiting_for
+from bench_core.profiles.sentences import (
+    category_name,
+    extent_of,
+    label_of,
+    shares_of,
+    short_name,
+    short_source,
+    waiting_for,
+)
 from bench_engine.records.derive import Derived
 from resources.storage.attempts import Attempts
 
 _TAIL_LINES = 30
 _TABLE_ROWS = 200
 _STEP_COLUMNS = {"training": "string", "step": "int", "step_time_s": "float", "loss": "float", "in_window": "bool"}
-_LARGEST_OPS = 20
+_LARGEST_OPS = 10
+_OP_CHARS = 48  # so that the figures stay on the screen
 _OP_COLUMNS = {
     "op": "string",
     "step_ms": "float",
@@ -115,19 +124,19 @@ def of_profiles(attempt: Attempt, kept: KeptProfiles) -> Metadata:
     step_s = profile.step.total_s
     ops = sorted((*profile.ops, *profile.idle_in), key=lambda op: -op.step_s)[:_LARGEST_OPS]
     rows = [
-        {"op": short_name(op.name), "kind": category_name(op.category, op.part), "calls": op.count}
+        {"op": short_name(label_of(op), _OP_CHARS), "kind": category_name(op.category, op.part), "calls": op.count}
         | {"step_ms": round(1000 * op.step_s, 3), "share_pct": round(100 * op.step_s / step_s, 1)}
         | {"source": op.source and short_source(op.source)}
         for op in ops
     ]
     trainings = "\n".join(f"{name}: {shares_of(each.step)}" for name, each in kept.profiles.items())
     return _known(
-        summary=f"{extent_of(profile)}: {shares_of(profile.step)}.",
+        covers=extent_of(profile),
+        **{f"{part}_share": round(profile.step.of(part) / step_s, 4) for part in PARTS},
         straggler=profile.straggler and waiting_for(profile.straggler),
         chart=_picture("Where the time went", split_chart(profile)),
         ops=_table(rows, _OP_COLUMNS),
         trainings=_code(trainings) if len(kept.profiles) > 1 else None,
-        **{f"{part}_share": profile.step.of(part) / step_s for part in PARTS},
         step_time_s=profile.step_time_s,
         profile_uri=dg.MetadataValue.path(profile.files[0]),
         files=len(profile.files),

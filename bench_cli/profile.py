@@ -21,6 +21,7 @@ from bench_core.profiles.sentences import (
     category_name,
     duration,
     extent_of,
+    label_of,
     notes_on,
     short_name,
     short_source,
@@ -158,9 +159,8 @@ def _print_difference(found: ProfileDifference, top: int) -> None:
 
 
 def _op_row(op: OpTime) -> dict[str, Any]:
-    name = _fitting(f"idle in {op.name}" if op.part == "idle" else op.name)
     source = f"from {short_source(op.source)}" if op.source else None
-    return {"name": name, "total": duration(op.total_s), "count": op.count, "source": source}
+    return {"name": _fitting(label_of(op)), "total": duration(op.total_s), "count": op.count, "source": source}
 
 
 def _fitting(name: str) -> str:

@@ -40,5 +40,8 @@ class KeptProfiles:
 
 def steps_under(profile: Profile, training: Training) -> set[int]:
     """Give the numbers, in a training's log, of the steps that a profile may have slowed."""
-    origin = training.first if profile.marks_count_from_start else 0
-    return {origin + number + offset for number in profile.marked_steps for offset in range(-_BEFORE, _AFTER + 1)}
+    origins = {training.first if profile.marks_count_from_start else 0}
+    if training.first > 1:  # it has resumed, and may have told its profiler so; or it logs only some steps
+        origins.add(0)
+    around = range(-_BEFORE, _AFTER + 1)
+    return {origin + number + offset for origin in origins for number in profile.marked_steps for offset in around}

@@ -3,7 +3,7 @@
 import re
 
 from bench_core.profiles.changes import Change, OpChange, ProfileDifference
-from bench_core.profiles.model import DATA_LOADER, HOST, PARTS, Part, Profile, Split, Straggler
+from bench_core.profiles.model import DATA_LOADER, HOST, PARTS, OpTime, Part, Profile, Split, Straggler
 
 PART_NAMES: dict[Part, str] = {
     "compute": "compute",
@@ -32,6 +32,11 @@ def short_name(name: str, chars: int = _NAME_CHARS) -> str:
     if len(name) > chars:
         name = re.sub(r"(?:\b\w+|\(anonymous namespace\))::", "", name)
     return name if len(name) <= chars else f"{name[: chars - 1]}…"
+
+
+def label_of(op: OpTime) -> str:
+    """Name an op, or what the host did in idle time, for a list that has both."""
+    return f"idle in {op.name}" if op.part == "idle" else op.name
 
 
 def short_source(source: str) -> str:

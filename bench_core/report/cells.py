@@ -92,9 +92,10 @@ def difference(found: Mapping[str, Any] | None) -> list[list[Any]] | None:
 def _profile(row: ProfileRow) -> dict[str, Any]:
     step_s = sum(row["step"].values())
     extent = f"A typical step of the {row['steps']} profiled" if row["steps"] else "The whole trace, with no steps"
+    devices = f"as a mean over {row['devices']} devices" if row["devices"] > 1 else "on one device"
     straggler = waiting_for(Straggler(**row["straggler"])) if row["straggler"] else ""
     return {
-        "note": f"{extent}, as a mean over {row['devices']} device{'s' * (row['devices'] != 1)}. {straggler}".strip(),
+        "note": f"{extent}, {devices}. {straggler}".strip(),
         "parts": [[name, rounded(row["step"][f"{part}_s"])] for part, name in PART_NAMES.items()],
         "ops": [
             [short_name(op["name"]), duration(op["step_s"]), rounded(op["step_s"] / step_s)]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypedDict
 
-from bench_core.attempts.attempt import ANY_RUN_ID
+from bench_core.attempts.attempt import ANY_RUN_ID, Attempt
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.incidents import step_patterns
 from bench_core.incidents.findings import Finding
@@ -59,8 +60,9 @@ def accounts_of(services: Services, compared: Sequence[Sides]) -> list[Account]:
 
 def add_account(services: Services, finding: Finding, before: Sequence[AnyRow], after: Sequence[AnyRow]) -> None:
     """Say in a finding where its time went. The runs are oldest first."""
-    is_real = finding.verdict in ("slower", "faster") and finding.step_time_s and finding.reference_step_time_s
-    change = finding.step_time_s / finding.reference_step_time_s - 1 if is_real else None  # type: ignore[operator]
+    change = None
+    if finding.verdict in ("slower", "faster") and finding.step_time_s and finding.reference_step_time_s:
+        change = finding.step_time_s / finding.reference_step_time_s - 1
     try:
         (account,) = accounts_of(services, [{"before": before[::-1], "after": after[::-1], "change": change}])
     except ServiceError as error:
@@ -71,15 +73,7 @@ def add_account(services: Services, finding: Finding, before: Sequence[AnyRow], 
 
 def named_profile(services: Services, name: str, training: int | None, say: Callable[[str], None]) -> Profile:
     """Give the profile of a run, or of a cell's latest run that has one. `training` counts those that have, from 1."""
-    if ANY_RUN_ID.fullmatch(name):
-        attempt = attempt_of(services, name)
-    else:
-        rows = [row for row in selected_rows(services, PROFILES, [name], None) if row["purpose"] == "baseline"]
-        if len(cells := {row["cell"] for row in rows}) != 1:
-            found = f"names {len(cells)} cells with profiles, such as {min(cells)}" if cells else "has no profile"
-            raise BadInput(f"As a cell, {name} {found}.")
-        attempt = attempt_of(services, rows[-1]["run_id"])
-        say(f"{name} stands for its run {attempt.run_id}, of {attempt.night}.")
+    attempt = attempt_of(services, name) if ANY_RUN_ID.fullmatch(name) else _latest_with_a_profile(services, name, say)
     kept = services.attempts.profiles(attempt)
     if not kept:
         fix = "Give its train stage a `profile`." if attempt.gives_rows else "Only a training that succeeded has one."
@@ -95,6 +89,18 @@ def named_profile(services: Services, name: str, training: int | None, say: Call
     profile = kept.profiles[names[(training or 1) - 1]]
     profile.warnings.extend(kept.problems)
     return profile
+
+
+def _latest_with_a_profile(services: Services, selector: str, say: Callable[[str], None]) -> Attempt:
+    excluded = Corrections.read(services.project.root).exclusions
+    rows = selected_rows(services, PROFILES, [selector], None)
+    rows = [row for row in rows if row["purpose"] == "baseline" and row["run_id"] not in excluded]
+    if len(cells := {row["cell"] for row in rows}) != 1:
+        found = f"names {len(cells)} cells with profiles, such as {min(cells)}" if cells else "has no profile"
+        raise BadInput(f"As a cell, {selector} {found}.")
+    run_id = rows[-1]["run_id"]
+    say(f"{selector} stands for its run {run_id}, of {rows[-1]['night']}.")
+    return services.attempts.get(rows[-1]["cell"], run_id) or attempt_of(services, run_id)
 
 
 def _key(row: AnyRow) -> Key:

@@ -257,6 +257,15 @@ def test_where_the_profiles_do_not_explain_it_or_are_absent_the_steps_speak(stor
     assert [words in incident["message"] for words in ("The profiles do not explain", "uniformly")] == [True, True]
 
 
+def test_a_cell_stands_for_its_latest_profile_that_is_not_excluded(sandbox):
+    sandbox.suite(benchmark())
+    ingest(sandbox, 0, 0.001, kineto([("half a letter \ud800", 900)], first_step=50))
+    latest = ingest(sandbox, 1, 0.001, kineto(first_step=50))
+    assert sandbox.json("profile", CELL)["ops"][0]["name"] == "matmul"
+    sandbox.json("exclude", latest, "--reason", "A bad host")
+    assert "half a letter" in sandbox.invoke("profile", CELL).stdout
+
+
 def test_try_compares_the_profiles_of_its_two_sides(sandbox):
     profiled(sandbox)
     sandbox.write("slow", kineto(SLOW, first_step=50))
