@@ -83,7 +83,7 @@ def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None)
     is_a_file = len(names) > 1 or name == "-" or Path(name).exists() or name.endswith((".pb", ".json", ".gz"))
     if is_a_file or not (ANY_RUN_ID.fullmatch(name) or find_project(root)):
         return read_profile([Path(each) for each in names])
-    from bench_engine.monitoring.profiles import named_profile
+    from bench_engine.operating.profiles import named_profile
 
     try:
         return named_profile(load_services(), name, training, note)

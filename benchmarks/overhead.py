@@ -23,7 +23,7 @@ _LOAD = "from jobs.definitions import defs; defs.get_repository_def().load_all_d
 _BARE = """
 import dagster as dg
 cells = dg.StaticPartitionsDefinition(["cell"])
-assets = [dg.asset(name=f"a{n}", deps=[f"a{n - 1}"][:n], partitions_def=cells)(lambda: None) for n in range(6)]
+assets = [dg.asset(name=f"a{n}", deps=[f"a{n - 1}"][:n], partitions_def=cells)(lambda: None) for n in range(7)]
 quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 dg.materialize(assets, quiet, dg.DagsterInstance.get(), partition_key="cell")
 """
@@ -62,7 +62,7 @@ def ratio(name: str, ours: float, baseline: float, goal: float) -> Line:
 def measure(folder: Path) -> Iterator[Line]:
     one = project(folder / "one", 1)
     ours, bare = cost(one, BENCH, "run", "s")[0], cost(one, sys.executable, "-c", _BARE)[0]
-    yield ratio("The CPU of `bench run` of a cell, against a Dagster run of six empty assets", ours, bare, 1.5)
+    yield ratio("The CPU of `bench run` of a cell, against a Dagster run of seven empty assets", ours, bare, 1.5)
     many, few = (cost(project(folder / str(cells), cells), sys.executable, "-c", _LOAD)[1] for cells in (10_000, 10))
     yield ratio("Loading the definitions of 10,000 cells, against 10", many, few, 2)
     services = Services.load(stored := project(folder / "stored", STORED_RUNS))

@@ -53,6 +53,6 @@ def test_the_readmes_commands_work(tmp_path, source, version):
             )
         finally:
             ui.terminate()
-    assert len(assets) == 7
+    assert len(assets) == 8
     shell("bench init --production all", tmp_path)
     assert strict_json(shell("bench validate --json", tmp_path / "all"))["suites"] == 6

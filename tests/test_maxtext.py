@@ -58,6 +58,8 @@ def test_an_op_that_really_slows_a_jax_training_is_named_in_the_message(story):
     for night in range(11):
         sandbox.write("sines", "1" if night < 8 else "20")
         assert sandbox.materialize(night=day(night)) is None
+    first, second, *_ = (row["run_id"] for row in sandbox.json("results"))
+    assert sandbox.json("profile", second, "--against", first)["cause"] is None
     story.tell()  # also of the loss, which more sines change
     incident = max(sandbox.json("incidents"), key=lambda each: each["change_pct"] or 0)
     (text,) = (each for each in story.texts if incident["id"] in each)

@@ -17,6 +17,7 @@ _LEAST_SLOWDOWN = 0.005
 _STALL_MADS = 9  # six standard deviations of normal noise
 _LEAST_STALL = 0.2  # of a step
 _LEAST_LOST = 0.01  # of the time, that further stalls must cost
+_LEAST_LOST_TO_ONE = 0.1
 _REGULAR = 0.75  # of the gaps between stalls
 _LONGER_START = 1.25
 _LEAST_START_S = 5
@@ -77,17 +78,30 @@ def _of_all_steps(old: _Pace, new: _Pace) -> Iterator[str]:
         quantiles([each for number, each in pace.times.items() if number not in pace.stalls], method="inclusive")
         for pace in (old, new)
     )
-    if new_low > old_high and new_low - old_low >= change_s / 2:
+    early_s, late_s = _ends(new)
+    if abs((late_s - early_s) - (_ends(old)[1] - _ends(old)[0])) > max(change_s / 2, 2 * (old_high - old_low)):
+        yield f"Its pace changes as it runs, from {duration(early_s)} a step at first to {duration(late_s)} at last."
+    elif new_low > old_high and new_low - old_low >= change_s / 2:
         yield f"Its steps are uniformly slower, by {duration(change_s)} each ({change_s / old.usual_s:.1%})."
     elif new_low <= old_high < new.usual_s - (old_high - old_low):
         yield f"Its steps are uneven: some are as fast as before, and a quarter take over {duration(new_high)}."
 
 
+def _ends(pace: _Pace) -> tuple[float, float]:
+    """Give the usual time of its first quarter of steps, and of its last."""
+    times = list(pace.times.values())
+    quarter = max(len(times) // 4, 3)
+    return median(times[:quarter]), median(times[-quarter:])
+
+
 def _of_stalls(old: _Pace, new: _Pace) -> Iterator[str]:
-    if len(new.stalls) < 2 or new.lost - old.lost < max(_LEAST_LOST, old.lost / 2):
+    if new.lost - old.lost < max(_LEAST_LOST if len(new.stalls) > 1 else _LEAST_LOST_TO_ONE, old.lost / 2):
         return
     cost = f"each about {duration(median(new.stalls.values()))} longer"
-    added = f"They add {new.lost:.1%} to its time, against {old.lost:.1%} before."
+    added = f"That adds {new.lost:.1%} to its time, against {old.lost:.1%} before."
+    if len(new.stalls) == 1:
+        yield f"Its step {min(new.stalls)} stalls for {duration(sum(new.stalls.values()))}. {added}"
+        return
     firsts = [number for number in new.stalls if number - 1 not in new.stalls]  # a stall may spill into the next step
     gaps = Counter(later - earlier for earlier, later in pairwise(firsts))
     period = min(gaps, key=lambda gap: (-gaps[gap], gap), default=0)

@@ -114,7 +114,10 @@ def measure(
         row.optimizer = training.setup.optimizer or declared.optimizer
         if training.failure:
             row.failure, row.failure_line = training.failure.failure, training.failure.quote
-        row.profiled_steps = _profiled_steps(training, (profiles or {}).get(name)) or None
+        profile = (profiles or {}).get(name)
+        row.profiled_steps = _profiled_steps(training, profile) or None
+        if profile and not profile.marked_steps and not training.setup.profiled:
+            row.warnings.append("Its profile does not number its steps, so they may be in the step time.")
         window = _time_steps(row, training, facts, steps)
         row.warnings += facts.gaps + training.warnings + _doubts(training, log)
         if facts.global_batch is None:

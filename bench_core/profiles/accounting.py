@@ -23,6 +23,7 @@ class OpSums(NamedTuple):
     total_s: float
     events: int
     step_s: float
+    step_count: float
 
 
 class _Sums:
@@ -32,7 +33,9 @@ class _Sums:
         self._span = span
         self._bounds = bounds
         self.part_of_op = np.array([*(PARTS.index(op.part) for op in timeline.ops), _IDLE], np.int8)
-        self.is_typical = _typical(np.diff(bounds))
+        self.is_typical = np.zeros(len(bounds) - 1, bool)
+        first = int(timeline.steps.first_lacks_its_gap) if timeline.steps else 0
+        self.is_typical[first:] = _typical(np.diff(bounds)[first:])
         self.in_span = np.zeros(len(PARTS))
         self.by_step = np.zeros((len(bounds) - 1, len(PARTS)))
         self.in_typical_steps = np.zeros(len(self.part_of_op))
@@ -69,8 +72,14 @@ def account(timeline: Timeline) -> tuple[Device, dict[Op, OpSums]]:
     totals = sums.in_total + np.bincount(events.op, (events.end - events.start) * (events.role == Role.WORK), places)
     counts = np.bincount(events.op[events.role != Role.UNDER_WAY], minlength=places)
     each_step = sums.in_typical_steps / sums.is_typical.sum()
+    is_typical = np.concatenate([[False], sums.is_typical, [False]])[np.searchsorted(bounds, events.start, "right")]
+    calls = (
+        np.bincount(events.op[is_typical & (events.role != Role.UNDER_WAY)], minlength=places) / sums.is_typical.sum()
+    )
     ops = {
-        timeline.ops[at]: OpSums(float(totals[at] / PS_IN_S), int(counts[at]), float(each_step[at] / PS_IN_S))
+        timeline.ops[at]: OpSums(
+            float(totals[at] / PS_IN_S), int(counts[at]), float(each_step[at] / PS_IN_S), float(calls[at])
+        )
         for at in np.flatnonzero(counts)
     }
     return _device(timeline, sums), ops
@@ -166,7 +175,7 @@ def _device(timeline: Timeline, sums: _Sums) -> Device:
 def _step_time_s(steps: Steps) -> float:
     """Give the median step. A mark may cover only its launch, and the device may begin it late, so take the longer."""
     marked = np.median([mark.end - mark.start for mark in steps.marks])
-    on_device = np.median(np.diff(steps.bounds))
+    on_device = np.median(np.diff(steps.bounds)[int(steps.first_lacks_its_gap) :])
     return float(max(marked, on_device) / PS_IN_S)
 
 

@@ -33,7 +33,7 @@ _KERNELS = {
 }
 KERNEL_CATEGORIES = frozenset(_KERNELS)
 _KERNEL_PATTERNS = {name: re.compile(pattern, re.IGNORECASE) for name, pattern in _KERNELS.items()}
-_LOADING = re.compile(r"data_?load|next_batch|IteratorGetNext", re.IGNORECASE)
+_LOADING = re.compile(r"data_?load|(?:next|load|get|fetch)_?batch|IteratorGetNext", re.IGNORECASE)
 _NUMBER = re.compile(r"(?:[._]\d+|\.clone|\.remat\d*|\.kd)(?=\.|$)")
 
 

@@ -6,12 +6,14 @@ from statistics import median, stdev
 from typing import TypeVar
 
 from bench_core.profiles.changes import Change, OpChange, ProfileDifference
+from bench_core.profiles.doubts import doubts_of
 from bench_core.profiles.matching import Group, identity, matched_ops
-from bench_core.profiles.model import PARTS, OpTime, Part, Platform, Profile, Straggler
+from bench_core.profiles.model import PARTS, Part, Platform, Profile, Straggler
 from bench_core.profiles.sentences import summary_of
 
 # The change of a step that two unchanged runs may show, for when too few good runs have profiles to tell.
 USUAL_NOISE: dict[Platform, float] = {"tpu": 0.01, "gpu": 0.02, "cpu": 0.25}
+SAME_OPS_ON_A_CPU = 0.6  # whatever its runs, since a busy neighbour is rare and slows it much
 ENOUGH_RUNS = 5
 
 _LEAST_CHANGE = 0.005  # of a step
@@ -21,6 +23,7 @@ _LEAST_SHARE = 0.02
 _LEAST_EXPLAINED = 0.5  # of a change that the logs show
 _ONE_OP = 0.8  # of a group's change, for one of its ops to stand for itself
 _SEVERAL_OPS = 4
+_SAME_CALLS = 1.05  # times as many, since one may fall on either side of a step's end
 _LEAST_PACE = 0.4  # of the change, that a common pace must explain
 _LISTED = 20
 
@@ -29,55 +32,81 @@ ChangeT = TypeVar("ChangeT", bound=Change)
 
 
 def difference(
-    before: Sequence[Profile], after: Sequence[Profile], logged_change: float | None = None
+    before: Sequence[Profile], after: Sequence[Profile], logged_change: float | None = None, is_certain: bool = True
 ) -> ProfileDifference:
     """Compare the profiles of some runs with those of earlier ones. Each side needs at least one.
 
-    `logged_change` is the fraction by which the step time is known to have changed, which the profiles should explain.
+    `logged_change` is the fraction by which the logs' step time has changed, which the profiles should explain.
+    `is_certain` says whether that is beyond the noise between runs.
     """
-    found = _Sides(before, after).difference(logged_change)
+    found = _Sides(before, after, logged_change, is_certain and logged_change is not None).difference()
     found.summary = summary_of(found)
+    if found.parts:
+        found.warnings += doubts_of(found, before, after)
     return found
 
 
 class _Sides:
     """The two sides of a comparison. A list of values has one for each profile, with those from before first."""
 
-    def __init__(self, before: Sequence[Profile], after: Sequence[Profile]) -> None:
+    def __init__(
+        self, before: Sequence[Profile], after: Sequence[Profile], logged_change: float | None, is_certain: bool
+    ) -> None:
         self._before = before
         self._after = after
         self._all = [*before, *after]
+        self._logged_change = logged_change
+        self._is_certain = is_certain
+        self._usual_noise = USUAL_NOISE[before[0].platform]
         self._groups = list(matched_ops(before, after))
         self._whole_s: float | None = None  # the change that shares are of
 
-    def difference(self, logged_change: float | None) -> ProfileDifference:
-        """Work out all but the summary."""
-        profiles = [len(self._before), len(self._after)]
+    def difference(self) -> ProfileDifference:
+        """Work out all but the summary and the doubts."""
+        found = ProfileDifference(verdict="unknown", profiles=[len(self._before), len(self._after)])
         if obstacle := self._obstacle():
-            return ProfileDifference(verdict="unknown", warnings=[obstacle], profiles=profiles)
-        lengths = [each.step.total_s for each in self._all]
-        before_s, after_s = self._levels(lengths)
-        change_s = after_s - before_s
-        noise_s = self._noise_of_a_step(lengths, is_known_to_differ=logged_change is not None)
-        found = ProfileDifference(
-            verdict="slower" if change_s > noise_s else "faster" if change_s < -noise_s else "same",
-            before_s=before_s,
-            after_s=after_s,
-            noise_s=noise_s,
-            logged_change=logged_change,
-            is_for_a_step=bool(self._all[0].steps),
-            profiles=profiles,
-        )
-        if logged_change and (found.verdict == "same" or change_s / before_s / logged_change < _LEAST_EXPLAINED):
-            found.verdict = "unexplained"
-        if found.verdict in ("slower", "faster"):
-            self._whole_s = max(change_s, (logged_change or 0) * before_s, key=abs)
-        found.parts = [self._change(part, part, [each.step.of(part) for each in self._all]) for part in PARTS]
+            found.warnings.append(obstacle)
+            return found
+        found.logged_change = self._logged_change
+        found.is_for_a_step = bool(self._all[0].steps)
+        before_s, after_s = found.before_s, found.after_s = self._levels([each.step.total_s for each in self._all])
+        self._judge(found, before_s, after_s - before_s)
+        found.parts = [self._change(part, part, self._of_part(part)) for part in PARTS]
         changes = [(self._op_change(group), self._is_beyond_noise(_times(group))) for group in self._groups]
         found.came, found.went = (self._only_on_one_side(changes, status, before_s) for status in ("new", "gone"))
         if self._whole_s:
             self._explain(found, [each for each, is_beyond_noise in changes if is_beyond_noise])
         return found
+
+    def _judge(self, found: ProfileDifference, step_s: float, change_s: float) -> None:
+        """Fill in the noise and the verdict, and if the step has changed, choose what shares are of."""
+        found.noise_s = self._noise_between_runs(step_s, change_s)
+        logged = self._logged_change or 0
+        logged_s = logged * step_s if self._is_certain or abs(logged) > self._usual_noise else 0
+        errors = self._levels([median(device.step_error_s for device in each.each_device) for each in self._all])
+        if logged_s and (abs(change_s) <= found.noise_s or change_s / logged_s < _LEAST_EXPLAINED):
+            found.verdict = "unexplained"
+        elif abs(change_s) <= found.noise_s:
+            found.verdict = "same"
+        elif self._is_certain or abs(change_s) > _SIGMAS * math.hypot(*errors):
+            found.verdict = "slower" if change_s > 0 else "faster"
+            self._whole_s = max(change_s, logged_s, key=abs)
+
+    def _noise_between_runs(self, step_s: float, change_s: float) -> float:
+        """Give the change of a step's length that is too small to believe."""
+        spread_s = self._spread([each.step.total_s for each in self._all])
+        leading = max(PARTS, key=lambda part: self._moved(self._of_part(part)) * change_s)
+        # A part that the good runs hold steady shows a change, though another part is erratic.
+        spread_s = min(spread_s, max(self._spread(self._of_part(leading)), self._usual_noise * step_s))
+        if self._is_certain:
+            return spread_s
+        least = _LEAST_CHANGE if len(self._before) >= ENOUGH_RUNS else self._usual_noise
+        if self._all[0].platform == "cpu" and leading != "idle" and self._paces():
+            least = SAME_OPS_ON_A_CPU
+        return max(least * step_s, spread_s)
+
+    def _of_part(self, part: Part) -> list[float]:
+        return [each.step.of(part) for each in self._all]
 
     def _obstacle(self) -> str | None:
         """Say why the profiles cannot be compared, if they cannot."""
@@ -86,19 +115,21 @@ class _Sides:
         with_steps = [bool(each.steps) for each in self._all]
         if any(with_steps) and not all(with_steps):
             return "Only some of them mark their steps."
+        if len({each.shows_gaps for each in self._all}) > 1:
+            return "One holds a single run of its program, which does not show the time between two. Profile more."
         if not any(with_steps) and not self._cover_the_same_work():
             return "They mark no steps, and their ops ran unlike numbers of times, so they may cover other work."
         return None
 
     def _cover_the_same_work(self) -> bool:
         shared = [group for group in self._groups if all(group) and group[0][0].part != "idle"]
-        return 2 * sum(len(set(map(self._calls, group, self._all))) == 1 for group in shared) > len(shared)
+        return 2 * sum(len(set(_calls(group))) == 1 for group in shared) > len(shared)
 
     def _explain(self, found: ProfileDifference, changes: list[OpChange]) -> None:
         moved = [
             each
             for each in found.parts
-            if (each.share or 0) >= _LEAST_PART and self._is_beyond_noise([p.step.of(each.part) for p in self._all])
+            if (each.share or 0) >= _LEAST_PART and self._is_beyond_noise(self._of_part(each.part))
         ]
         if not moved:
             found.verdict = "unexplained"
@@ -106,36 +137,38 @@ class _Sides:
         leading = max(moved, key=lambda each: each.share or 0)
         if leading.part in ("compute", "communication"):
             found.pace = self._common_pace(found.parts[PARTS.index("compute")], leading)
-        if found.pace and self._all[0].platform == "cpu" and found.logged_change is None:
+        if found.pace and self._all[0].platform == "cpu" and not self._is_certain:
             found.verdict = "unexplained"  # other work on the machine does that to unchanged runs
             return
         parts = {each.part for each in moved}
         found.category_changes = _largest([each for each in self._categories() if each.part in parts])
-        found.changes = _largest([each for each in changes if each.part in parts])
+        # An op whose category went the other way has only traded work with its like.
+        traded = {(c.part, c.name) for c in self._categories() if (c.share or 0) < 0}
+        found.changes = _largest([c for c in changes if c.part in parts and (c.part, c.category) not in traded])
         if found.verdict == "slower":
             found.cause = leading.part
             found.waiting_for = self._new_straggler(leading)
 
     def _common_pace(self, compute: Change, leading: Change) -> float | None:
         """Give the factor by which the usual op's time has changed, if the ops are the same and that explains most."""
-        ratios = []
+        if len(paces := self._paces()) < _SEVERAL_OPS:
+            return None
+        explained_s = (median(paces) - 1) * compute.before_s
+        return median(paces) if explained_s / max(compute.change_s, leading.change_s, key=abs) >= _LEAST_PACE else None
+
+    def _paces(self) -> list[float]:
+        """Give each large computing op's time after, against before. There are none unless they made the same calls."""
+        least_s = _LEAST_SHARE * self._levels(self._of_part("compute"))[1]
+        paces = []
         for group in self._groups:
             before_s, after_s = self._levels(_times(group))
             ops = [op for own in group for op in own]
-            if ops[0].part == "compute" and max(before_s, after_s) >= _LEAST_SHARE * compute.after_s:
-                calls = {self._calls(own, profile) for own, profile in zip(group, self._all, strict=True)}
-                if len(calls) > 1 or len(set(map(identity, ops))) > 1 or not before_s:
-                    return None
-                ratios.append(after_s / before_s)
-        if len(ratios) < _SEVERAL_OPS:
-            return None
-        explained_s = (median(ratios) - 1) * compute.before_s
-        return median(ratios) if explained_s / max(compute.change_s, leading.change_s, key=abs) >= _LEAST_PACE else None
-
-    @staticmethod
-    def _calls(ops: list[OpTime], profile: Profile) -> float:
-        """Count how often some ops run on one device, in a step or else in the whole trace."""
-        return round(sum(op.count for op in ops) / len(profile.each_device) / (profile.steps or 1), 1)
+            if ops[0].part == "compute" and max(before_s, after_s) >= least_s:
+                calls = _calls(group)
+                if max(calls) > _SAME_CALLS * min(calls) or len(set(map(identity, ops))) > 1 or not before_s:
+                    return []
+                paces.append(after_s / before_s)
+        return paces
 
     def _categories(self) -> Iterator[Change]:
         times = [{(each.part, each.name): each.step_s for each in profile.categories} for profile in self._all]
@@ -201,14 +234,6 @@ class _Sides:
             name=name, part=part, before_s=before_s, after_s=after_s, change_s=after_s - before_s, share=share
         )
 
-    def _noise_of_a_step(self, lengths: list[float], is_known_to_differ: bool) -> float:
-        """Give the change of a step's length that is too small to believe. Runs are the samples, so steps only add."""
-        if is_known_to_differ:
-            return self._spread(lengths)
-        least = _LEAST_CHANGE if len(self._before) >= ENOUGH_RUNS else USUAL_NOISE[self._all[0].platform]
-        errors = self._levels([median(device.step_error_s for device in each.each_device) for each in self._all])
-        return max(least * self._levels(lengths)[0], self._spread(lengths), _SIGMAS * math.hypot(*errors))
-
     def _is_beyond_noise(self, values: list[float]) -> bool:
         return abs(self._moved(values)) > self._spread(values)
 
@@ -230,6 +255,10 @@ class _Sides:
 
 def _times(group: Group) -> list[float]:
     return [sum(op.step_s for op in ops) for ops in group]
+
+
+def _calls(group: Group) -> list[float]:
+    return [sum(op.step_count for op in ops) for ops in group]
 
 
 def _largest(changes: list[ChangeT]) -> list[ChangeT]:

@@ -64,7 +64,9 @@ class JsonStream:
                     self._at = end
                     return value
             if len(self._text) - self._at > MAX_VALUE_CHARS:
-                raise self._invalid(f"a value is longer than {MAX_VALUE_CHARS >> 20} MiB", self._at)
+                raise Unreadable(
+                    f"is JSON with a value of over {MAX_VALUE_CHARS >> 20} MiB, as no trace of PyTorch is."
+                )
             self._read_on()
 
     def _pass_the_gap(self) -> None:

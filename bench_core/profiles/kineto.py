@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -46,9 +47,18 @@ def read_kineto(file: IO[str], host: str) -> Iterator[Timeline]:
             else:
                 header[str(key)] = stream.value()
     distributed = header.get("distributedInfo")
-    if isinstance(distributed, dict) and isinstance(distributed.get("rank"), int) and distributed["rank"] >= 0:
-        host = f"rank {distributed['rank']}"
-    return trace.timelines(host, has_accelerator=bool(header.get("deviceProperties")))
+    rank, ranks = (
+        _id(distributed.get(key) if isinstance(distributed, dict) else None) for key in ("rank", "world_size")
+    )
+    properties = header.get("deviceProperties")
+    chips = (
+        [str(each.get("name"))[:200] for each in properties if isinstance(each, dict)]
+        if isinstance(properties, list)
+        else []
+    )
+    timelines = trace.timelines(host if rank == _NO_ID else f"rank {rank}", has_accelerator=bool(properties))
+    chip = chips[0] if len(set(chips)) == 1 and chips[0] != "None" else None
+    return (replace(each, chip=chip, ranks=ranks if ranks > 0 else None) for each in timelines)
 
 
 class _Gpu:

@@ -81,4 +81,4 @@ def _name_and_shape(op: OpTime) -> Hashable:
     return op.part, op.category, _name(op), op.shape
 
 
-_RULES = (identity, _source_and_shape, _function, _source_alone, _name_and_shape, _collective, _kind_of_kernel)
+_RULES = (identity, _source_and_shape, _function, _kind_of_kernel, _source_alone, _name_and_shape, _collective)

@@ -37,6 +37,7 @@ class OpTime:
     total_s: float  # on all devices, less the ops nested in it
     count: int
     step_s: float  # its share of one device's typical step. What other work hides is left out
+    step_count: float  # its calls there
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +112,12 @@ class Profile:
 
     files: list[str]
     platform: Platform
+    chip: str | None
     devices: int
+    ranks: int | None  # of the whole job, where the trace says
     steps: int
     steps_from: str | None
+    shows_gaps: bool  # the time between two steps, which a lone run of a program does not show
     step_time_s: float | None
     span_s: float
     compute_s: float

@@ -90,12 +90,17 @@ def summary_of(found: ProfileDifference) -> str:
     """Sum a difference up in one line."""
     if found.before_s is None or found.after_s is None:
         return f"The profiles cannot be compared. {' '.join(found.warnings)}"
-    what = "step" if found.is_for_a_step else "whole trace"
+    what = "typical step" if found.is_for_a_step else "whole trace"
     moved = f"{duration(found.before_s)} to {duration(found.after_s)}, {found.after_s / found.before_s - 1:+.1%}"
     noise = f"within the noise of {duration(found.noise_s or 0)}"
+    if found.verdict == "unknown":
+        return f"The profiles cannot tell: their {what} went from {moved}, but their steps are too uneven."
     if found.verdict == "same":
         return f"The profiles show no cause: their {what} went from {moved}, {noise}."
-    change = "slowdown" if (found.logged_change or found.after_s - found.before_s) > 0 else "gain"
+    is_slower = found.verdict == "slower" or (
+        found.verdict != "faster" and (found.logged_change or found.after_s - found.before_s) > 0
+    )
+    change = "slowdown" if is_slower else "gain"
     if found.verdict == "unexplained" and found.pace:
         return f"The profiles show no cause: their {what} went from {moved}. {_all_alike(found.pace)}"
     if found.verdict == "unexplained":
@@ -130,7 +135,7 @@ def _explanation(found: ProfileDifference, change: str) -> str:
     if ops:
         return f"{line} Of that: {', and '.join(map(_op_change, ops))}."
     if part.part == "idle":
-        return f"{line} The profiles do not show what the host did meanwhile."
+        return f"{line} No annotation shows what the host did meanwhile."
     if category and subject is part:
         most = f"{duration(abs(category.change_s))} in {category_name(category.name, category.part)}"
         return f"{line} It is spread over many ops, with {most}."

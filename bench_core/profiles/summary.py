@@ -1,8 +1,9 @@
 """Join the devices of one or more files into one profile."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from statistics import median, median_low
 
 from bench_core.errors import BadInput
@@ -25,6 +26,7 @@ LISTED_OPS = 2_000
 
 _LISTED_IDLE = 50
 _BARELY_USED = 0.01  # of the busiest device's work
+_BEGUN_LATE = 1.1  # times the device's own step, that its mark may take
 _LEAST_WAIT = 0.01  # of a step
 
 
@@ -36,7 +38,10 @@ class Reading:
     platform: Platform
     device: Device
     ops: dict[Op, OpSums]
+    chip: str | None
+    ranks: int | None
     steps_from: str | None
+    shows_gaps: bool
     marked_steps: list[int]
     marks_count_from_start: bool
     warnings: list[str] = field(default_factory=list)
@@ -57,6 +62,9 @@ def readings_of(timelines: Iterable[Timeline], file: str) -> list[Reading]:
                 platform=timeline.platform,
                 device=device,
                 ops=ops,
+                chip=timeline.chip,
+                ranks=timeline.ranks,
+                shows_gaps=not timeline.steps or timeline.steps.shows_gaps,
                 steps_from=timeline.steps.origin if timeline.steps else None,
                 marked_steps=timeline.marked_steps,
                 marks_count_from_start=timeline.marks_count_from_start,
@@ -85,25 +93,36 @@ def summarise(readings: list[Reading]) -> Profile:
     elif len(stepped) < len(readings):
         warnings.append(f"Devices that show no step are left out: {len(readings) - len(stepped)}.")
     files = list(dict.fromkeys(each.file for each in readings))
-    readings = stepped or readings
+    readings = _told_apart(stepped or readings)
     devices = [each.device for each in readings]
-    names = {each.name for each in devices}
-    if len(names) < len(devices):
+    steps = Counter[str]()
+    for device in devices:
+        steps[device.name] += device.steps
+    if len(steps) < len(devices):
         warnings.append("Several files show the same device. Its figures are their mean.")
+    if not (shows_gaps := all(each.shows_gaps for each in readings)):
+        warnings.append("It holds one whole run of its program, so the idle time between two is unknown.")
+    step = mean_split([each.step for each in devices])
+    step_time_s = median(each.step_time_s or 0 for each in devices)
+    if step_time_s > _BEGUN_LATE * max(each.step.total_s for each in devices):
+        warnings.append("The device began its step late, on work from before the profiler. The parts leave that out.")
     ops = _op_times(readings)
     work = [op for op in ops if op.part != "idle"]
     span = mean_split([each.span for each in devices])
     return Profile(
         files=files,
         platform=readings[0].platform,
-        devices=len(names),
-        steps=median_low(each.steps for each in devices),
+        chip=readings[0].chip,
+        devices=len(steps),
+        ranks=readings[0].ranks,
+        steps=median_low(steps.values()),
         steps_from=readings[0].steps_from,
-        step_time_s=median(each.step_time_s or 0 for each in devices) or None,
+        shows_gaps=shows_gaps,
+        step_time_s=step_time_s or None,
         span_s=span.total_s,
         **vars(span),
-        step=mean_split([each.step for each in devices]),
-        straggler=_straggler(devices) if stepped and len(names) == len(devices) else None,
+        step=step,
+        straggler=_straggler(devices) if stepped and len(steps) == len(devices) else None,
         categories=_categories(ops),
         ops=_largest(work),
         ops_left_out=max(0, len(work) - LISTED_OPS),
@@ -113,6 +132,17 @@ def summarise(readings: list[Reading]) -> Profile:
         marks_count_from_start=readings[0].marks_count_from_start,
         warnings=list(dict.fromkeys(warnings)),
     )
+
+
+def _told_apart(readings: list[Reading]) -> list[Reading]:
+    """Put its folder before the name of a device that another file has for the same steps. They are two ranks."""
+    alike = Counter((each.device.name, *each.marked_steps) for each in readings if each.marked_steps)
+    return [
+        replace(each, device=replace(each.device, name=f"{PurePath(each.file).parent.name} {each.device.name}".strip()))
+        if alike[each.device.name, *each.marked_steps] > 1 and not each.device.name.startswith("rank ")
+        else each
+        for each in readings
+    ]
 
 
 def _work_s(reading: Reading) -> float:
@@ -130,6 +160,7 @@ def _op_times(readings: list[Reading]) -> list[OpTime]:
             total_s=sum(each.total_s for each in own),
             count=sum(each.events for each in own),
             step_s=sum(each.step_s for each in own) / len(readings),
+            step_count=sum(each.step_count for each in own) / len(readings),
         )
         for op, own in sums.items()
     ]

@@ -123,12 +123,15 @@ class Mark(NamedTuple):
     number: int | None = None
 
 
-class Steps(NamedTuple):
+@dataclass(frozen=True)
+class Steps:
     """A device's steps. Each lasts from one of the bounds to the next, so no time falls between two."""
 
     marks: list[Mark]
     bounds: Times
     origin: str  # what marks them, in words
+    first_lacks_its_gap: bool = False  # the others begin with time between two marks, and nothing comes before it
+    shows_gaps: bool = True  # a lone run of a program does not show the time between two
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +145,8 @@ class Timeline:
     steps: Steps | None
     marked_steps: list[int]  # the numbers on the host's marks
     marks_count_from_start: bool = False
+    chip: str | None = None
+    ranks: int | None = None  # of the whole job
     warnings: list[str] = field(default_factory=list)
 
 

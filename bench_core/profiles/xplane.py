@@ -36,23 +36,27 @@ def _timelines(planes: list[Plane], host_name: str) -> Iterator[Timeline]:
         if plane.name.startswith("/host:") and plane.lines:
             host.read(plane)
 
-    def timeline(device: str, platform: Platform, events: Events, steps: Steps | None) -> Timeline:
+    def timeline(
+        device: str, platform: Platform, events: Events, steps: Steps | None, chip: str | None = None
+    ) -> Timeline:
         marked = [mark.number for mark in host.marks if mark.number is not None]
         name = f"{host_name} {device}"
-        return Timeline(device=name, platform=platform, ops=ops.listed, events=events, steps=steps, marked_steps=marked)
+        return Timeline(
+            device=name, platform=platform, ops=ops.listed, events=events, steps=steps, marked_steps=marked, chip=chip
+        )
 
     devices = [(found, plane) for plane in planes if (found := _DEVICE.match(plane.name))]
     for found, plane in devices:
         if found[2] == "TPU":
-            yield timeline(found[1], "tpu", *read_tpu(plane, host, ops))
+            yield timeline(found[1], "tpu", *read_tpu(plane, host, ops), plane.text_stat("device_type_string"))
         else:
-            yield timeline(found[1], "gpu", *_read_gpu(plane, host, ops, programs))
+            yield timeline(found[1], "gpu", *_read_gpu(plane, host, ops, programs), plane.text_stat("gpu_device_name"))
     for ordinal in [] if devices else host.cpu_ordinals:
         yield timeline(f"CPU:{ordinal}", "cpu", *host.take_cpu(ordinal))
 
 
 def _read_gpu(plane: Plane, host: Host, ops: Ops, programs: Programs) -> tuple[Events, Steps | None]:
-    """Give a GPU's events with the host's loading, and its steps. Tools add lines that only repeat its streams."""
+    """Give a GPU's events with what the host did, and its steps. Tools add lines that only repeat its streams."""
 
     @cache
     def place(kind: int, *naming: int) -> int:
@@ -67,7 +71,7 @@ def _read_gpu(plane: Plane, host: Host, ops: Ops, programs: Programs) -> tuple[E
             correlations.append(batch.stats["correlation_id"])
     events = gathered.done()
     steps = steps_by_launch(host.marks, events, host.launches.times_of(np.concatenate(correlations)))
-    return Events.joined([events, host.loading()]), steps
+    return Events.joined([events, host.doings()]), steps
 
 
 def _gpu_op(kernel: Op, op: Op | None) -> Op:

@@ -1,4 +1,4 @@
-"""Read the host's plane of an XLA trace: its marks of steps, its launches, its data loader, and a CPU's own ops."""
+"""Read the host's plane of an XLA trace: its marks of steps, its launches, its annotations, and a CPU's own ops."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,8 +9,9 @@ import numpy as np
 
 from bench_core.profiles.categories import host_op, is_loading
 from bench_core.profiles.hlo import CONTAINERS, NAMING_STATS, Programs
-from bench_core.profiles.steps import main_program, steps_by_runs
-from bench_core.profiles.timeline import Events, Mark, Ops, Role, Steps, with_containers
+from bench_core.profiles.model import DATA_LOADER
+from bench_core.profiles.steps import steps_by_runs
+from bench_core.profiles.timeline import EventList, Events, Mark, Ops, Role, Steps, with_containers
 from bench_core.profiles.times_by_id import TimesById
 from bench_core.profiles.wire import Numbers
 from bench_core.profiles.xspace import ABSENT, Batch, Plane, alike
@@ -40,7 +41,7 @@ class Host:
         self._ops = ops
         self._programs = programs
         self._marks: dict[str, list[Mark]] = defaultdict(list)  # by name
-        self._loading: dict[str, Events] = {}  # on the thread that made the marks of that name
+        self._doings: dict[str, Events] = {}  # on the thread that made the marks of that name
         self._cpus: dict[int, _Cpu] = defaultdict(_Cpu)
         self._ends = TimesById()
 
@@ -54,27 +55,28 @@ class Host:
         """The CPU's devices that ran an op."""
         return sorted(self._cpus)
 
-    def loading(self) -> Events:
-        """Give the times at which the training's own thread waited for a batch."""
-        return self._loading.get(self._commonest) or Events.joined([])
+    def doings(self) -> Events:
+        """Give what the training's own thread did, such as waiting for a batch."""
+        return self._doings.get(self._commonest) or Events.joined([])
 
     def read(self, plane: Plane) -> None:
         """Take in a plane."""
         names = plane.event_names
-        loaders = {kind: self._ops.place(host_op(name)) for kind, name in names.items() if is_loading(name)}
-        loading_kinds = np.array(list(loaders), np.int64)
         ending_kinds = np.array([kind for kind, name in names.items() if name.startswith("end: ")], np.int64)
+        # Python's own tracer, whose names start with $, notes every call. Of those, only the loader's tell much.
+        telling = np.array(sorted(k for k, name in names.items() if name[:1] != "$" or is_loading(name)), np.int64)
 
         @cache
         def place(*naming: int) -> int:
             return self._ops.place(op) if (op := self._programs.op(plane, *naming)) else _NO_OP
 
         for line in plane.lines:
-            loading = []
+            others = EventList()  # whose ops are places in `telling`
             marked = set()
             for batch in plane.batches(line, self.origin_ns, _STATS):
                 stats = batch.stats
-                for at in np.flatnonzero(stats["step_num"] != ABSENT):
+                is_mark = stats["step_num"] != ABSENT
+                for at in np.flatnonzero(is_mark):
                     marked.add(name := names.get(int(batch.kind[at]), ""))
                     self._marks[name].append(Mark(batch.start[at], batch.end[at], int(stats["step_num"][at])))
                 is_launch = stats["correlation_id"] != ABSENT
@@ -83,13 +85,28 @@ class Host:
                 self._ends.extend(stats["_c"][is_end], batch.start[is_end])
                 is_op = (stats["hlo_op"] != ABSENT) & ~is_launch
                 self._add_ops(batch, np.flatnonzero(is_op), id(line), place)
-                loads = np.isin(batch.kind, loading_kinds) & ~is_op & ~is_end
-                op = np.array([loaders[kind] for kind in batch.kind[loads].tolist()], np.int32)
-                loading.append(Events.of(op, batch.start[loads], batch.end[loads], Role.HOST))
-            self._loading |= dict.fromkeys(marked, Events.joined(loading))
+                tells = (
+                    np.isin(batch.kind, telling) & (batch.end > batch.start) & ~(is_op | is_end | is_mark | is_launch)
+                )
+                kind = np.searchsorted(telling, batch.kind[tells]).astype(np.int32)
+                others.extend(kind, batch.start[tells], batch.end[tells])
+            for name in marked:
+                self._doings[name] = self._outermost(others.done(Role.HOST), [names[k] for k in telling.tolist()], name)
+
+    def _outermost(self, events: Events, names: list[str], marks_name: str) -> Events:
+        """Keep a thread's loading, and its annotations that no other holds, which leaves out the runtime's own."""
+        starts = sorted(mark.start for mark in self._marks[marks_name])
+        events = events.chosen(np.searchsorted(starts, events.end) - np.searchsorted(starts, events.start) < 2)
+        events = events.chosen(np.lexsort((-events.end, events.start)))
+        kinds, kind = np.unique(events.op, return_inverse=True)
+        ops = [host_op(names[each]) for each in kinds.tolist()]
+        is_loader = np.array([op.category == DATA_LOADER for op in ops], bool)[kind]
+        is_outermost = np.diff(np.maximum.accumulate(events.end), prepend=-np.inf) > 0
+        events = events._replace(op=np.array(list(map(self._ops.place, ops)), np.int32)[kind])
+        return events.chosen(is_loader | is_outermost)
 
     def take_cpu(self, ordinal: int) -> tuple[Events, Steps | None]:
-        """Give a CPU device's events with the host's loading, and its steps. It can be taken once."""
+        """Give a CPU device's events with what the host did, and its steps. It can be taken once."""
         cpu = self._cpus.pop(ordinal)
         threads = defaultdict(list)
         for thread, batch in zip(cpu.threads, cpu.events, strict=True):
@@ -104,10 +121,9 @@ class Host:
         whole.end[goes_on] = done[goes_on]
         whole.role[:] = Role.UNDER_WAY
         runs = self._runs(whole, np.concatenate(cpu.runs))
-        program = main_program(runs)
         events = Events.joined([events, whole.chosen(goes_on)])
-        steps = steps_by_runs(self.marks, sorted(runs[program]), program, events)
-        return Events.joined([events, self.loading()]), steps
+        steps = steps_by_runs(self.marks, {name: _in_turn(own) for name, own in runs.items()}, whole)
+        return Events.joined([events, self.doings()]), steps
 
     @property
     def _commonest(self) -> str:
@@ -136,3 +152,10 @@ class Host:
         for at in np.flatnonzero(ids != ABSENT):
             runs[self._ops.listed[events.op[first[at]]].program or ""].append(Mark(starts[at], ends[at]))
         return runs
+
+
+def _in_turn(runs: list[Mark]) -> list[Mark]:
+    """Put a program's runs in order, each ending by the next one's start. A busy machine notes an op's end late."""
+    runs = sorted(runs)
+    limits = [*(run.start for run in runs[1:]), np.inf]
+    return [run._replace(end=min(run.end, limit)) for run, limit in zip(runs, limits, strict=False)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bench_core.profiles.hlo import tpu_op
 from bench_core.profiles.model import Op
-from bench_core.profiles.steps import main_program, steps_as_marked, steps_by_runs
+from bench_core.profiles.steps import steps_as_marked, steps_by_runs
 from bench_core.profiles.timeline import EventList, Events, Mark, Ops, Steps, Times, with_containers
 from bench_core.profiles.xplane_host import Host
 from bench_core.profiles.xspace import ABSENT, Batch, Line, Plane, text_of
@@ -57,24 +57,23 @@ class _Clock:
 
 
 def read_tpu(plane: Plane, host: Host, ops: Ops) -> tuple[Events, Steps | None]:
-    """Give a TPU's events with the host's loading, and its steps."""
+    """Give a TPU's events with what the host did, and its steps."""
     runs = _stretches(plane, "XLA Modules", host.origin_ns)
     places = _places(plane, ops, {int(found[1]): name for name in runs if (found := _PROGRAM.fullmatch(name))})
-    program = main_program(runs)
     own_steps = [mark for each in _stretches(plane, "Steps", host.origin_ns).values() for mark in each]
-    stretches = own_steps or runs[program]
-    loading = host.loading()
-    clock = _Clock(np.concatenate([_times_of(stretches), _times_of(host.marks), loading.start, loading.end]))
+    doings = host.doings()
+    wanted = [*map(_times_of, (own_steps, host.marks, *runs.values())), doings.start, doings.end]
+    clock = _Clock(np.concatenate(wanted))
     lines = (line for line in plane.lines if line.name == "XLA Ops")
     parts = [Events.joined([_ops_of(plane, line, host.origin_ns, places, clock) for line in lines])]
-    marks, stretches = clock.marks(host.marks), clock.marks(stretches)
-    if own_steps:
-        if len(stretches) == len(marks):
-            stretches = [step._replace(number=mark.number) for step, mark in zip(stretches, marks, strict=True)]
-        steps = steps_as_marked(stretches, "the device's line of steps")
+    marks = clock.marks(host.marks)
+    if own_steps := clock.marks(own_steps):
+        if len(own_steps) == len(marks):
+            own_steps = [step._replace(number=mark.number) for step, mark in zip(own_steps, marks, strict=True)]
+        steps = steps_as_marked(own_steps, "the device's line of steps", parts[0])
     else:
-        steps = steps_by_runs(marks, stretches, program, parts[0])
-    parts.append(loading._replace(start=clock.shifted(loading.start), end=clock.shifted(loading.end)))
+        steps = steps_by_runs(marks, {name: clock.marks(runs.pop(name)) for name in list(runs)}, parts[0])
+    parts.append(doings._replace(start=clock.shifted(doings.start), end=clock.shifted(doings.end)))
     return Events.joined(parts), steps
 
 

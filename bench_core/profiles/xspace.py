@@ -19,7 +19,7 @@ MAX_FIELDS = 2_000_000  # of a plane: its lines, and the names of its events
 ABSENT = np.iinfo(np.int64).min  # the value of a stat that an event lacks
 
 _CHUNK_BYTES = 1 << 20
-_PLANES, _NAME, _LINES, _EVENT_KINDS, _STAT_NAMES = 1, 2, 3, 4, 5
+_PLANES, _NAME, _LINES, _EVENT_KINDS, _STAT_NAMES, _STATS = 1, 2, 3, 4, 5, 6
 _TIMESTAMP, _EVENTS = 3, 4
 _EVENT_TAG = _STAT_TAG = _EVENTS * 8 + DELIMITED
 _KIND_TAG, _OFFSET_TAG, _DURATION_TAG = 1 * 8, 2 * 8, 3 * 8
@@ -107,6 +107,12 @@ class Plane:
             else text_of(stat.text) or stat.data or stat.unsigned or stat.signed
             for stat in metadata.stats
         }
+
+    def text_stat(self, name: str) -> str | None:
+        """Give a stat of the plane itself, if it has it as text."""
+        stats = [_MESSAGES["Stat"].FromString(_read(self._file, span)) for span in self._fields[_STATS]]
+        value = self.stats_of(_MESSAGES["Metadata"](stats=stats)).get(name)
+        return value[:200] if isinstance(value, str) else None
 
     def batches(self, line: Line, origin_ns: int, stats: Sequence[str] = ()) -> Iterator[Batch]:
         """Give a line's events with some of their stats, and with times from an origin."""

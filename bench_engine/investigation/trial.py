@@ -14,7 +14,7 @@ from bench_engine.investigation.arm import Arm, Watcher
 from bench_engine.investigation.plan import Plan, Trial
 from bench_engine.investigation.record import is_called_off
 from bench_engine.launch.request import LaunchRequest
-from bench_engine.monitoring.profiles import add_account
+from bench_engine.monitoring.breakdowns import add_to_finding
 from bench_engine.monitoring.runs import facts_of
 from resources.errors import ServiceError
 from resources.services import Services
@@ -126,7 +126,7 @@ def _add_differences(services: Services, trial: Trial, arms: Sequence[Arm], find
             continue
         if finding.shift:
             timed = [[row for row in side if row["step_time_s"]] for side in sides]
-            add_account(services, finding, timed[1] if len(sides) > 1 else usual.runs if usual else [], timed[0])
+            add_to_finding(services, finding, timed[1] if len(sides) > 1 else usual.runs if usual else [], timed[0])
         pair = [reference[0], sides[0][-1]]
         try:
             facts = facts_of(services, [pair])

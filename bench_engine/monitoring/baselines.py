@@ -10,8 +10,8 @@ from bench_core.incidents.findings import Finding, Usual, fill_in, usual_of
 from bench_core.incidents.numerics import LossHistory
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.rows import ResultRow, SeriesRun
+from bench_engine.monitoring.breakdowns import add_to_finding
 from bench_engine.monitoring.history import History
-from bench_engine.monitoring.profiles import add_account
 from bench_engine.monitoring.runs import rows_of
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
@@ -53,7 +53,7 @@ def against_baselines(services: Services, rows: Sequence[ResultRow], limit_pct: 
             usual = _usual(history, earlier)
             fill_in(finding, [row], [], usual, 100 * earlier.smallest, limit_pct)
             if finding.verdict == "slower":
-                add_account(services, finding, usual.runs, [row])
+                add_to_finding(services, finding, usual.runs, [row])
         else:
             finding.warnings.append("It has no earlier night." if row["step_time_s"] else "It has no step time.")
     return findings

@@ -18,11 +18,10 @@ from bench_core.incidents.blame import Cause, Inquiry
 from bench_core.incidents.differences import differences
 from bench_core.incidents.expectations import unmet_expectations
 from bench_core.incidents.numerics import LossEpisode, LossHistory, numerics_incidents
-from bench_core.incidents.step_patterns import where_it_went
 from bench_core.nights import FutureNights
 from bench_core.rows import AttemptRow, Difference, ResultRow, RowT, SeriesRun, is_baseline
-from bench_engine.monitoring.profiles import MOST_SLOW, Sides, accounts_of
-from bench_engine.monitoring.runs import facts_of, rows_of
+from bench_engine.monitoring.breakdowns import add_to_incidents
+from bench_engine.monitoring.runs import facts_of, nodes_of, rows_of
 from bench_engine.records.derive import derive
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.memo import note_corrections_followed, remembered, rows_of_a_cell
@@ -35,7 +34,6 @@ from resources.warehouse.schema import ATTEMPTS, RESULTS, Table
 T = TypeVar("T")
 
 _EXPLAINED = 100  # incidents that get their differences: those that are not closed, and then the newest
-_RUNS_A_SIDE = 10  # among which profiles are looked for
 
 
 class _Explanation(TypedDict):
@@ -127,7 +125,9 @@ class History:
     def slowdowns(self) -> list[tuple[Incident, Cause]]:
         """The slowdown incidents, each with its cause."""
         inquiry = Inquiry(self.series, self.cells, self._declared_cluster)
-        causes = inquiry.causes([episode for each in self.series for episode in each.episodes], self._nodes_of)
+        causes = inquiry.causes(
+            [episode for each in self.series for episode in each.episodes], partial(nodes_of, self.services)
+        )
         return [(self._with_owners(each), cause) for each, cause in slowdowns.slowdown_incidents(causes, self.accepted)]
 
     @cached_property
@@ -152,7 +152,7 @@ class History:
         urgent = sorted(changes, key=lambda pair: (pair[0].status in ("open", "suspect"), pair[0].onset))
         self._add_differences(urgent[-_EXPLAINED:])
         explained = {incident.id for incident, _ in urgent[-_EXPLAINED:]}
-        self._add_accounts([pair for pair in self.slowdowns if pair[0].id in explained])
+        add_to_incidents(self.services, [pair for pair in self.slowdowns if pair[0].id in explained])
         return sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))
 
     @property
@@ -222,29 +222,6 @@ class History:
             if explanation:
                 incident.changed = explanation["changed"]
                 incident.dagster_run_id = explanation["dagster_run_id"]
-
-    def _add_accounts(self, found: list[tuple[Incident, Cause]]) -> None:
-        """Say where each slowdown's time went: in its message by the profiles, or where they cannot, by the steps."""
-        compared: list[Sides] = [
-            {"before": each.good_runs[:_RUNS_A_SIDE], "after": each.slow_runs[:MOST_SLOW], "change": each.change.size}
-            for each in (slowdowns.leading(cause) for _, cause in found)
-        ]
-        asked = [(incident, sides) for (incident, _), sides in zip(found, compared, strict=True) if all(sides.values())]
-        accounts = remembered(self.services, "accounts", [s for _, s in asked], partial(accounts_of, self.services))
-        for (incident, _), account in zip(asked, accounts, strict=True):
-            assert account
-            incident.profile, incident.steps_show = account["profile"], account["steps_show"]
-            blame, *closing = (incident.message or "").split("\n")
-            incident.message = "\n".join([blame, *where_it_went(incident.profile, incident.steps_show), *closing])
-
-    def _nodes_of(self, groups: list[list[SeriesRun]]) -> dict[str, list[str]]:
-        def read(asked: list[list[SeriesRun]]) -> list[dict[str, list[str]]]:
-            rows = rows_of(self.services, ATTEMPTS, [run for runs in asked for run in runs], ("run_id", "nodes"))
-            nodes = {row["run_id"]: row["nodes"] for row in rows}
-            return [{run["run_id"]: nodes.get(run["run_id"]) or [] for run in runs} for runs in asked]
-
-        answers = remembered(self.services, "nodes", groups, read)
-        return {run_id: nodes for each in answers for run_id, nodes in (each or {}).items()}
 
     def _explain(self, compared: list[list[SeriesRun]]) -> list[_Explanation | None]:
         facts = facts_of(self.services, compared)

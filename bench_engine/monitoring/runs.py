@@ -11,8 +11,9 @@ from bench_core.errors import BadInput
 from bench_core.incidents.differences import RunFacts
 from bench_core.rows import ConfigRow, RowT, RunRow
 from bench_engine.records.derive import derive, logged_config_keys
+from bench_engine.records.memo import remembered
 from resources.services import Services
-from resources.warehouse.schema import CONFIG, EXPERIMENT_RESULTS, RESULTS, Table
+from resources.warehouse.schema import ATTEMPTS, CONFIG, EXPERIMENT_RESULTS, RESULTS, Table
 
 
 class _LoggedConfig(NamedTuple):
@@ -34,6 +35,18 @@ def rows_of(services: Services, table: Table[RowT], runs: Sequence[RunRow], colu
             run_id=sorted({run["run_id"] for run in group}),
         )
     return rows
+
+
+def nodes_of(services: Services, groups: Sequence[Sequence[RunRow]]) -> dict[str, list[str]]:
+    """Give the nodes of the runs in some groups, by run id. Each group's are remembered."""
+
+    def read(asked: list[Sequence[RunRow]]) -> list[dict[str, list[str]]]:
+        rows = rows_of(services, ATTEMPTS, [run for runs in asked for run in runs], ("run_id", "nodes"))
+        nodes = {row["run_id"]: row["nodes"] for row in rows}
+        return [{run["run_id"]: nodes.get(run["run_id"]) or [] for run in runs} for runs in asked]
+
+    answers = remembered(services, "nodes", groups, read)
+    return {run_id: nodes for each in answers for run_id, nodes in (each or {}).items()}
 
 
 def facts_of(services: Services, compared: Sequence[Sequence[RunRow]]) -> dict[tuple[str, str], RunFacts]:

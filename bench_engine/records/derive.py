@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any, cast
 
@@ -16,11 +16,11 @@ from bench_core.mfu.facts import settle
 from bench_core.mfu.measurement import Measurement, measure
 from bench_core.mfu.step_times import timing
 from bench_core.profiles.kept import KeptProfiles
-from bench_core.profiles.model import Profile
 from bench_core.project import Project
 from bench_core.regression.losses import marks_of
-from bench_core.rows import AttemptRow, ConfigRow, ProfileRow, ResultRow, ScalarRow, StepRow, TrainingRow
+from bench_core.rows import AttemptRow, ConfigRow, ResultRow, ScalarRow, StepRow, TrainingRow
 from bench_core.secrecy import without_secrets
+from bench_engine.records.profile_row import profile_row
 from resources.storage.attempts import Attempts
 from resources.warehouse.schema import (
     ATTEMPTS,
@@ -36,8 +36,6 @@ from resources.warehouse.schema import (
 
 _LONGEST_NAME = 1_000
 _LONGEST_VALUE = 10_000
-_LARGEST = 20  # of a profile's ops and categories
-_LONGEST_OP_NAME = 300
 
 Tables = dict[AnyTable, list[Any]]  # the rows of one run
 
@@ -115,7 +113,7 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
         purpose = {"purpose": attempt.purpose, "experiment": attempt.experiment, "arm": attempt.arm}
         tables = {EXPERIMENT_RESULTS: [row | purpose for row in tables[RESULTS]], ATTEMPTS: [own]}
     if kept.profiles:
-        tables[PROFILES] = [_profile_row(attempt, training, profile) for training, profile in kept.profiles.items()]
+        tables[PROFILES] = [profile_row(attempt, training, profile) for training, profile in kept.profiles.items()]
     return Derived(attempt, tables, measurements, config, steps, kept)
 
 
@@ -283,26 +281,6 @@ def _config_rows(key: TrainingRow, training: Training, project: Project) -> list
         for name, value in config
         if _is_a_name(name)
     ]
-
-
-def _profile_row(attempt: Attempt, training: str, profile: Profile) -> ProfileRow:
-    key = {"run_id": attempt.run_id, "cell": attempt.cell, "night": attempt.night, "training": training}
-    categories = sorted(profile.categories, key=lambda each: -each.step_s)[:_LARGEST]
-    ops = sorted(profile.ops, key=lambda each: -each.step_s)[:_LARGEST]
-    values = {
-        **vars(profile),
-        **key,
-        "purpose": attempt.purpose,
-        "step": asdict(profile.step),
-        "straggler": profile.straggler and asdict(profile.straggler),
-        "categories": list(map(asdict, categories)),
-        "ops": [
-            {"name": op.name[:_LONGEST_OP_NAME], "category": op.category[:_LONGEST_OP_NAME], "part": op.part}
-            | {"total_s": op.total_s, "count": op.count, "step_s": op.step_s}
-            for op in ops
-        ],
-    }
-    return cast(ProfileRow, {column.name: values[column.name] for column in PROFILES.columns})
 
 
 def _is_a_name(text: str) -> bool:

@@ -257,6 +257,25 @@ def test_where_the_profiles_do_not_explain_it_or_are_absent_the_steps_speak(stor
     assert [words in incident["message"] for words in ("The profiles do not explain", "uniformly")] == [True, True]
 
 
+def test_compare_says_when_a_ranks_file_was_not_read(sandbox):
+    sandbox.suite(benchmark())
+    good = ingest(sandbox, 0, 0.001, kineto(first_step=50))
+    files = {"log": log_of(0.0011, steps=12), "0.json": kineto(SLOW, first_step=50), "1.json": kineto(rank=1)[:999]}
+    (row,) = sandbox.json("ingest", CELL, *(sandbox.write(name, data) for name, data in files.items()))
+    printed = sandbox.invoke("compare", good, row["run_id"]).stdout
+    assert [
+        words in printed for words in ("Only 1 of its 8 chips show", f"files of {row['run_id']} were not read")
+    ] == [True] * 2
+
+
+def test_ranks_that_only_their_folders_tell_apart_are_devices(tmp_path):
+    for host in "ab":
+        (tmp_path / host).mkdir()
+        (tmp_path / host / "trace.json").write_bytes(kineto(rank=None))
+    found = strict_json(invoke("profile", tmp_path, "--json").stdout)
+    assert [each["name"] for each in found["each_device"]] == ["a trace", "b trace"]
+
+
 def test_a_cell_stands_for_its_latest_profile_that_is_not_excluded(sandbox):
     sandbox.suite(benchmark())
     ingest(sandbox, 0, 0.001, kineto([("half a letter \ud800", 900)], first_step=50))

@@ -1,5 +1,7 @@
+import json
 import random
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
@@ -147,15 +149,61 @@ def paced(platform, *paces):
 
 
 def test_ops_that_all_slowed_alike_point_to_the_machine_and_on_a_cpu_are_no_cause():
-    busy = (1.9, 1.2, 1.8, 2.2, 1.0)
+    busy = (1.9, 1.5, 1.8, 2.6, 1.2)
     found = {each: difference([paced(each, *[1] * 5)], [paced(each, *busy)]) for each in ("gpu", "cpu")}
     assert [(each.cause, "1.8 times as long" in each.summary) for each in found.values()] == [
         ("compute", True),
         (None, True),
     ]
     assert difference([paced("cpu", *[1] * 5)], [paced("cpu", *busy)], logged_change=0.5).cause == "compute"
-    one = difference([paced("cpu", *[1] * 5)], [paced("cpu", 1.1, 1.2, 4, 1, 1.1)])
+    one = difference([paced("cpu", *[1] * 5)], [paced("cpu", 1.1, 1.2, 5, 1, 1.1)])
     assert (one.cause, one.pace, one.changes[0].name) == ("compute", None, "op_c")
+
+
+def test_on_a_cpu_the_same_calls_of_one_large_op_must_slow_much_to_be_a_cause():
+    before = paced("cpu", 20, 0.01, 0.01, 0.01, 0.01)
+    assert [difference([before], [paced("cpu", each, *[0.01] * 4)]).cause for each in (28, 40)] == [None, "compute"]
+
+
+def test_an_uncertain_logged_change_still_bounds_the_share():
+    slow = profile_of(kineto(with_length("nccl", 300)))
+    much_larger, none = (difference([GOOD], [slow], change, is_certain=False) for change in (0.4, 0.001))
+    assert (much_larger.verdict, much_larger.cause) == ("unexplained", None)
+    assert none.warnings == ["Those steps changed by +10.0%, and the logged ones by only +0.1%."]
+
+
+def test_a_part_that_the_good_runs_hold_steady_shows_though_another_is_erratic():
+    good = [profile_of(kineto(with_length("nccl", length))) for length in (200, 205, 400)]
+    assert difference(good, [profile_of(kineto(with_length("matmul", 700)))]).cause == "compute"
+
+
+def test_a_kernel_that_only_took_over_its_likes_work_is_not_named():
+    before = profile_of(kineto([("gemm_a", 300), ("gemm_b", 300), ("elementwise", 100)]))
+    after = profile_of(kineto([("gemm_a", 500), ("gemm_b", 50), ("elementwise", 250)]))
+    assert [each.name for each in difference([before], [after]).changes] == ["elementwise"]
+
+
+def test_missing_ranks_and_other_chips_are_warned_of():
+    def trace(kernels, chip):
+        header = {"distributedInfo": {"rank": 0, "world_size": 4}, "deviceProperties": [{"name": chip}]}
+        return profile_of(json.dumps(json.loads(kineto(kernels)) | header).encode())
+
+    assert difference([trace(STEP, "A100")], [trace(with_length("nccl", 300), "H100")]).warnings == [
+        "They ran on other chips: A100 before, and H100 after.",
+        "Only 1 of 4 ranks show, so that may be a wait for another.",
+    ]
+
+
+def stalling(*waits):
+    starts = list(accumulate((wait + 100 for wait in waits), initial=0))
+    marks = [event("user_annotation", f"ProfilerStep#{n}", starts[n], 100 + wait) for n, wait in enumerate(waits)]
+    return profile_of(kineto_of(marks + [event("kernel", "k", end - 100, 100, device=0) for end in starts[1:]]))
+
+
+def test_stalls_that_the_typical_step_leaves_out_are_told_of():
+    found = difference([stalling(*[0] * 9)], [stalling(*[0, 0, 200] * 3)])
+    assert (found.verdict, "They add 75%, most of it idle time" in found.warnings[0]) == ("same", True)
+    assert difference([stalling(*[0] * 4)], [stalling(0, 200, 0, 200)]).verdict == "unknown"
 
 
 def unmarked(calls, length=100):

@@ -132,7 +132,12 @@ def test_the_rank_that_waits_least_is_the_one_that_the_others_wait_for():
 
 def test_two_captures_of_one_rank_are_one_device():
     profile = profile_of(kineto(), kineto(with_length("nccl", 400), first_step=20))
-    assert (profile.devices, profile.straggler, microseconds(profile.step)) == (1, None, [700, 300, 0, 100])
+    assert (profile.devices, profile.steps, profile.straggler, microseconds(profile.step)) == (
+        1,
+        8,
+        None,
+        [700, 300, 0, 100],
+    )
 
 
 def test_a_gpu_that_the_process_only_touched_does_not_dilute_the_means():

@@ -66,6 +66,45 @@ def test_the_hosts_marks_group_the_runs_of_a_step_and_number_it():
     assert (profile.steps, profile.step_time_s, profile.marked_steps) == (3, pytest.approx(200e-6), [5, 6, 7])
 
 
+def window(runs, first, last, line="XLA Modules"):
+    """A trace that holds only what lies between two moments. A run is a program, a start and its ops of 10 each."""
+    ops = [
+        (DOT, start + 10 * n, 10) for _, start, count in runs for n in range(count) if first <= start + 10 * n < last
+    ]
+    cut = [(name, max(start, first), min(start + 10 * count, last)) for name, start, count in runs]
+    lines = {line: [(name, start, end - start) for name, start, end in cut if start < end], "XLA Ops": ops}
+    return profile_of(xplane({"/device:TPU:0": lines}))
+
+
+@pytest.mark.parametrize("line", ["XLA Modules", "Steps"])
+@pytest.mark.parametrize(("first", "last", "steps"), [(70, 330, 1), (0, 250, 2), (90, 600, 3), (0, 200, 1)])
+def test_cut_steps_are_no_steps_and_a_first_one_that_lacks_its_gap_is_not_typical(line, first, last, steps):
+    profile = window([("jit_f(1)", 150 * n, 10) for n in range(5)], first, last, line)
+    is_lone = (first, last) == (0, 200)
+    assert (profile.steps, microseconds(profile.step)) == (steps, [100, 0, 0, 0 if is_lone else 50])
+    assert (profile.step_time_s, profile.shows_gaps) == (pytest.approx(profile.step.total_s), not is_lone)
+
+
+def test_micro_batches_with_no_marks_make_one_step_with_their_optimizer():
+    runs = [("jit_apply(2)" if n % 4 == 3 else "jit_grad(1)", 100 * n, 2 if n % 4 == 3 else 10) for n in range(17)]
+    profile = window(runs, 100, 2000)
+    assert (profile.steps, profile.steps_from) == (3, "cycles of 3 runs of jit_grad and one of jit_apply")
+    assert microseconds(profile.step) == [320, 0, 0, 80]
+
+
+def test_idle_time_goes_to_the_outermost_annotation_within_a_step():
+    runs = [("jit_f(1)", 100 * n + 60, 40) for n in range(3)]
+    inner = (("save_metrics", 0, 50), ("$time sleep", 1, 48), ("PjitFunction(f)", 5, 10))
+    python = [
+        ("epoch", -1, 400),
+        *marks(0, 100, 200, length=100),
+        *((name, 100 * n + at, length) for n in range(3) for name, at, length in inner),
+    ]
+    device = {"XLA Modules": runs, "XLA Ops": [(DOT, *run[1:]) for run in runs]}
+    profile = profile_of(xplane({"/device:TPU:0": device, "/host:CPU": {"python": python}}))
+    assert [(op.name, round(op.step_s * 1e6)) for op in profile.idle_in] == [("save_metrics", 50)]
+
+
 def test_the_line_of_steps_comes_first():
     runs = [("jit_microbatch(7)", 100 * n, 100) for n in range(6)]
     lines = {"Steps": [("0", 0, 300), ("1", 300, 300)], "XLA Modules": runs, "XLA Ops": [(DOT, *r[1:]) for r in runs]}
@@ -114,6 +153,16 @@ def test_a_cpus_op_lasts_until_its_other_threads_have_ended_it():
     profile = profile_of(xplane({"/host:CPU": {"a": ops, "b": ends, "python": python, "c": prefetching}}))
     assert (profile.platform, totals(profile), microseconds(profile.step)) == ("cpu", {"dot": 30}, [900, 0, 0, 100])
     assert [(op.name, round(op.step_s * 1e6)) for op in profile.idle_in] == [("input.py:3 load_next_batch", 90)]
+
+
+def test_an_end_that_a_busy_cpu_notes_late_does_not_move_a_run_into_another_step():
+    stats = [{"hlo_op": "dot", "hlo_module": "jit_step", "run_id": n + 1, "_p": n} for n in range(4)]
+    ops = [("dot", 1000 * n + 10, 900, stats[n]) for n in range(4)]
+    late = [("end: dot", 2500, 0.1, {"_c": 1})]
+    profile = profile_of(
+        xplane({"/host:CPU": {"a": ops, "b": late, "python": marks(0, 1000, 2000, 3000, length=1000)}})
+    )
+    assert [round(step.split.total_s * 1e6) for step in profile.each_device[0].each_step] == [1000, 1010, 990, 1000]
 
 
 def test_neither_gzip_nor_the_size_of_the_readers_pieces_changes_the_answer(monkeypatch):
