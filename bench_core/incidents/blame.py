@@ -34,6 +34,7 @@ class Cause:
     culprit: str | None
     reason: str
     episodes: list[Episode]
+    rests_on_timing: bool = False  # a node is blamed only for having come with the first slow run
 
     @property
     def switches(self) -> bool:
@@ -66,17 +67,26 @@ class Inquiry:
         suspects = [shared_node(*_both_sides(each), nodes) for each in episodes]
         if not suspects or not (node := suspects[0]) or any(not each or each.names != node.names for each in suspects):
             return cause
-        if cause.blame == "image" and self._ran_steadily_on(node, episodes[0], nodes_of):
+        if self._ran_steadily_on(node, episodes[0], nodes_of, on_any_hardware=cause.blame == "image"):
             return cause
         is_new_image = cause.blame != "cluster" and not cause.switches and _changed(episodes[0], "image_digest")
         if is_new_image and not node.placement_varies:
             reason = f"Its image and its nodes changed in the same run. {node.evidence}"
             return replace(cause, blame="undecided", culprit=None, reason=reason)
-        return replace(cause, blame="node", culprit=", ".join(node.names), reason=node.evidence)
+        return replace(
+            cause,
+            blame="node",
+            culprit=", ".join(node.names),
+            reason=node.evidence,
+            rests_on_timing=not node.placement_varies,
+        )
 
-    def _ran_steadily_on(self, node: SharedNode, episode: Episode, nodes_of: NodesOf) -> bool:
+    def _ran_steadily_on(self, node: SharedNode, episode: Episode, nodes_of: NodesOf, on_any_hardware: bool) -> bool:
         """Tell whether another series has used a node since the episode began, and did not slow."""
-        steady = (each for each in self._series_on[self._cluster_of(episode)] if _held_steady(each, episode))
+        hardware = episode.series.cell.split("/")[1]  # a fault of its network spares a job on one host
+        others = (each for each in self._series_on[self._cluster_of(episode)] if each is not episode.series)
+        alike = (each for each in others if on_any_hardware or each.cell.split("/")[1] == hardware)
+        steady = (each for each in alike if _held_steady(each, episode))
         nights = {run["night"] for run in episode.slow_runs[:_SAMPLES_AFTER]}
         runs = [run for each in islice(steady, _RUNS_WITH_NODES) for run in each.runs if run["night"] in nights]
         return any({*node.names} <= {*used} for used in nodes_of([runs]).values())

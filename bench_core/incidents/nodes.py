@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from math import comb
 from typing import NamedTuple
 
 from bench_core.rows import SeriesRun
 
 _MOST_CHANCE = 0.05
+_STAYS = 3  # nights
 _MOST_NODES = 4  # that came together, to be named together
 
 
@@ -36,21 +38,35 @@ def shared_node(
     if len(slow_nights) < 2 or not good_nights:
         return None
     in_all_slow = set.intersection(*({*nodes_of[run["run_id"]]} for run in slow if nodes_of.get(run["run_id"])))
-    names = sorted(in_all_slow.difference(*good_nights))
+    names = sorted(in_all_slow.difference(*good_nights.values()))
     if not 1 <= len(names) <= _MOST_NODES:
         return None
     # Any node that came and went could have fallen on just the slow nights. Those that always came together are one.
-    nights = [*good_nights, *slow_nights]
+    nights = [*good_nights.values(), *slow_nights.values()]
     uses = Counter(name for night in nights for name in night)
     patterns = {tuple(name in night for night in nights) for name, count in uses.items() if 1 < count < len(nights)}
     if len(patterns) / comb(len(nights), len(slow_nights)) > _MOST_CHANCE:
         return None
-    return SharedNode(names, len(slow_nights), len(good_nights), len(set(good_nights)) > 2)
+    comes_and_goes = max(good_nights) > min(slow_nights)  # a good night follows a slow one
+    if not comes_and_goes and _turnover(nights, len(slow_nights)) > _MOST_CHANCE:
+        return None
+    moves = sum(earlier != later for earlier, later in pairwise(good_nights.values()))
+    return SharedNode(names, len(slow_nights), len(good_nights), comes_and_goes or 2 * moves > len(good_nights))
 
 
-def _by_night(runs: Sequence[SeriesRun], nodes_of: Mapping[str, Sequence[str]]) -> list[frozenset[str]]:
+def _turnover(nights: Sequence[frozenset[str]], slow: int) -> float:
+    """Give the share of the good nights on which a new node came and stayed, as the suspected one did."""
+    good = len(nights) - slow
+    stays = min(slow, _STAYS)
+    arrivals = sum(
+        bool(frozenset.intersection(*nights[at : at + stays]).difference(*nights[:at])) for at in range(2, good)
+    )
+    return arrivals / good
+
+
+def _by_night(runs: Sequence[SeriesRun], nodes_of: Mapping[str, Sequence[str]]) -> dict[str, frozenset[str]]:
     nights: dict[str, frozenset[str]] = {}
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run["night"]):
         if nodes := nodes_of.get(run["run_id"]):
             nights[run["night"]] = nights.get(run["night"], frozenset()).union(nodes)
-    return list(nights.values())
+    return nights

@@ -14,6 +14,7 @@ from bench_core.incidents.series import BASELINE, Episode, Series
 from bench_core.rows import SeriesRun
 
 _STATUSES = get_args(Status)  # the first that any of its episodes has is the incident's
+_UNDECIDED = "The evidence does not decide why"
 _ONSET_NIGHTS = 7  # by which later runs may move an onset
 
 
@@ -60,6 +61,14 @@ def slowdown_incidents(causes: Iterable[Cause], file: AcceptedFile) -> Iterator[
         yield incident, cause
 
 
+def withdraw_a_doubtful_node(incident: Incident, cause: Cause) -> None:
+    """Leave the blame undecided if a node came in the same run as another change. Call it once `changed` is known."""
+    if cause.rests_on_timing and any(each["kind"] != "nodes" for each in incident.changed):
+        incident.blame, incident.culprit = "undecided", None
+        rest = (incident.message or "").split("\n")[1:]
+        incident.message = "\n".join([f"{_UNDECIDED}. More than its nodes changed in that run. {cause.reason}", *rest])
+
+
 def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     lead = leading(cause)
     episodes = cause.episodes
@@ -79,7 +88,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     elif cause.culprit:
         verdict = f"Blame the {cause.blame} {cause.culprit}"
     else:
-        verdict = "The evidence does not decide why"
+        verdict = _UNDECIDED
     lines = [cause.reason if cause.switches and not cause.culprit else f"{verdict}. {cause.reason}"]
     if lead.status == "accepted" and (accepted := acceptance_of(lead, file)):
         lines.append(f"Accepted: {accepted.reason}")

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 
 from bench_core.profiles.model import DATA_LOADER, PARTS, Device, DeviceStep, Op, Split
 from bench_core.profiles.timeline import PS_IN_S, EventList, Events, Role, Steps, Timeline, Times
+from bench_core.profiles.typical import typical_steps
 
 LISTED_STEPS = 100  # of a device
 
 _EVENTS_AT_ONCE = 200_000
 _IDLE = PARTS.index("idle")
-_TYPICAL_MADS = 4.5  # three standard deviations of normal noise
-_LEAST_TOLERANCE = 0.05
 
 
 class OpSums(NamedTuple):
@@ -24,6 +23,7 @@ class OpSums(NamedTuple):
     events: int
     step_s: float
     step_count: float
+    step_own_s: float
 
 
 class _Sums:
@@ -33,9 +33,7 @@ class _Sums:
         self._span = span
         self._bounds = bounds
         self.part_of_op = np.array([*(PARTS.index(op.part) for op in timeline.ops), _IDLE], np.int8)
-        self.is_typical = np.zeros(len(bounds) - 1, bool)
-        first = int(timeline.steps.first_lacks_its_gap) if timeline.steps else 0
-        self.is_typical[first:] = _typical(np.diff(bounds)[first:])
+        self.period, self.is_typical = typical_steps(timeline, bounds)
         self.in_span = np.zeros(len(PARTS))
         self.by_step = np.zeros((len(bounds) - 1, len(PARTS)))
         self.in_typical_steps = np.zeros(len(self.part_of_op))
@@ -71,14 +69,17 @@ def account(timeline: Timeline) -> tuple[Device, dict[Op, OpSums]]:
     places = len(sums.in_total)
     totals = sums.in_total + np.bincount(events.op, (events.end - events.start) * (events.role == Role.WORK), places)
     counts = np.bincount(events.op[events.role != Role.UNDER_WAY], minlength=places)
-    each_step = sums.in_typical_steps / sums.is_typical.sum()
     is_typical = np.concatenate([[False], sums.is_typical, [False]])[np.searchsorted(bounds, events.start, "right")]
-    calls = (
-        np.bincount(events.op[is_typical & (events.role != Role.UNDER_WAY)], minlength=places) / sums.is_typical.sum()
-    )
+    calls = np.bincount(events.op[is_typical & (events.role != Role.UNDER_WAY)], minlength=places)
+    own = np.bincount(events.op, (events.end - events.start) * is_typical, places)
+    steps = sums.is_typical.sum()
     ops = {
         timeline.ops[at]: OpSums(
-            float(totals[at] / PS_IN_S), int(counts[at]), float(each_step[at] / PS_IN_S), float(calls[at])
+            total_s=float(totals[at] / PS_IN_S),
+            events=int(counts[at]),
+            step_s=float(sums.in_typical_steps[at] / steps / PS_IN_S),
+            step_count=float(calls[at] / steps),
+            step_own_s=float(own[at] / steps / PS_IN_S),
         )
         for at in np.flatnonzero(counts)
     }
@@ -90,18 +91,18 @@ def _layers(events: Events, ops: list[Op], part_of_op: NDArray[np.int8]) -> Iter
     is_host = events.role == Role.HOST
     is_loading = is_host & np.array([op.category == DATA_LOADER for op in ops])[events.op]
     yield _innermost(events.chosen(is_host & ~is_loading))
-    yield _first_come(events, is_loading)
+    yield _last_to_end(events, is_loading)
     yield _innermost(events.chosen((events.role == Role.CONTAINER) | (events.role == Role.UNDER_WAY)))
     part = part_of_op[events.op]
     for name in ("copies", "communication", "compute"):
-        yield _first_come(events, (events.role == Role.WORK) & (part == PARTS.index(name)))
+        yield _last_to_end(events, (events.role == Role.WORK) & (part == PARTS.index(name)))
 
 
-def _first_come(among: Events, which: NDArray[np.bool_]) -> Events:
-    """Give some events, leaving the time that they share to the one that began first."""
-    events = among.chosen(np.flatnonzero(which)[np.argsort(among.start[which], kind="stable")])
-    np.maximum.accumulate(events.end, out=events.end)
-    np.maximum(events.start[1:], events.end[:-1], out=events.start[1:])
+def _last_to_end(among: Events, which: NDArray[np.bool_]) -> Events:
+    """Give some events, leaving the time that they share to the one that ends last, since that is waited for."""
+    events = among.chosen(np.flatnonzero(which)[np.argsort(among.end[which], kind="stable")])
+    np.minimum.accumulate(events.start[::-1], out=events.start[::-1])
+    np.minimum(events.end[:-1], events.start[1:], out=events.end[:-1])
     return events
 
 
@@ -146,23 +147,17 @@ def _owners(
     return edges, op, role
 
 
-def _typical(lengths: Times) -> NDArray[np.bool_]:
-    """Tell the steps near the median from those that the profiler's start, an evaluation or a stall has stretched."""
-    usual = np.median(lengths)
-    distances = np.abs(lengths - usual)
-    is_near: NDArray[np.bool_] = distances <= max(_TYPICAL_MADS * np.median(distances), _LEAST_TOLERANCE * usual)
-    return is_near
-
-
 def _device(timeline: Timeline, sums: _Sums) -> Device:
     typical = sums.by_step[sums.is_typical]
     marks = timeline.steps.marks if timeline.steps else []
-    error = typical.sum(axis=1).std(ddof=1) / np.sqrt(len(typical)) if len(typical) > 1 else 0
+    lengths = typical.sum(axis=1).reshape(-1, sums.period).mean(axis=1)
+    error = lengths.std(ddof=1) / np.sqrt(len(lengths)) if len(lengths) > 1 else 0
     return Device(
         name=timeline.device,
         span=_split(sums.in_span),
         step=_split(typical.mean(axis=0)),
         steps=len(marks),
+        period=sums.period,
         step_time_s=_step_time_s(timeline.steps) if timeline.steps else None,
         step_error_s=float(error / PS_IN_S),
         each_step=[

@@ -72,7 +72,7 @@ class _Sides:
         before_s, after_s = found.before_s, found.after_s = self._levels([each.step.total_s for each in self._all])
         self._judge(found, before_s, after_s - before_s)
         found.parts = [self._change(part, part, self._of_part(part)) for part in PARTS]
-        changes = [(self._op_change(group), self._is_beyond_noise(_times(group))) for group in self._groups]
+        changes = [(self._op_change(group), self._has_changed(group)) for group in self._groups]
         found.came, found.went = (self._only_on_one_side(changes, status, before_s) for status in ("new", "gone"))
         if self._whole_s:
             self._explain(found, [each for each, is_beyond_noise in changes if is_beyond_noise])
@@ -88,9 +88,25 @@ class _Sides:
             found.verdict = "unexplained"
         elif abs(change_s) <= found.noise_s:
             found.verdict = "same"
+        elif self._are_of_unlike_steps(change_s):
+            return
         elif self._is_certain or abs(change_s) > _SIGMAS * math.hypot(*errors):
             found.verdict = "slower" if change_s > 0 else "faster"
             self._whole_s = max(change_s, logged_s, key=abs)
+
+    def _are_of_unlike_steps(self, change_s: float) -> bool:
+        """Say whether most of a change is ops that both sides ran, and only one in its typical steps."""
+        moved_s = sum(
+            self._moved(_times(each)) for each in self._groups if all(each) and not min(self._levels(_calls(each)))
+        )
+        return moved_s / change_s >= _LEAST_EXPLAINED
+
+    def _has_changed(self, group: Group) -> bool:
+        """Say whether ops have changed beyond their noise, and have not only come out from under others."""
+        op = next(op for ops in group for op in ops)
+        own_s = self._moved([sum(op.step_own_s for op in ops) for ops in group])
+        is_its_own = op.part != "compute" or own_s * self._moved(_times(group)) >= self._moved(_times(group)) ** 2 / 4
+        return is_its_own and self._is_beyond_noise(_times(group))
 
     def _noise_between_runs(self, step_s: float, change_s: float) -> float:
         """Give the change of a step's length that is too small to believe."""

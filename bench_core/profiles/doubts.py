@@ -30,7 +30,8 @@ def doubts_of(found: ProfileDifference, before: Sequence[Profile], after: Sequen
         change = found.after_s / found.before_s - 1
         if found.logged_change / change < _UNLIKE_THE_LOGS:
             yield f"Those steps changed by {change:+.1%}, and the logged ones by only {found.logged_change:+.1%}."
-    yield from _of_stalls(old, new)
+    if new.each_device[0].period == 1:
+        yield from _of_stalls(old, new)
 
 
 def _of_stalls(old: Profile, new: Profile) -> Iterator[str]:
@@ -42,8 +43,8 @@ def _of_stalls(old: Profile, new: Profile) -> Iterator[str]:
     if slow and _lost(new) - _lost(old) > _NOTABLE_STALLS:
         part = max(PARTS, key=lambda part: sum(step.split.of(part) - device.step.of(part) for device, step in slow))
         yield (
-            f"{len(slow) / len(steps):.0%} of the later run's steps are far slower than its typical one, and are left "
-            f"out. They add {_lost(new):.0%}, most of it {PART_NAMES[part]}."
+            f"After its first, {len(slow) / len(steps):.0%} of the later run's steps are far slower than the typical "
+            f"one, and are left out. They add {_lost(new):.0%}, most of it {PART_NAMES[part]}."
         )
     elif _lost(new) - _lost(old) < -_NOTABLE_STALLS and _lost(new) < -_NOTABLE_STALLS:
         yield f"The later run's steps are uneven: their mean is {-_lost(new):.0%} below its typical one."

@@ -38,6 +38,7 @@ class OpTime:
     count: int
     step_s: float  # its share of one device's typical step. What other work hides is left out
     step_count: float  # its calls there
+    step_own_s: float  # and how long those last, hidden or not
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ class Device:
     span: Split
     step: Split  # the span's, where no steps are known
     steps: int
+    period: int  # the steps after which its work repeats
     step_time_s: float | None
     step_error_s: float  # the standard error of the typical step's length
     each_step: list[DeviceStep]

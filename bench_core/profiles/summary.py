@@ -104,7 +104,7 @@ def summarise(readings: list[Reading]) -> Profile:
         warnings.append("It holds one whole run of its program, so the idle time between two is unknown.")
     step = mean_split([each.step for each in devices])
     step_time_s = median(each.step_time_s or 0 for each in devices)
-    if step_time_s > _BEGUN_LATE * max(each.step.total_s for each in devices):
+    if devices[0].period == 1 and step_time_s > _BEGUN_LATE * max(each.step.total_s for each in devices):
         warnings.append("The device began its step late, on work from before the profiler. The parts leave that out.")
     ops = _op_times(readings)
     work = [op for op in ops if op.part != "idle"]
@@ -161,6 +161,7 @@ def _op_times(readings: list[Reading]) -> list[OpTime]:
             count=sum(each.events for each in own),
             step_s=sum(each.step_s for each in own) / len(readings),
             step_count=sum(each.step_count for each in own) / len(readings),
+            step_own_s=sum(each.step_own_s for each in own) / len(readings),
         )
         for op, own in sums.items()
     ]

@@ -151,6 +151,8 @@ class History:
         changes += [(each, _runs_around_a_loss(episodes[0])) for each, episodes in self.numerics]
         urgent = sorted(changes, key=lambda pair: (pair[0].status in ("open", "suspect"), pair[0].onset))
         self._add_differences(urgent[-_EXPLAINED:])
+        for incident, cause in self.slowdowns:
+            slowdowns.withdraw_a_doubtful_node(incident, cause)
         explained = {incident.id for incident, _ in urgent[-_EXPLAINED:]}
         add_to_incidents(self.services, [pair for pair in self.slowdowns if pair[0].id in explained])
         return sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))

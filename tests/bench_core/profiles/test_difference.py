@@ -194,6 +194,50 @@ def test_missing_ranks_and_other_chips_are_warned_of():
     ]
 
 
+def overlapped(*kernels):
+    """Each step runs its kernels side by side. A kernel is a name, a start and a length."""
+    length = max(start + own for _, start, own in kernels)
+    marks = [event("user_annotation", f"ProfilerStep#{n}", n * length, length) for n in range(3)]
+    work = [event("kernel", name, n * length + at, own, device=0) for n in range(3) for name, at, own in kernels]
+    return profile_of(kineto_of(marks + work))
+
+
+@pytest.mark.parametrize("side", [600, 800])
+def test_a_kernel_on_another_stream_is_not_named_for_having_started_first(side):
+    found = difference(
+        [overlapped(("gemm", 0, 1000), ("side", 1, 600))], [overlapped(("gemm", 1, 1100), ("side", 0, side))]
+    )
+    assert [each.name for each in found.changes] == ["gemm"]
+
+
+def test_nor_for_having_ended_last_if_its_own_time_is_the_same():
+    before = overlapped(("gemm_a", 0, 1000), ("gemm_b", 0, 999), ("sort", 1000, 100))
+    after = overlapped(("gemm_a", 0, 1000), ("gemm_b", 2, 999), ("sort", 1001, 300))
+    assert [each.name for each in difference([before], [after]).changes] == ["sort"]
+
+
+def every(period, first, steps, adam=400):
+    """The optimizer runs once in each `period` steps."""
+    now, events = 0, []
+    for n in range(first, first + steps):
+        kernels = [("gemm", 0, 1000)] + [("adam", 1000, adam)] * (n % period == 0)
+        length = sum(own for _, _, own in kernels)
+        events.append(event("user_annotation", f"ProfilerStep#{n}", now, length))
+        events += [event("kernel", name, now + at, own, device=0) for name, at, own in kernels]
+        now += length
+    return profile_of(kineto_of(events))
+
+
+def test_an_optimizer_that_runs_every_few_steps_counts_by_whole_rounds():
+    assert [difference([every(2, 1, steps)], [every(2, 2, steps)]).verdict for steps in (3, 5, 6)] == [
+        "unknown",
+        "same",
+        "same",
+    ]
+    found = difference([every(4, 1, 8)], [every(4, 2, 9, adam=800)])
+    assert (found.changes[0].name, round(found.changes[0].change_s * 1e6), found.warnings) == ("adam", 100, [])
+
+
 def stalling(*waits):
     starts = list(accumulate((wait + 100 for wait in waits), initial=0))
     marks = [event("user_annotation", f"ProfilerStep#{n}", starts[n], 100 + wait) for n, wait in enumerate(waits)]

@@ -36,8 +36,8 @@ def test_each_moment_is_in_one_part_and_compute_hides_the_rest():
     assert microseconds(profile.span) == [130, 80, 30, 70]
     assert [(op.name[:4], round(op.total_s * 1e6), round(op.step_s * 1e6)) for op in profile.ops] == [
         ("nccl", 110, 80),
-        ("gemm", 100, 100),
-        ("othe", 70, 20),
+        ("gemm", 100, 50),
+        ("othe", 70, 70),
         ("Memc", 50, 30),
         ("Mems", 10, 10),
     ]

@@ -12,8 +12,8 @@ from tests.projects import CELL, benchmark
 OTHER = CELL.replace("host", "other")
 
 
-def store(story, night, seconds, nodes, digest="sha256:0", cell=CELL):
-    run_id = story.store(night, seconds, cell)
+def store(story, night, seconds, nodes, digest="sha256:0", cell=CELL, **config):
+    run_id = story.store(night, seconds, cell, **config)
     ledger = Ledger(story.sandbox.services)
     attempt = replace(ledger.attempts.get(cell, run_id), nodes=nodes, image_digest=digest)
     ledger.attempts.save(attempt)
@@ -50,6 +50,31 @@ def test_a_node_on_which_another_image_held_steady_is_cleared(story):
     assert blame(story) == ("image", "host")
 
 
+def test_nor_does_one_that_came_with_another_config(story):
+    for night in range(15):
+        store(
+            story,
+            night,
+            *((2.2, ["new"]) if night >= 12 else (2.0, ["old"])),
+            optimizer="lion" if night >= 12 else "adamw",
+        )
+    assert blame(story) == ("undecided", None)
+
+
+def test_nor_one_of_a_pool_whose_nodes_are_replaced_every_few_nights(story):
+    for night in range(15):
+        store(story, night, 2.2 if night >= 12 else 2.0, ["a", f"b{night // 4}"])
+    assert blame(story) == ("undecided", None)
+
+
+def test_a_node_on_which_the_same_hardware_held_steady_is_cleared(story):
+    story.sandbox.suite(benchmark(), benchmark(variant="v"))
+    for night in range(15):
+        store(story, night, *((2.2, ["n"]) if night >= 12 else (2.0, ["m"])))
+        store(story, night, 2.0, ["n"], cell=f"{CELL}/v")
+    assert blame(story) == ("undecided", None)
+
+
 def test_a_series_that_switches_with_its_node_blames_that(story):
     draw = random.Random(1)
     for night in range(40):
@@ -60,7 +85,7 @@ def test_a_series_that_switches_with_its_node_blames_that(story):
 
 
 def runs(nodes, first=0):
-    return [{"run_id": f"r{first + n}", "night": f"n{first + n}"} for n in range(len(nodes))]
+    return [{"run_id": f"r{first + n}", "night": f"n{first + n:03}"} for n in range(len(nodes))]
 
 
 @pytest.mark.parametrize(("pool", "used"), [(4, 1), (8, 1), (16, 2), (64, 8), (64, 60), (10_000, 4)])
