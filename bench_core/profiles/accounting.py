@@ -1,6 +1,7 @@
 """Give each moment of a device's time to one op, and add the moments up by step, part and op."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ def account(timeline: Timeline) -> tuple[Device, dict[Op, OpSums]]:
     sums = _Sums(timeline, span, bounds)
     layers = list(_layers(events, timeline.ops, sums.part_of_op))
     cuts = np.unique(np.concatenate([span, bounds[[0, -1]], *(each.start[::_EVENTS_AT_ONCE] for each in layers)]))
-    for first, last in zip(cuts[:-1], cuts[1:], strict=True):  # noqa: RUF007
+    for first, last in pairwise(cuts):
         sums.add(*_owners(layers, bounds, first, last, nobody=len(timeline.ops)))
     del layers  # they are as large as the events
     places = len(sums.in_total)

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import Any, cast
 
 from bench_core.errors import BadInput
 from bench_core.logs.model import Training
@@ -27,15 +29,20 @@ class KeptProfiles:
     @classmethod
     def from_json(cls, data: bytes, uri: str) -> "KeptProfiles":
         """Read what is stored, or raise `BadInput` that names its `uri`."""
-        from pydantic import TypeAdapter
-
         try:
             record = json.loads(data)
             if record["format"] > FORMAT_VERSION:
                 raise BadInput(f"{uri} was written by a later release of bench-assets. Upgrade to read it.")
-            return TypeAdapter(cls).validate_python(record)
+            return cast(KeptProfiles, _adapter().validate_python(record))
         except (ValueError, KeyError, TypeError):
             raise BadInput(f"{uri} is damaged. Materialise `training_profile` to make it again.") from None
+
+
+@cache
+def _adapter() -> Any:
+    from pydantic import TypeAdapter  # slow to import, and `bench mfu` does without it
+
+    return TypeAdapter(KeptProfiles)
 
 
 def steps_under(profile: Profile, training: Training) -> set[int]:

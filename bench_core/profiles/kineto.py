@@ -46,19 +46,20 @@ def read_kineto(file: IO[str], host: str) -> Iterator[Timeline]:
                 trace.add(stream.items())
             else:
                 header[str(key)] = stream.value()
-    distributed = header.get("distributedInfo")
-    rank, ranks = (
-        _id(distributed.get(key) if isinstance(distributed, dict) else None) for key in ("rank", "world_size")
-    )
+    rank, ranks = (_id(_entry(header.get("distributedInfo"), key)) for key in ("rank", "world_size"))
     properties = header.get("deviceProperties")
-    chips = (
-        [str(each.get("name"))[:200] for each in properties if isinstance(each, dict)]
-        if isinstance(properties, list)
-        else []
-    )
     timelines = trace.timelines(host if rank == _NO_ID else f"rank {rank}", has_accelerator=bool(properties))
-    chip = chips[0] if len(set(chips)) == 1 and chips[0] != "None" else None
-    return (replace(each, chip=chip, ranks=ranks if ranks > 0 else None) for each in timelines)
+    return (replace(each, chip=_chip(properties), ranks=ranks if ranks > 0 else None) for each in timelines)
+
+
+def _chip(properties: Any) -> str | None:
+    """Name the machine's GPUs, if they are all alike."""
+    names = {str(_entry(each, "name") or "")[:200] for each in properties} if isinstance(properties, list) else set()
+    return (names.pop() or None) if len(names) == 1 else None
+
+
+def _entry(mapping: Any, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None
 
 
 class _Gpu:

@@ -10,7 +10,7 @@ from bench_core.incidents.gate import Gate
 from resources.storage import keys
 from resources.storage.store import Store
 
-_FORMAT = 1
+_FORMAT = 2  # whose findings say where the time went
 
 
 @dataclass(kw_only=True)

@@ -51,7 +51,7 @@ def _files_in(kept: KeptProfiles) -> int:
 
 
 def _collected(services: Services, attempt: Attempt, is_late: bool) -> KeptProfiles:
-    """Read the files, waiting for an uploader while they are missing or cut short."""
+    """Read the files, waiting for an uploader while any is missing or cannot be read."""
     try:
         pattern = profile_pattern(services, attempt) or ""
         ended_at = datetime.fromisoformat(attempt.ended_at or attempt.created_at).timestamp()
@@ -62,7 +62,7 @@ def _collected(services: Services, attempt: Attempt, is_late: bool) -> KeptProfi
             if files != read:
                 read = files
                 kept = summarise_files(services, attempt, files) if files else _none_found(services, attempt, pattern)
-            if (kept.profiles and not any("cut short" in each for each in kept.problems)) or time.time() >= deadline:
+            if not kept.problems or time.time() >= deadline:
                 return kept
             time.sleep(_PAUSE_S)
     except (BadInput, StoreError, OSError) as error:

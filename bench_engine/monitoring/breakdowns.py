@@ -30,7 +30,7 @@ _OTHER_STEP = 2  # times the logged step time, or as many times less
 Key = tuple[str, str]  # a run and a training
 
 
-class Sides(TypedDict):
+class ComparedRuns(TypedDict):
     """The runs to compare, each side's nearest to the other's first. They need the columns of a `SeriesRun`."""
 
     before: Sequence[AnyRow]
@@ -46,7 +46,7 @@ class Breakdown(TypedDict):
     steps_show: list[str]
 
 
-def breakdowns_of(services: Services, compared: Sequence[Sides]) -> list[Breakdown]:
+def breakdowns_of(services: Services, compared: Sequence[ComparedRuns]) -> list[Breakdown]:
     """Explain each comparison, with a few queries for all of them."""
     runs: list[Any] = [run for sides in compared for run in (*sides["before"], *sides["after"])]
     profiled = {_key(row) for row in rows_of(services, PROFILES, runs, ("run_id", "training"))}
@@ -67,7 +67,7 @@ def add_to_incidents(services: Services, slowdowns: Sequence[tuple[Incident, Cau
         before, after = episode.good_runs[:_LOOKED_AMONG], episode.slow_runs[:_MOST_SLOW]
         if before and after:
             incidents.append(incident)
-            compared.append(Sides(before=before, after=after, change=episode.change.size, is_certain=True))
+            compared.append(ComparedRuns(before=before, after=after, change=episode.change.size, is_certain=True))
     found = remembered(services, "breakdowns", compared, partial(breakdowns_of, services))
     for incident, breakdown in zip(incidents, found, strict=True):
         assert breakdown
@@ -85,7 +85,7 @@ def add_to_finding(services: Services, finding: Finding, before: Sequence[AnyRow
     is_certain = finding.verdict in ("slower", "faster")
     try:
         (breakdown,) = breakdowns_of(
-            services, [Sides(before=before[::-1], after=after[::-1], change=change, is_certain=is_certain)]
+            services, [ComparedRuns(before=before[::-1], after=after[::-1], change=change, is_certain=is_certain)]
         )
     except ServiceError as error:
         finding.warnings.append(f"Where the time went is unknown. {error}")
@@ -97,7 +97,7 @@ def _key(row: AnyRow) -> Key:
     return row["run_id"], row["training"]
 
 
-def _difference(services: Services, sides: Sides, profiled: set[Key]) -> dict[str, Any] | None:
+def _difference(services: Services, sides: ComparedRuns, profiled: set[Key]) -> dict[str, Any] | None:
     before, after = (
         [run for run in runs if _key(run) in profiled][:most]
         for runs, most in ((sides["before"], _MOST_GOOD), (sides["after"], _MOST_SLOW))

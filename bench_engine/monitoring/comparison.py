@@ -20,7 +20,7 @@ from bench_core.incidents.series import BASELINE, Series
 from bench_core.regression.losses import Curve, loss_change
 from bench_core.regression.sequential import Shift
 from bench_core.rows import Difference, ResultRow, SeriesRun
-from bench_engine.monitoring.breakdowns import Sides, breakdowns_of
+from bench_engine.monitoring.breakdowns import ComparedRuns, breakdowns_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.runs import facts_of
 from bench_engine.records.queries import latest_results, results_of_runs, selected_rows
@@ -179,7 +179,7 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
     throughput = side_a.tokens_per_s and side_b.tokens_per_s and side_b.tokens_per_s / side_a.tokens_per_s
     significant = is_beyond_noise(estimate_a, estimate_b)
     before, after = (_runs_of(history, name, row) for name, row in ((name_a, a), (name_b, b)))
-    sides = Sides(before=before[::-1], after=after[::-1], change=change / 100, is_certain=bool(significant))
+    sides = ComparedRuns(before=before[::-1], after=after[::-1], change=change / 100, is_certain=bool(significant))
     return Comparison(
         **breakdowns_of(history.services, [sides])[0],
         loss_changed=loss.changed,
