@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-gcp test-k8s soak
+.PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s soak
 .PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-detectors bench-k8s bench-profiles
 
 install: $(UV)
@@ -47,6 +47,10 @@ test-installed: install
 test-maxtext: install
 	bash suites/maxtext-cpu/maxtext.sh install
 	$(BIN)/pytest -m maxtext
+
+# It uses MaxText's environment, and needs a quiet machine.
+test-jax: install
+	$(BIN)/pytest -m jax
 
 # The emulator needs Python 3.13, which uv fetches if pyenv has none.
 test-gcp: install

@@ -1,6 +1,6 @@
 """A small real JAX training that profiles some of its steps. It runs in MaxText's environment, on CPU devices.
 
-jax_trainer.py FOLDER [--sines N] [--width N] [--loading-ms N]
+jax_trainer.py FOLDER [--sines N] [--width N]
 """
 
 import argparse
@@ -17,7 +17,6 @@ parser = argparse.ArgumentParser()
 parser.add_argument("folder")
 parser.add_argument("--sines", type=int, default=1)
 parser.add_argument("--width", type=int, default=256)
-parser.add_argument("--loading-ms", type=float, default=0)
 options = parser.parse_args()
 
 
@@ -35,11 +34,6 @@ def train_step(weights, batch):
     return jax.tree.map(lambda weight, gradient: weight - 0.01 * gradient, weights, gradients), loss
 
 
-def load_next_batch():
-    time.sleep(options.loading_ms / 1000)
-    return data
-
-
 mesh = Mesh(jax.devices(), ("data",))
 keys = jax.random.split(jax.random.key(0), 3)
 data = jax.device_put(jax.random.normal(keys[0], (1024, 128)), NamedSharding(mesh, PartitionSpec("data")))
@@ -51,7 +45,7 @@ for step in range(STEPS):
     if step == PROFILED[0]:
         jax.profiler.start_trace(options.folder)
     with jax.profiler.StepTraceAnnotation("train", step_num=step):
-        weights, loss = jax.block_until_ready(train_step(weights, load_next_batch()))
+        weights, loss = jax.block_until_ready(train_step(weights, data))
     if step == PROFILED[-1]:
         jax.profiler.stop_trace()
     print(json.dumps({"step": step, "step_time_s": time.perf_counter() - began, "loss": float(loss)}))

@@ -60,6 +60,11 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def maxtexts_python():
+    script = REPOSITORY / "suites/maxtext-cpu/maxtext.sh"
+    return Path(subprocess.check_output(["bash", script, "install"], text=True).strip())
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -1,8 +1,7 @@
-"""The `maxtext-cpu` suite and the production sweep's command on real MaxText, and real JAX's profiles."""
+"""The `maxtext-cpu` suite and the production sweep's command, on real MaxText."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,8 +11,7 @@ import pytest
 import yaml
 
 from tests.log_samples import row as measured
-from tests.projects import REPOSITORY, benchmark, invoke, strict_json
-from tests.stories import day
+from tests.projects import REPOSITORY, invoke, maxtexts_python, strict_json
 
 pytestmark = [pytest.mark.maxtext, pytest.mark.timeout(1800)]
 
@@ -26,11 +24,6 @@ NEWER_MODELS = """
     llama4-17b-16e llama4-17b-128e olmo3-7b olmo3-32b qwen2.5-1.5b qwen2.5-7b qwen2.5-14b qwen3-1.7b qwen3-480b-a35b
     qwen3-next-80b-a3b qwen3.5-9b qwen3.5-35b-a3b qwen3.5-397b-a17b qwen3.8-2.4t-a95b
 """
-
-
-def maxtexts_python():
-    script = REPOSITORY / "suites/maxtext-cpu/maxtext.sh"
-    return Path(subprocess.check_output(["bash", script, "install"], text=True).strip())
 
 
 def assert_the_totals_are_jaxs(profile):
@@ -46,26 +39,6 @@ def assert_the_totals_are_jaxs(profile):
             assert ours[key]["total_s"] <= total_s + 1e-9, key
         else:
             assert ours[key]["total_s"] == pytest.approx(total_s, rel=1e-3, abs=1e-9 * count), key
-
-
-def test_an_op_that_really_slows_a_jax_training_is_named_in_the_message(story):
-    sandbox = story.sandbox
-    trainer = (
-        f'{maxtexts_python()} -P {REPOSITORY}/tests/jax_trainer.py "$BENCH_OUTPUT" --width 1024 --sines $(cat sines)'
-    )
-    train = {"command": trainer, "env": {"JAX_PLATFORMS": "cpu"}, "profile": "{output}/**/*.xplane.pb"}
-    sandbox.suite(benchmark(train, steps=30, global_batch=1, seq_len=16))
-    for night in range(11):
-        sandbox.write("sines", "1" if night < 8 else "20")
-        assert sandbox.materialize(night=day(night)) is None
-    first, second, *_ = (row["run_id"] for row in sandbox.json("results"))
-    assert sandbox.json("profile", second, "--against", first)["cause"] is None
-    story.tell()  # also of the loss, which more sines change
-    incident = max(sandbox.json("incidents"), key=lambda each: each["change_pct"] or 0)
-    (text,) = (each for each in story.texts if incident["id"] in each)
-    print(text)
-    assert (incident["onset"], incident["profile"]["cause"]) == (day(8), "compute")
-    assert re.search(r"Compute grew by .* in \w*sine\w*fusion\S* \(from \S*activation", text)
 
 
 def test_the_catalogue_and_a_logged_config_give_maxtexts_count_at_any_length(tmp_path, monkeypatch):
