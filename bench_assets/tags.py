@@ -11,6 +11,8 @@ TRIGGER = "bench/trigger"  # what a sensor launched it for
 INGESTED = "bench/ingested"  # the stored attempt that it brings into the lineage, launching nothing
 
 EXPERIMENT = "bench/experiment"  # the one that it has run
+BISECTION = "bench/bisection"  # likewise
+BISECTION_DUE = "bench/bisection_due"  # the sensor has launched it, so it spends `bisect_chip_hours`
 
 # What the run coordinator limits.
 CLUSTER = "bench/cluster"

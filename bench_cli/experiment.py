@@ -1,16 +1,13 @@
 """`bench try`: run cells with a change, and say what that did."""
 
-import signal
 import sys
-import threading
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from bench_cli.gate import Gating, gate_options
-from bench_cli.options import INTERRUPTED, json_option, load_services, note, required_selectors_argument
+from bench_cli.options import json_option, load_services, note, required_selectors_argument
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 
@@ -53,7 +50,9 @@ def try_(
 
     It touches no baseline, incident or partition.
     """
+    from bench_cli.interrupts import watched
     from bench_core.change import Change
+    from bench_engine.investigation.experiment import run_experiment
     from bench_engine.investigation.plan import Question, plan_experiment
 
     services = load_services()
@@ -71,7 +70,8 @@ def try_(
     click.echo(plan.describe_cost(), err=True)
     if plan.worst_chip_hours > project.settings.ask_above_chip_hours and sys.stdin.isatty() and not yes:
         click.confirm("Launch them?", abort=True, err=True)
-    experiment = _run(plan)
+    with watched(project, "experiment") as watcher:
+        experiment = run_experiment(plan, watcher)
     findings = experiment.findings or []
     if as_json:
         print_json([asdict(each) for each in findings])
@@ -126,29 +126,3 @@ def _preview(plan: "Plan", as_json: bool) -> None:
         columns = {"cell": ("cell", ""), "against": ("against", ""), "runs a side": ("most_runs", "d")}
         print_table(rows, columns | {"chip-hours at worst": ("worst_chip_hours", ",.1f")})
     click.echo(plan.describe_cost(), err=True)
-
-
-def _run(plan: "Plan") -> "Experiment":
-    """Run it, with a line for each news. A signal that would end this process ends the workloads first."""
-    from bench_engine.investigation.arm import Watcher
-    from bench_engine.investigation.experiment import run_experiment
-
-    def say(message: str) -> None:
-        with suppress(OSError):  # the runs go on when nobody reads
-            click.echo(plain(plan.project.hide_secrets(message)), err=True)
-
-    def interrupt(*_: object) -> None:
-        if not stop.is_set():  # a second one must not cut the tidying short
-            raise KeyboardInterrupt
-
-    stop = threading.Event()
-    numbers = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
-    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, *numbers)}
-    try:
-        return run_experiment(plan, Watcher(None, say, stop=stop))
-    except KeyboardInterrupt:
-        say("Interrupted. The workloads of this experiment were ended.")
-        raise click.exceptions.Exit(INTERRUPTED) from None
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

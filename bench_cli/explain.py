@@ -28,9 +28,9 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """Show a row's lineage from recipe to MFU, or why a run has no row.
 
     A selector stands for each cell's latest row, and for its latest attempt if that has failed or still runs. An
-    experiment's id shows what that has found.
+    experiment's or a bisection's id shows what that has found.
     """
-    from bench_core.attempts.attempt import ANY_RUN_ID, is_experiment_id
+    from bench_core.attempts.attempt import ANY_RUN_ID, is_bisection_id, is_experiment_id
     from bench_engine.operating.account import account_of, latest_without_a_row, why_skipped
     from bench_engine.operating.lookup import attempt_of
     from bench_engine.records.queries import latest_results, parse_nights, results_of_runs, selected_rows
@@ -39,6 +39,9 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
     services = services_to_read()
     if all(map(is_experiment_id, names)):
         _explain_experiments(services, names, as_json)
+        return
+    if all(map(is_bisection_id, names)):
+        _explain_bisections(services, names, as_json)
         return
     nights = parse_nights(night) if night else None
     named = results_of_runs(services, names)
@@ -68,6 +71,18 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
         _print_row(services, row)
     for account in accounts:
         _print_account(services, account)
+
+
+def _explain_bisections(services: "Services", ids: Sequence[str], as_json: bool) -> None:
+    from bench_cli.bisect import print_answer
+    from bench_engine.records.bisections import Bisections
+
+    answers = list(filter(None, (Bisections(services).require(each).answer for each in ids)))
+    if as_json:
+        print_json([asdict(each) for each in answers])
+        return
+    for answer in answers:
+        print_answer(answer)
 
 
 def _explain_experiments(services: "Services", ids: Sequence[str], as_json: bool) -> None:
@@ -157,7 +172,9 @@ def _lineage(services: "Services", row: AnyRow, attempt: "Attempt | None") -> La
         elif is_comparable and cell.recipe_hash != row["recipe_hash"]:
             recipe += ", edited since this run"
     yield "recipe", f"{row['recipe_hash']} ({recipe})"
-    if attempt and attempt.experiment:
+    if attempt and attempt.is_probe:
+        yield "bisection", f"{attempt.experiment}, as a probe of the {attempt.arm}"
+    elif attempt and attempt.experiment:
         yield "experiment", f"{attempt.experiment}, as its {attempt.arm}"
     yield "recorded as", row["recorded_cell"]
     yield "commit", row["recipe_commit"]

@@ -65,7 +65,7 @@ def runs(names: tuple[str, ...], night: str | None, statuses: tuple[str, ...], l
 )
 @_nights_option
 @_last_option
-@click.option("--experiments", is_flag=True, help="The rows of experiments, in place of the baselines'.")
+@click.option("--experiments", is_flag=True, help="The rows of experiments and probes, in place of the baselines'.")
 @click.option("--best", is_flag=True, help="Only each sweep's best point that still runs, with its peak memory.")
 def results(
     names: tuple[str, ...],

@@ -33,6 +33,7 @@ def load_history() -> "History":
 @json_option
 def incidents(with_closed: bool, as_json: bool) -> None:
     """List the incidents, up to date with the stored rows."""
+    from bench_core.incidents.code_lines import bisection_lines, commit_lines
     from bench_core.incidents.differences import describe
     from bench_core.renaming import rename_suggestions
 
@@ -50,6 +51,8 @@ def incidents(with_closed: bool, as_json: bool) -> None:
                 ("owner", ", ".join(each.owners) or None),
                 ("cells", ", ".join(each.cells) if len(each.cells) > 1 else None),
                 *(("" if index else "why", line) for index, line in enumerate((each.message or "").splitlines())),
+                *(("" if index else "bisection", line) for index, line in enumerate(bisection_lines(each.bisection))),
+                *(("" if index else "commits", line) for index, line in enumerate(commit_lines(each))),
                 *(("" if index else "changed", describe(change)) for index, change in enumerate(each.changed)),
             ]
         )

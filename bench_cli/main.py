@@ -18,6 +18,7 @@ from resources.errors import ServiceError
 _TASKS = {
     "Set up": {
         "init": "project:init",
+        "demo": "demo:demo",
         "validate": "project:validate",
         "ls": "project:ls",
         "plan": "clusters:plan",
@@ -42,6 +43,7 @@ _TASKS = {
     },
     "Handle incidents": {
         "incidents": "incidents:incidents",
+        "bisect": "bisect:bisect",
         "accept": "incidents:accept",
         "quarantine": "incidents:quarantine",
     },

@@ -92,10 +92,11 @@ def logs(name: str, follow: bool) -> None:
 @json_option
 def cancel(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """End workloads, whether or not their launches live."""
-    from bench_core.attempts.attempt import ANY_RUN_ID, is_experiment_id
+    from bench_core.attempts.attempt import ANY_RUN_ID, is_bisection_id, is_investigation_id
     from bench_engine.investigation.record import call_off
     from bench_engine.operating import cancel as cancelling
     from bench_engine.operating.lookup import attempt_of, running_attempts
+    from bench_engine.records.bisections import Bisections
 
     services = load_services()
     problems: list[str] = []
@@ -105,8 +106,11 @@ def cancel(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     }
     running = [each for each in attempts.values() if each.status == "running"]
     _confirm(running, yes)
-    for name in filter(is_experiment_id, names):
-        call_off(services.artifacts.store, name)
+    for name in filter(is_investigation_id, names):
+        if is_bisection_id(name):
+            Bisections(services).call_off(name)
+        else:
+            call_off(services.artifacts.store, name)
         late = running_attempts(services, [name], problems.append)  # it may have gone on while we asked
         running += [each for each in late if each.run_id not in attempts]
     outcomes = [cancelling.already_ended(each) for each in attempts.values() if each.status != "running"]
@@ -118,7 +122,7 @@ def cancel(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
         click.echo(plain("\n".join(each.message for each in outcomes)) or "No such workload is queued or running.")
     for problem in problems:
         click.echo(f"error: {plain(problem)}", err=True)
-    if not all(ANY_RUN_ID.fullmatch(name) or is_experiment_id(name) for name in names):
+    if not all(ANY_RUN_ID.fullmatch(name) or is_investigation_id(name) for name in names):
         note(_NO_WORKLOAD_YET)
     click.get_current_context().exit(1 if problems or not all(each.stopped for each in outcomes) else 0)
 

@@ -1,4 +1,4 @@
-"""The change that an experiment makes to some cells, and the project as it would be with that change."""
+"""The change that an experiment or a probe makes to some cells, and the project as it would be with that change."""
 
 import re
 from collections.abc import Sequence
@@ -28,6 +28,7 @@ class Change:
     env: list[str] = field(default_factory=list)  # each NAME=VALUE or NAME+=VALUE
     set: list[str] = field(default_factory=list)  # each KEY=VALUE
     ref: str | None = None
+    reaches_convert: bool = False  # the variables do too
 
     def describe(self) -> str:
         """Write it as the flags of `bench try`, with any secret hidden."""
@@ -78,7 +79,7 @@ class Change:
     def _stage(self, cell: Cell, name: StageName, stage: Stage) -> Stage:
         update: dict[str, Any] = {}
         helm = stage.helm
-        if name != "convert":
+        if name != "convert" or self.reaches_convert:
             env = dict(stage.env)
             for variable, appends, value in map(_assignment, self.env):
                 if variable in stage.secrets:

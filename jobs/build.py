@@ -11,6 +11,7 @@ from bench_assets.scope import Scope
 from bench_core.config.locate import require_project
 from bench_engine.maintenance import hosting
 from jobs.benchmark import benchmark_job, suite_sensors
+from jobs.bisect import bisect_job, bisect_sensor
 from jobs.confirm import confirm_sensor, plan_job
 from jobs.experiment import experiment_job
 from jobs.incidents import incidents_job, incidents_sensor
@@ -50,11 +51,13 @@ def build_definitions(services: Services, prefix: str | None = None) -> dg.Defin
             tidy,
             orphan,
             experiment_job(scope),
+            bisect_job(scope),
         ],
         sensors=[
             *suite_sensors(scope),
             confirm_sensor(scope, plan, benchmark),
             incidents_sensor(scope),
+            bisect_sensor(scope),
             report_sensor(scope),
             janitor_sensor(scope, tidy, orphan),
         ],

@@ -10,6 +10,7 @@ from bench_assets.dagster_internals import has_own_pod, has_retries_left
 from bench_assets.scope import Scope
 from bench_core.change import Change
 from bench_core.incidents.gate import Gate, change_text, loss_text, markdown, name_of, parse_limit
+from bench_core.project import Project
 from bench_engine.investigation.arm import Watcher
 from bench_engine.investigation.experiment import run_experiment
 from bench_engine.investigation.plan import Question, plan_experiment
@@ -44,20 +45,15 @@ def _try_a_change(context: dg.OpExecutionContext, services: Services) -> None:
     question = _question(ExperimentConfig(**context.op_config))
     instance = context.instance
 
-    def say(message: str) -> None:
-        context.log.info(services.project.hide_secrets(message))
-
-    def is_retried() -> bool:
-        run = instance.get_run_by_id(context.run.run_id) or context.run
-        return run.status != dg.DagsterRunStatus.CANCELING and has_retries_left(instance, run)
-
+    watcher = watcher_of(context, services.project)
+    say = watcher.say
     plan = plan_experiment(services, question, say)
     if has_own_pod(instance, context.run):
         for trial in plan.trials:
             require_hosted(services.project, trial.cell)
     plan.check()
     say(plan.describe_cost())
-    experiment = run_experiment(plan, Watcher(context.run.run_id, say, is_retried=is_retried))
+    experiment = run_experiment(plan, watcher)
     findings = experiment.findings or []
     instance.add_run_tags(context.run.run_id, {tags.EXPERIMENT: experiment.id})
     for each in findings:
@@ -69,6 +65,19 @@ def _try_a_change(context: dg.OpExecutionContext, services: Services) -> None:
     if any(map(question.gate.objection, findings)):
         raise dg.Failure(headline, shown, allow_retries=False)
     context.add_output_metadata(shown)
+
+
+def watcher_of(context: dg.OpExecutionContext, project: Project) -> Watcher:
+    """Make the observer of an investigation that a run makes. It leaves the workloads for any retry of that run."""
+
+    def say(message: str) -> None:
+        context.log.info(project.hide_secrets(message))
+
+    def is_retried() -> bool:
+        run = context.instance.get_run_by_id(context.run.run_id) or context.run
+        return run.status != dg.DagsterRunStatus.CANCELING and has_retries_left(context.instance, run)
+
+    return Watcher(context.run.run_id, say, is_retried=is_retried)
 
 
 def _question(config: ExperimentConfig) -> Question:

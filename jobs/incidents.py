@@ -7,6 +7,7 @@ import dagster as dg
 
 from bench_assets.dagster_internals import NO_RETRIES, is_under_way
 from bench_assets.scope import Scope
+from bench_engine.investigation.bisection.unattended import note_what_is_due
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
 from bench_engine.monitoring.state import monitored_state, reading_interval_s
@@ -32,7 +33,9 @@ def _tell_owners(context: dg.OpExecutionContext, services: Services) -> None:
             context.log.info(f"{incident.id} is {incident.status}: {incident.summary}")
     for advice in history.advice:
         context.log.info(f"Quarantine: {advice.action} {advice.cells}. {advice.reason}")
-    if problems := history.problems + deliver(history):
+    problems = history.problems + deliver(history)
+    note_what_is_due(history, context.log.info)  # after the pages, which must not wait for it
+    if problems:
         raise dg.Failure("\n".join(problems))
 
 

@@ -12,6 +12,7 @@ from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
 from bench_engine.maintenance.garbage import leftovers, see_through
+from jobs.bisect import BISECT_JOB
 from jobs.dead_runs import fail_dead_runs
 from jobs.experiment import EXPERIMENT_JOB
 from jobs.one_step import one_step_job
@@ -116,13 +117,13 @@ def _find_orphans(
         if time.monotonic() > deadline and reached > since:
             return orphans, reached
         will_be_retried = is_submitted(run) and not has_ended_for_good(run)
-        is_experiment = run.job_name == scope.name(EXPERIMENT_JOB)
-        if not (PARTITION_TAG in run.tags or is_experiment) or will_be_retried:
+        is_investigation = run.job_name in (scope.name(EXPERIMENT_JOB), scope.name(BISECT_JOB))
+        if not (PARTITION_TAG in run.tags or is_investigation) or will_be_retried:
             continue
         try:
             supervised = Handover.read(scope, context.instance, run).supervised
             attempts = [services.attempts.get(cell, run_id) for run_id, cell in supervised.items()]
-            if is_experiment:
+            if is_investigation:
                 attempts = [each for each in services.attempts.open_attempts() if each.dagster_run_id == run.run_id]
         except BadInput as error:
             context.log.warning(str(error))

@@ -1,5 +1,7 @@
 """Dagster's real daemon, on the wall clock."""
 
+import subprocess
+import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -9,14 +11,15 @@ import dagster as dg
 import pytest
 
 from tests.daemons import Daemon, ask
-from tests.projects import CELL, Sandbox, benchmark, free_port, is_running, steps, wait_for
+from tests.projects import CELL, REPOSITORY, Sandbox, benchmark, free_port, is_running, steps, wait_for
 from tests.servers import Server
+from tests.sources import SOURCE, Code, days_ago
 
 pytestmark = [pytest.mark.daemon, pytest.mark.timeout(600)]
 
 
-def runs_of(sandbox):
-    return sandbox.instance.get_runs(dg.RunsFilter(job_name="benchmark"))
+def runs_of(sandbox, job="benchmark"):
+    return sandbox.instance.get_runs(dg.RunsFilter(job_name=job))
 
 
 def test_each_cell_runs_once_for_each_cron_time_across_a_killed_daemon(sandbox, tmp_path):
@@ -135,3 +138,52 @@ def test_after_an_ordinary_exception_the_workload_is_adopted_or_else_ended(sandb
         daemon.kill()
     assert [(row["status"], row["failure"]) for row in sandbox.json("runs")] == [outcome]
     assert [run.is_success for run in runs_of(sandbox)] == [faults == 1]
+
+
+@pytest.mark.timeout(1800)
+def test_a_commit_that_really_slows_a_trainer_is_named_with_no_command_and_across_a_killed_daemon(story):
+    sandbox = story.sandbox
+    code = Code(sandbox.root / "code")
+    text = (REPOSITORY / "bench_cli/demo_project/train.py").read_text()
+    text = text.replace("STEPS = 800", "STEPS = 60").replace("STEPS = 380", "STEPS = 25")
+    for number in range(9):
+        if number == 6:
+            text = text.replace("        gate = ", "        for _ in range(500):\n            gate = ")
+        code.commit(text, "Repeat the activation" if number == 6 else None, "train.py")
+    command = """
+        echo "$COMMIT" >> probed
+        if [ "$(grep -c . probed)" = 4 ]; then touch held; until [ -e go ]; do sleep 0.2; done; fi
+        commit=${COMMIT:-$(git -C code rev-parse main)}
+        git -C code show "$commit:train.py" > "$BENCH_OUTPUT/train.py"
+        "$BENCH_PYTHON" "$BENCH_OUTPUT/train.py" "$commit" "$BENCH_OUTPUT/trace.json"
+    """
+    due = datetime.now(UTC) - timedelta(minutes=1)
+    cell = {"model": "tiny-mlp", "hardware": "cpu", "images": "host", "source": SOURCE}
+    cell["train"] = {"command": command, "profile": "{output}/trace.json"}
+    sandbox.suite(cell, schedule=f"{due.minute} {due.hour} * * *", smallest_slowdown_pct=100)
+    sandbox.configure(environment="prod", notifiers=story.notifiers, bisect_chip_hours=1)
+    good = sandbox.write("good.py", code.git("show", f"{code.commits[0]}:train.py"))
+    for ago in range(31, 1, -1):
+        trace = sandbox.root / "trace.json"
+        log = sandbox.write("log", subprocess.check_output([sys.executable, good, code.commits[0], trace]))
+        sandbox.json("ingest", "tiny-mlp/cpu/host", log, "--night", days_ago(ago), "--profile", trace)
+    daemon = Daemon(sandbox, due - timedelta(minutes=1))
+    try:
+        wait_for((sandbox.root / "held").exists, 900)
+        daemon.kill()
+        daemon.start()
+        wait_for(lambda: len(runs_of(sandbox, "benchmark_bisect")) == 2 or time.sleep(1), 300)
+        sandbox.write("go", "")
+        wait_for(lambda: len(story.slack.requests) == 2, 400)
+    finally:
+        sandbox.write("go", "")
+        daemon.kill()
+    page, follow_up = (body["text"] for _, _, body in story.slack.requests)
+    print(page, follow_up, sep="\n")
+    assert ("slower" in page, "8 commits came with it" in page, "in gelu" in page) == (True, True, True)
+    assert f'The first bad commit is {code.commits[6][:7]} "Repeat the activation"' in follow_up
+    assert "Repeat the activation" in story.github.issues[0]["body"]
+    probes = [row for row in sandbox.json("runs") if row["purpose"] == "probe"]
+    assert {row["status"] for row in probes} == {"succeeded"}
+    assert [row["arm"] for row in probes] == [f"commit {each}" for each in sandbox.lines("probed") if each]
+    assert sum(not run.parent_run_id for run in runs_of(sandbox, "benchmark_bisect")) == 1

@@ -21,9 +21,10 @@ _FORMAT_WITH_A_PURPOSE = 2  # so that a release which would take an experiment f
 RUN_ID = re.compile(r"\d{6}-\d{6}-[0-9a-f]{7}")
 ANY_RUN_ID = re.compile(rf"{RUN_ID.pattern}|\d{{6}}-\d+-[0-9a-f]{{12}}")  # also that of a run which was ingested
 EXPERIMENT_PREFIX = "x-"  # and then the like of a run id, make an experiment's id
+BISECTION_PREFIX = "b-"  # and then ten hex digits
 
 Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
-Purpose = Literal["baseline", "experiment"]
+Purpose = Literal["baseline", "experiment", "probe"]
 Arm = Literal["candidate", "control"]  # of an experiment: with its change, and without
 
 
@@ -57,8 +58,8 @@ class Attempt:
     history: dict[str, Any] = field(default_factory=dict)
     trigger: str | None = None
     purpose: Purpose = "baseline"
-    experiment: str | None = None
-    arm: Arm | None = None
+    experiment: str | None = None  # or for a probe, its bisection
+    arm: str | None = None  # an `Arm`, or for a probe, its candidate
     fingerprint: str | None = None
     image_digest: str | None = None
     recipe_commit: str | None = None
@@ -177,6 +178,11 @@ class Attempt:
         return self.purpose == "baseline"
 
     @property
+    def is_probe(self) -> bool:
+        """Whether it is a bisection's run of one candidate."""
+        return self.purpose == "probe"
+
+    @property
     def outcome(self) -> str:
         """Its status with any class of failure, such as `failed (oom)`."""
         return f"{self.status} ({self.failure})" if self.failure else self.status
@@ -241,6 +247,16 @@ def new_run_id() -> str:
 def is_experiment_id(name: str) -> bool:
     """Say whether a name has the form of an experiment's id."""
     return name.startswith(EXPERIMENT_PREFIX) and bool(RUN_ID.fullmatch(name.removeprefix(EXPERIMENT_PREFIX)))
+
+
+def is_bisection_id(name: str) -> bool:
+    """Say whether a name has the form of a bisection's id."""
+    return bool(re.fullmatch(f"{BISECTION_PREFIX}[0-9a-f]{{10}}", name))
+
+
+def is_investigation_id(name: str) -> bool:
+    """Say whether a name has the form of either, as an attempt's `experiment` does."""
+    return is_experiment_id(name) or is_bisection_id(name)
 
 
 def timestamp(moment: float | None = None) -> str:

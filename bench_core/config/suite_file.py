@@ -188,6 +188,34 @@ class Expectation(Section):
         return self
 
 
+class Source(Section):
+    """The code under test, for links to its commits and for bisection. It is no part of the recipe."""
+
+    repo: Expandable = Field(description="A git repository's address, or a folder.")
+    version: Text | None = Field(
+        None, description="The entry of the log's versions or config, or the image's label, that holds the commit."
+    )
+    env: Variable | None = Field(None, description="A probe gets its commit in this variable.")
+    image: Expandable | None = Field(None, description="Or the image of each commit, with {commit} or {short_commit}.")
+
+    @property
+    def can_be_probed(self) -> bool:
+        """Whether there is a way to run a chosen commit."""
+        return bool(self.env or self.image)
+
+    @model_validator(mode="after")
+    def _one_way_to_run_a_commit(self) -> Self:
+        if not self.repo.strip():
+            raise fault("this is empty. Give a git repository's address, or a folder.", "repo")
+        if self.env and self.image:
+            raise fault("a commit reaches a probe by `env` or by `image`, not both. Remove one.", "image")
+        if self.image is not None and not re.search(r"(?<!\$)\{(?:short_)?commit\}", self.image):
+            raise fault("every commit would run the same image. Put {commit} or {short_commit} in it.", "image")
+        if not self.version and not self.can_be_probed:
+            raise fault("nothing would use this. Add `version`, and `env` or `image` to bisect.")
+        return self
+
+
 class Benchmark(Section):
     """A model and the stages that measure it. Each hardware, image and point of its sweep is a cell."""
 
@@ -205,6 +233,7 @@ class Benchmark(Section):
         None, description="A variable of the sweep. Its first out-of-memory is expected, and larger values are skipped."
     )
     expect: Expectation | None = None
+    source: Source | None = None
     framework: Framework | None = None
     global_batch: Count | None = None
     seq_len: Count | None = None
@@ -293,6 +322,11 @@ class Suite(Section):
         1, ge=0.05, le=100, description="A smaller change of step time is no incident. Lower it for quiet hardware."
     )
     benchmarks: list[Benchmark] = Field(min_length=1)
+
+
+def keeps_to_its_output(*globs: str | None) -> bool:
+    """Say whether a stage's `metrics` and `profile` match only the files of one run."""
+    return all("{output}" in each or "{release}" in each for each in filter(None, globs))
 
 
 def axis_name(variable: str) -> str:

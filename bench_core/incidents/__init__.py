@@ -23,6 +23,10 @@ class Incident:
     changed: list[Difference] = field(default_factory=list)
     profile: dict[str, Any] | None = None
     steps_show: list[str] = field(default_factory=list)
+    commits: list[dict[str, Any]] | None = None
+    commits_summary: str | None = None
+    commits_link: str | None = None
+    bisection: dict[str, Any] | None = None
     blame: str | None = None
     culprit: str | None = None
     failure: str | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench_core.attempts.attempt import RUN_ID
+from bench_core.commits import hashes_in
 from bench_core.logs.stream import without_generated
 from bench_core.rows import Difference, ResultRow
 from bench_core.secrecy import without_secrets
@@ -13,6 +14,9 @@ from bench_core.secrecy import without_secrets
 MOST = 40
 
 _NAMES = re.compile(r"(?:^|[/.])(?:run_name|job_name|version|hostname|master_addr|\w*_id)$", re.IGNORECASE)
+_COMMITS = re.compile(
+    r"commit(?!_(?:time|date))(?![a-z])|git_?(?:hash|sha|rev)|(?:^|[_./])(?:sha|revision)$", re.IGNORECASE
+)
 _FLAG = re.compile(r"""--(\w+)(?:=([^\s'"]*))?""")
 _OURS = re.compile(rf"{RUN_ID.pattern}(?:-\d+-\w{{4}}|-\w{{4}}\b)?")
 
@@ -25,20 +29,27 @@ class RunFacts:
     config: Mapping[str, str] = field(default_factory=dict)
     recipe: Mapping[str, Any] = field(default_factory=dict)
     nodes: list[str] = field(default_factory=list)
+    commit_entry: str | None = None  # of its versions or config, as its benchmark's `source` names it
 
 
 def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = None) -> list[Difference]:
     """List what differs between two runs, with the likeliest causes of a slowdown first.
 
     A config value that also changed between `earlier` and `before` is taken to change in every run, and is left out.
+    A commit may do that too, but is never left out, and comes first.
     """
     old, new = _comparable(before), _comparable(after)
     older = _comparable(earlier) if earlier else old
     if before.result["image_digest"] and after.result["image_digest"]:  # they tell more, and tags can be moved
         del old["image", "reference"], new["image", "reference"]
+    commits: list[Difference] = []
     found: list[Difference] = []
     for key in old | new:
         kind, name = key
+        is_a_commit = kind in ("version", "config") and _is_a_commit(after, name, new.get(key) or "")
+        if is_a_commit and new.get(key) and old.get(key) not in (None, new[key]):
+            commits.append({"kind": kind, "name": name, "before": old[key], "after": new[key]})
+            continue
         one, other = (_steady(kind, side.get(key)) for side in (old, new))
         is_unknown = kind in ("image", "cluster", "version") and None in (one, other)
         always_changes = kind == "config" and older.get(key) is not None and _steady(kind, older[key]) != one
@@ -50,7 +61,7 @@ def differences(before: RunFacts, after: RunFacts, earlier: RunFacts | None = No
             {"kind": "nodes", "name": f"{len(gone)} of {len(before.nodes)}", "before": _few(gone), "after": _few(come)}
         )
     order = ["version", "recipe", "flag", "image", "cluster", "nodes", "config"]
-    return sorted(found, key=lambda each: order.index(each["kind"]))[:MOST]
+    return [*commits, *sorted(found, key=lambda each: order.index(each["kind"]))][:MOST]
 
 
 def describe(difference: Difference) -> str:
@@ -77,9 +88,13 @@ def _comparable(run: RunFacts) -> dict[tuple[str, str], str | None]:
         for name, value in entries:
             if "--xla" in value and "command" not in name:
                 values |= {("flag", flag): setting or "true" for flag, setting in _FLAG.findall(value)}
-            elif kind == "recipe" or not _NAMES.search(name):
+            elif kind == "recipe" or not _NAMES.search(name) or _is_a_commit(run, name, value):
                 values[kind, name] = value
     return values
+
+
+def _is_a_commit(run: RunFacts, name: str, value: str) -> bool:
+    return name == run.commit_entry or bool(_COMMITS.search(name) and hashes_in(value))
 
 
 def _steady(kind: str, value: str | None) -> str | None:

@@ -34,7 +34,7 @@ class LossEpisode:
     runs: list[SeriesRun]  # those that were outside
     departure: Departure  # of the latest of them
     status: Status
-    learnt_nights: int
+    usual_curves: list[Curve]  # one for each night that its band was learnt from
     note: str | None = None  # why it is accepted or retired
     good_nights: set[str] = field(default_factory=set)  # since the latest of its runs
 
@@ -147,7 +147,9 @@ class LossHistory:
         is_exact = self._band.allowance[departure.step] < abs(departure.loss - departure.usual) / 10
         is_certain = departure.is_gross and is_exact and len(self._curves) >= _CERTAIN_NIGHTS
         status: Status = "open" if is_certain else "suspect"
-        self._ongoing = LossEpisode(self._series, self._last_good, [run], departure, status, len(self._curves))
+        self._ongoing = LossEpisode(
+            self._series, self._last_good, [run], departure, status, list(self._curves.values())
+        )
         self.episodes.append(self._ongoing)
 
     def _settle_acceptance(self, night: str) -> None:
@@ -206,7 +208,7 @@ def _incident(incident_id: str, onset: str, episodes: Sequence[LossEpisode]) -> 
     cells = sorted({each.series.cell for each in episodes})
     where = lead.series.cell if lead.series.training == "main" else f"{lead.series.cell}, in {lead.series.training},"
     summary = f"The loss of {where} is {lead.departure.describe()}"
-    lines = [f"The usual curve is that of {lead.learnt_nights} earlier nights."]
+    lines = [f"The usual curve is that of {len(lead.usual_curves)} earlier nights."]
     if len(cells) > 1:
         lines = [f"{each.series.cell}: {each.departure.describe()}." for each in episodes[:_MOST_NAMED]]
         summary = f"The loss of {len(cells)} cells has changed, by up to {max(e.departure.size for e in episodes):.1%}"

@@ -117,6 +117,38 @@ function splitChart(description, bars, parts) {
   return node;
 }
 
+// The probes of one lineup of candidates, each at its place from the good end to the bad one.
+function probesFigure(probes, culprit) {
+  const measure = ["step_time_s", "loss"].find((name) => probes.some((each) => each[name] != null));
+  const nameOf = ({over, candidate}) => literal(over === "image" && candidate.length === 10 ? candidate : candidate.split(":").at(-1).slice(0, 7));
+  const traces = [["good", "good"], ["bad", "bad"], [null, "accent"], ["broken", "idle"]].map(([side, tone]) => {
+    const own = probes.filter((each) => each.side === side), isOffTheScale = measure && side === "broken";
+    return {
+      name: side ?? "in doubt", mode: "markers", x: own.map((each) => each.position), yaxis: isOffTheScale ? "y2" : "y",
+      y: own.map((each) => (isOffTheScale ? 0.06 : measure ? each[measure] : Number(Boolean(each.failure)))),
+      marker: {color: colour(tone), symbol: side === "broken" ? "x" : "circle", size: 9, opacity: 0.8},
+      text: own.map((each) => [nameOf(each), each.failure ?? each[measure]?.toPrecision(5), each.run_id].filter(Boolean).join("<br>")),
+      hovertemplate: "%{text}<extra></extra>",
+    };
+  });
+  const inOrder = probes.toSorted((one, other) => one.position - other.position), ends = [inOrder[0], inOrder.at(-1)];
+  const guilty = probes.find((each) => each.candidate === culprit);
+  const line = {color: colour("bad"), width: 1.5, dash: "dot"};
+  const yaxis = measure ? {title: {text: measure === "loss" ? "loss" : "step, s"}} : {tickvals: [0, 1], ticktext: ["passes", "fails"], range: [-0.4, 1.4]};
+  return [traces.filter((each) => each.x.length), {
+    xaxis: {tickvals: ends.map((each) => each.position), ticktext: ends.map(nameOf), showgrid: false, zeroline: false},
+    yaxis: {...yaxis, zeroline: false}, yaxis2: {overlaying: "y", range: [0, 1], visible: false, fixedrange: true}, showlegend: true,
+    shapes: guilty ? [{type: "line", x0: guilty.position, x1: guilty.position, yref: "paper", y0: 0, y1: 1, line}] : [],
+    annotations: guilty ? [{x: guilty.position, yref: "paper", y: 0.5, showarrow: false, bgcolor: colour("card"), font: {color: colour("bad")}, text: nameOf(guilty)}] : [],
+  }];
+}
+
+function probesChart(probes, culprit) {
+  const node = chart(`The bisection's probes, by ${probes[0].over}`, () => probesFigure(probes, culprit));
+  node.classList.add("probes");
+  return node;
+}
+
 function pairsFigure(pairs) {
   const others = pairs.map((pair) => data.series[pair.other]);
   const bars = {

@@ -11,17 +11,39 @@ function cellLink(key, run) {
 
 function listOf(items, most, draw) {
   const list = (own) => el("ul", {}, own.map((item) => el("li", {}, draw(item))));
-  const rest = items.length > most && el("details", {}, el("summary", {}, `${items.length - most} more`), list(items.slice(most)));
+  const rest = items.length > most && el("details", {}, el("summary", {}, most ? `${items.length - most} more` : "List them"), list(items.slice(most)));
   return items.length ? [list(items.slice(0, most)), rest] : [];
 }
 
+const outsideLink = (href, text) => (/^https?:/.test(href ?? "") ? el("a", {href, rel: "noreferrer"}, text) : text);
+
+function bisectionPart(bisection) {
+  const {id, status, summary, notes, link, culprit, runs, chip_hours: chipHours, probes} = bisection;
+  const facts = [`${status === "running" ? "So far, " : ""}${plural(runs, "run")}`, chipHours > 0 && `${amount(chipHours)} chip-hours`, id];
+  const lineups = [...Map.groupBy(probes, (probe) => probe.over).values()];
+  return el("div.bisection", {},
+    el("p", {}, el("b", {}, summary), " ", link && outsideLink(link, culprit ? "Open the commit" : "Open the commits")),
+    notes.map((note) => el("p.soft", {}, note)),
+    lineups.map((own) => probesChart(own, culprit)),
+    el("p.soft", {}, facts.filter(Boolean).join(" · ")));
+}
+
+function commitsPart({commits, commits_summary: summary, commits_link: link, bisection}) {
+  const line = (each) => [outsideLink(each.link, el("code", {}, each.commit.slice(0, 7))), " ", each.subject];
+  return summary && el("div.commits", {},
+    el("p", {}, summary, " ", link && outsideLink(link, "Compare them")),
+    listOf(commits ?? [], bisection?.culprit ? 0 : 3, line));
+}
+
 function incidentCard(incident) {
-  const {id, kind, status, summary, onset, nights, owners, message, changed, cells, profile} = incident;
+  const {id, kind, status, summary, onset, nights, owners, message, changed, cells, profile, bisection} = incident;
   const facts = [`Since ${onset}`, plural(nights, "night"), ...owners, incident.quarantined && "in quarantine", id];
   return el(`article.card.notice.${incident.quarantined ? "" : TONES[status] ?? ""}`, {},
     el("h3", {}, tag(status), summary),
     el("p.soft", {}, facts.filter(Boolean).join(" · ")),
     message && el(kind === "failure" ? "p.mono" : "p.lines", {}, message),
+    bisection && bisectionPart(bisection),
+    commitsPart(incident),
     profile && splitChart("The parts of a profiled step, before and since", ["before", "since"], profile),
     listOf(changed, 3, (change) => el("code", {}, change)),
     listOf(cells, 3, (key) => cellLink(key, incident.run_id)),
@@ -97,7 +119,7 @@ function spending() {
   const facts = [
     cost != null && `They cost ${cost.toLocaleString("en", {minimumFractionDigits: 2})} at the prices in bench.yaml.`,
     cost != null && unpriced >= 0.01 && `That leaves out ${amount(unpriced)} chip-hours with no price.`,
-    experiments >= 0.01 && `Experiments took ${amount(experiments)} chip-hours.`,
+    experiments >= 0.01 && `Experiments and bisections took ${amount(experiments)} chip-hours.`,
   ].filter(Boolean);
   return el("div.grid", {},
     el("div.card", {}, chart("Chip-hours used and lost, by night", () => spendingFigure(data.spending)), facts.length > 0 && el("p.soft", {id: "cost"}, facts.join(" "))),

@@ -1,8 +1,10 @@
 """One side of one cell's experiment: prepare it once, and run it as often as it is asked to."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from typing import Any
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.config.suite_file import StageName
@@ -13,10 +15,12 @@ from bench_engine.launch.supervision import Bystander
 from bench_engine.records.ledger import Ledger
 from resources.services import Services
 
+_POLL_S = 0.5
+
 
 @dataclass(kw_only=True)
 class Watcher(Bystander):
-    """The observer of an experiment's launches, which work in threads and so must be told of an interrupt."""
+    """The observer of an investigation's launches, which work in threads and so must be told of an interrupt."""
 
     stop: threading.Event = field(default_factory=threading.Event)
     is_retried: Callable[[], bool] = lambda: False  # whether Dagster would go on with it after an interrupt
@@ -27,6 +31,15 @@ class Watcher(Bystander):
     def raise_if_stopped(self) -> None:
         if self.stop.is_set():
             raise KeyboardInterrupt
+
+    def wait_for(self, futures: Sequence[Future[Any]]) -> None:
+        """Wait for threads that launch. An interrupt tells them to stop, and is raised."""
+        try:
+            while wait(futures, _POLL_S).not_done:
+                continue
+        except BaseException:
+            self.stop.set()
+            raise
 
 
 class Arm:

@@ -1,15 +1,14 @@
 """Run an experiment: each cell in a thread, one run after another, until its answer is clear."""
 
 import threading
-import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from bench_core.config.environment import expand
 from bench_core.hashing import short_hash
 from bench_core.incidents.findings import Finding
+from bench_engine.investigation.alone import alone
 from bench_engine.investigation.arm import Watcher
 from bench_engine.investigation.plan import Plan, Trial
 from bench_engine.investigation.record import Experiment, left_open
@@ -22,7 +21,6 @@ from resources.services import Services
 from resources.storage import keys
 
 _MOST_AT_ONCE = 32
-_POLL_S = 0.5
 
 
 def run_experiment(plan: Plan, watcher: Watcher) -> Experiment:
@@ -37,7 +35,8 @@ def run_experiment(plan: Plan, watcher: Watcher) -> Experiment:
     question = plan.question
     subject = plan.project.hide_secrets(f"{' '.join(question.selectors)} with {question.change.describe()}")
     experiment = Experiment(subject=subject, gate=question.gate)
-    with _alone(services, plan.trials[0], inputs_hash, watcher):
+    on_waiting = partial(watcher.say, "waiting for the same experiment in another process")
+    with alone(services, plan.trials[0].cell, f"try-{inputs_hash}", on_waiting):
         if earlier := left_open(store, inputs_hash):
             experiment.id = earlier
             watcher.say(f"going on with {earlier}, whose process died")
@@ -85,21 +84,6 @@ def _hash_of_inputs(plan: Plan, requests: Requests) -> str:
     return short_hash([plan.project.settings.environment, plan.question.repeat, runs, values])
 
 
-@contextmanager
-def _alone(services: Services, trial: Trial, inputs_hash: str, watcher: Watcher) -> Iterator[None]:
-    """Hold the lease on the question, which tells an experiment whose process has died from one that is under way."""
-    cluster = services.cluster(services.project.cluster_name(trial.cell, trial.cell.measured_stage))
-    if not (lease := cluster.try_lease(f"try-{inputs_hash}")):
-        watcher.say("waiting for the same experiment in another process")
-    while not lease:
-        time.sleep(_POLL_S)
-        lease = cluster.try_lease(f"try-{inputs_hash}")
-    try:
-        yield
-    finally:
-        lease.release()
-
-
 def _run_trials(plan: Plan, requests: Requests, watcher: Watcher) -> list[Finding]:
     """Run as many cells at once as their clusters have slots, and those of a sequential suite one at a time."""
     project = plan.project
@@ -115,10 +99,5 @@ def _run_trials(plan: Plan, requests: Requests, watcher: Watcher) -> list[Findin
 
     with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         futures = [pool.submit(run, trial) for trial in plan.trials]
-        try:
-            while wait(futures, _POLL_S).not_done:
-                continue
-        except BaseException:
-            watcher.stop.set()
-            raise
+        watcher.wait_for(futures)
     return [finding for future in futures for finding in future.result()]

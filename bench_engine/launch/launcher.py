@@ -6,7 +6,7 @@ the lease and finds a pointer knows that its owner died, and adopts the workload
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ from bench_engine.launch.judgement import judge
 from bench_engine.launch.opening import describe_start, prepare_files
 from bench_engine.launch.orphans import holding_slots, left_for, restore_pointer
 from bench_engine.launch.ownership import own_origin
+from bench_engine.launch.precedence import PlaceInLine
 from bench_engine.launch.retries import Retries
 from bench_engine.launch.supervision import Bystander, Observer, supervise
 from bench_engine.launch.tidying import tidy
@@ -94,10 +95,13 @@ class Launcher:
     def launch(self) -> Attempt:
         """Run the stage, and give its last attempt.
 
-        It tries again after an eviction or a fault of the cluster, and never after a fault of the workload.
+        It tries again after an eviction or a fault of the cluster, and never after a fault of the workload. A probe
+        is not tried again here, since its bisection must count the cost of each attempt.
         """
         kind = self._services.clusters.kind(self._cluster_name)
         self._retries = Retries(faults=kind.retries, evictions=kind.eviction_retries)
+        if self._draft.is_probe:
+            self._retries = Retries(faults=0, evictions=0)
         while (attempt := self._launch_once()).retried:
             self._observer.say(f"{attempt.message} {self._retries.note}")
         return attempt
@@ -117,9 +121,10 @@ class Launcher:
         asked_at = time.monotonic()
         attempt = self._draft.renewed()
         workload = workload_for(self._services, attempt, self._cluster_name)
-        self._wait(
-            lambda: self._cluster.try_slot(workload.name), f"a free slot on {self._cluster_name}", self._rescue_others
-        )
+        with closing(PlaceInLine(self._services, attempt)) as place:
+            self._wait(
+                partial(place.try_slot, workload.name), f"a free slot on {self._cluster_name}", self._rescue_others
+            )
         try:
             with self._room_under_the_cap(workload):
                 self._lease.confirm()
@@ -276,7 +281,8 @@ class Launcher:
 
     def _tidy(self, attempt: Attempt) -> None:
         is_removed = tidy(self._ledger, attempt, self._observer.say)
-        if not self._on_behalf and not self._keeps_pointer:
+        is_awaited = self._on_behalf or self._keeps_pointer
+        if attempt.is_probe or not is_awaited:  # a bisection finds its probes without their pointers
             self._attempts.pointers.settle(attempt, self._pointer_key, is_removed)
 
     def _record(self, attempt: Attempt) -> None:

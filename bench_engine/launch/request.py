@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from bench_core.attempts.attempt import Arm, Purpose
+from bench_core.attempts.attempt import Purpose
 from bench_core.cell import Cell
 
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchRequest:
-    """One cell to run for one night. Sensors, the UI, `bench run` and experiments all ask in this form."""
+    """One cell to run for one night. Sensors, the UI, `bench run` and investigations all ask in this form."""
 
     cell: Cell
     night: str
@@ -17,4 +17,4 @@ class LaunchRequest:
     only_if_missing: bool = False  # run nothing if the night already has its row
     purpose: Purpose = "baseline"
     experiment: str | None = None
-    arm: Arm | None = None
+    arm: str | None = None

@@ -22,7 +22,8 @@ def tidy(ledger: Ledger, attempt: Attempt, say: Callable[[str], None]) -> bool:
     try:
         if attempt.checkpoint_address and attempt.status == "succeeded":
             services.artifacts.checkpoints(attempt.cluster or "").mark(attempt.checkpoint_address, attempt)
-        if attempt.arm == "candidate" and attempt.stage == "train" and attempt.checkpoint_uri:
+        is_changed = attempt.arm == "candidate" or attempt.is_probe
+        if is_changed and attempt.stage == "train" and attempt.checkpoint_uri:
             cluster = attempt.recipe["convert"].get("cluster") or attempt.cluster or ""
             services.artifacts.checkpoints(cluster).note_any_writing(attempt)
     finally:

@@ -12,7 +12,7 @@ from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
-from bench_core.incidents import Incident, failures, series, slowdowns, upgrades
+from bench_core.incidents import Incident, failures, onsets, series, slowdowns, upgrades
 from bench_core.incidents.advice import Advice, quarantine_advice
 from bench_core.incidents.blame import Cause, Inquiry
 from bench_core.incidents.differences import differences
@@ -21,6 +21,7 @@ from bench_core.incidents.numerics import LossEpisode, LossHistory, numerics_inc
 from bench_core.nights import FutureNights
 from bench_core.rows import AttemptRow, Difference, ResultRow, RowT, SeriesRun, is_baseline
 from bench_engine.monitoring.breakdowns import add_to_incidents
+from bench_engine.monitoring.code_changes import add_code_changes
 from bench_engine.monitoring.runs import facts_of, nodes_of, rows_of
 from bench_engine.records.derive import derive
 from bench_engine.records.ledger import Ledger
@@ -88,7 +89,7 @@ class History:
 
     @cached_property
     def attempts(self) -> list[AttemptRow]:
-        """Those of them that are the cells' history, and no experiment's."""
+        """Those of them that are the cells' history, and no experiment's or probe's."""
         return list(filter(is_baseline, self.attempts_of_any_purpose))
 
     @cached_property
@@ -155,7 +156,19 @@ class History:
             slowdowns.withdraw_a_doubtful_node(incident, cause)
         explained = {incident.id for incident, _ in urgent[-_EXPLAINED:]}
         add_to_incidents(self.services, [pair for pair in self.slowdowns if pair[0].id in explained])
-        return sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))
+        found = sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))
+        by_urgency = sorted(found, key=lambda each: each.status in ("open", "suspect"))
+        add_code_changes(self.services, by_urgency[-_EXPLAINED:], self.onsets)
+        return found
+
+    def onsets(self, incident: Incident) -> list[onsets.Onset]:
+        """Say where one of the incidents began, in each of its cells that has a good run before it."""
+        if incident.kind == "slowdown":
+            return next(onsets.of_a_slowdown(cause) for each, cause in self.slowdowns if each is incident)
+        if incident.kind == "numerics":
+            return next(onsets.of_a_changed_loss(episodes) for each, episodes in self.numerics if each is incident)
+        streak = next(streak for each, streak in self.streaks if each is incident)
+        return onsets.of_a_failure(streak, self.outcomes[streak[0]["cell"]])
 
     @property
     def advice(self) -> list[Advice]:

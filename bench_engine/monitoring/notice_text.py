@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from bench_core.errors import BadInput
 from bench_core.incidents import Incident
+from bench_core.incidents.code_lines import bisection_lines, commit_lines
 from bench_core.incidents.differences import describe
+from bench_core.incidents.step_patterns import where_it_went
 from bench_engine.monitoring.endings import Closing
 from resources.notifiers import Notice
 from resources.services import Services
@@ -29,15 +31,29 @@ def opening_notice(services: Services, incident: Incident) -> Notice:
     if len(cells) > _MOST_CELLS:
         lines.append(f"and {len(cells) - _MOST_CELLS} more")
     lines += (incident.message or "").splitlines()
+    lines += bisection_lines(incident.bisection) + commit_lines(incident)
     lines += [f"Changed: {describe(each)}" for each in incident.changed[:_MOST_CELLS]]
     if incident.kind == "failure" and incident.failure != "below_expectation":
         with suppress(BadInput):  # a damaged record costs only the end of its log
             lines += _end_of_the_log(services, incident)
-    title = _fit_to_send(services, " ".join(incident.summary.split()))
+    return _notice(services, incident, incident.summary, lines)
+
+
+def bisection_notice(services: Services, incident: Incident) -> Notice:
+    """Write the news that an incident's bisection has ended. It names no owner and no author."""
+    assert incident.bisection
+    summary, *rest = bisection_lines(incident.bisection)
+    lines = [f"Incident {incident.id}: {incident.summary}.", *rest]
+    lines += where_it_went(incident.profile, [])[:1]
+    return _notice(services, incident, summary, lines)
+
+
+def _notice(services: Services, incident: Incident, title: str, lines: list[str]) -> Notice:
+    title = _fit_to_send(services, " ".join(title.split()))
     details = "\n".join(_fit_to_send(services, line)[: 4 * _LINE_CHARS] for line in lines)
     ui_url = services.project.settings.ui_url.rstrip("/")
     link = f"{ui_url}/runs/{incident.dagster_run_id}" if incident.dagster_run_id else None
-    return Notice(incident.id, title, details, link)
+    return Notice(incident.id, title, details, link, (incident.bisection or {}).get("link") or incident.commits_link)
 
 
 def closing_notice(services: Services, last: Notice, closing: Closing) -> Notice:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from bench_core.attempts.attempt import timestamp
 from bench_core.errors import BadInput
@@ -16,7 +16,7 @@ from bench_core.hashing import short_hash
 from bench_core.incidents import Incident, Status
 from bench_engine.monitoring.endings import closing_of
 from bench_engine.monitoring.history import History
-from bench_engine.monitoring.notice_text import closing_notice, opening_notice
+from bench_engine.monitoring.notice_text import bisection_notice, closing_notice, opening_notice
 from bench_engine.monitoring.sent import Sent, SentNotices, SlowSeries, sender_for
 from bench_engine.records.witness import LACKING, Witness
 from resources.errors import NotifierDown, NotifierError
@@ -170,7 +170,10 @@ class _Delivery:
             else:
                 notice = replace(opening_notice(self._history.services, incidents[0]), id=record.id)
                 self._notifier.update(record.handle, notice)
-                self._remember(still_open, notice, record.handle)
+                heard = record.heard_culprit
+                if _is_news(incidents[0].bisection, heard):
+                    self._notifier.follow_up(bisection_notice(self._history.services, incidents[0]))
+                self._remember(still_open, notice, record.handle, heard_culprit=heard)
         elif incidents and incidents[0].status == "suspect":
             return
         elif closing := closing_of(self._history, record, incidents):
@@ -180,7 +183,17 @@ class _Delivery:
             # Whoever takes an acceptance back wants to hear of the incident again.
             self._sent.close(record, may_come_back=closing.status != "accepted")
 
-    def _remember(self, cases: Sequence[_Case], notice: Notice, handle: str, heard_resolved: bool = False) -> None:
+    def _remember(
+        self,
+        cases: Sequence[_Case],
+        notice: Notice,
+        handle: str,
+        heard_resolved: bool = False,
+        heard_culprit: str | None = None,
+    ) -> None:
+        bisection = cases[0].incident.bisection
+        if bisection and _is_news(bisection, heard_culprit):
+            heard_culprit = bisection["culprit"] or ""
         record = Sent(
             id=notice.id,
             topic=cases[0].topic,
@@ -193,6 +206,7 @@ class _Delivery:
             last_night=_last_night(cases),
             sent_at=timestamp(),
             heard_resolved=heard_resolved,
+            heard_culprit=heard_culprit,
         )
         self._sent.save(record)
 
@@ -216,4 +230,15 @@ def _last_night(cases: Sequence[_Case]) -> str:
 
 
 def _version(cases: Sequence[_Case]) -> str:
-    return short_hash([[case.kept_run_ids, case.incident.last_night, case.incident.cells] for case in cases])
+    states: list[object] = [[case.kept_run_ids, case.incident.last_night, case.incident.cells] for case in cases]
+    bisections = filter(None, (case.incident.bisection for case in cases))
+    return short_hash(states + [each["summary"] for each in bisections if each["status"] != "running"])
+
+
+def _is_news(bisection: dict[str, Any] | None, heard_culprit: str | None) -> bool:
+    """A culprit is news once. So is the end of the sensor's search without one, of which nobody else would hear."""
+    if not bisection or bisection["status"] == "running":
+        return False
+    if bisection["culprit"]:
+        return bool(bisection["culprit"] != heard_culprit)
+    return bisection["is_automatic"] and heard_culprit is None

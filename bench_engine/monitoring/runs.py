@@ -62,7 +62,10 @@ def facts_of(services: Services, compared: Sequence[Sequence[RunRow]]) -> dict[t
         attempt = None
         with suppress(BadInput):  # a damaged record costs only its part of the differences
             attempt = services.attempts.get(row["cell"], row["run_id"])
-        found[key] = RunFacts(row, config[key], attempt.recipe if attempt else {}, attempt.nodes if attempt else [])
+        cell = services.project.cells.get(row["cell"])
+        commit_entry = cell.benchmark.source.version if cell and cell.benchmark.source else None
+        recipe, nodes = (attempt.recipe, attempt.nodes) if attempt else ({}, [])
+        found[key] = RunFacts(row, config[key], recipe, nodes, commit_entry)
     return found
 
 

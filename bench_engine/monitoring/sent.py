@@ -40,6 +40,7 @@ class Sent:
     last_night: str | None = None
     sent_at: str = ""
     heard_resolved: bool = False  # that was the last message, though the notice may be open again
+    heard_culprit: str | None = None  # as a bisection named it, or empty if one ended without naming any
     format: int = FORMAT_VERSION
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, is_experiment_id
+from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, is_investigation_id
 from bench_core.errors import BadInput
 from bench_core.project import selects
 from bench_engine.launch.ownership import own_origin
@@ -30,7 +30,7 @@ def running_attempts(services: Services, names: Sequence[str], warn: Callable[[s
             for run_id, each in running.items()
             if name in (run_id, each.experiment) or _selects(services, name, each)
         }
-        if not found and not ANY_RUN_ID.fullmatch(name) and not is_experiment_id(name):
+        if not found and not ANY_RUN_ID.fullmatch(name) and not is_investigation_id(name):
             services.project.select([name])  # refuses one that names nothing at all
         chosen |= found
     return [chosen[run_id] for run_id in sorted(chosen)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bench_core.attempts.attempt import ANY_RUN_ID, is_experiment_id, parse_night
+from bench_core.attempts.attempt import ANY_RUN_ID, is_investigation_id, parse_night
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.nights import FutureNights
@@ -75,9 +75,9 @@ def selected_rows(
 
 
 def named_rows(services: Services, table: Table[RowT], names: Sequence[str], nights: Nights | None) -> list[RowT]:
-    """Give what `selected_rows` does, for names that may also be run ids, or all be experiments' ids."""
+    """Give what `selected_rows` does, for names that may also be run ids, or all be investigations' ids."""
     project = services.project
-    if names and all(map(is_experiment_id, names)) and table.name != RESULTS.name:
+    if names and all(map(is_investigation_id, names)) and table.name != RESULTS.name:
         return services.warehouse.rows(table, nights=nights, experiment=names)
     # An imported run's id may be any text.
     unknown = [name for name in names if name not in project.cells and name not in project.suites and "*" not in name]

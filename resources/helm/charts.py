@@ -17,7 +17,7 @@ from bench_core.manifests.chart_facts import accelerators_of, training_facts
 from bench_core.manifests.release import Release
 from bench_core.project import Project
 from resources.clusters.kind import cluster_kind
-from resources.helm.source import Checkout, check_out
+from resources.helm.source import Checkout, check_out, recipe_repository
 from resources.helm.template import plain_text, template
 
 MAX_FILES = 5_000
@@ -71,7 +71,7 @@ class Charts:
                 raise BadInput("a `ref` needs its `repo`. Without one, the project's files are used as they are.")
             return Checkout(root)
         if (key := (helm.repo, helm.ref)) not in self._checkouts:
-            self._checkouts[key] = check_out(expand(helm.repo), helm.ref, root, self._project.state / "recipes")
+            self._checkouts[key] = check_out(recipe_repository(self._project, helm.repo), helm.ref)
         return self._checkouts[key]
 
 

@@ -10,13 +10,19 @@ from typing import Protocol
 class Notice:
     """What an owner is told about one incident.
 
-    Every field but `link` may hold anyone's text, and is shown only where it cannot be markup.
+    Every field but the links may hold anyone's text, and is shown only where it cannot be markup.
     """
 
     id: str
     title: str
     details: str
     link: str | None = None
+    source_link: str | None = None  # to its culprit, or else to the commits that may be
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Its links, by their words."""
+        return {words: link for words, link in (("The run", self.link), ("The code", self.source_link)) if link}
 
 
 class Notifier(Protocol):
@@ -27,6 +33,9 @@ class Notifier(Protocol):
 
     def update(self, handle: str, notice: Notice) -> None:
         """Bring the announcement up to date, without alerting anyone again."""
+
+    def follow_up(self, notice: Notice) -> None:
+        """Pass on news of an incident, unless `update` has shown it already."""
 
     def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Show a closed announcement as open again. If `quietly`, send no new message."""

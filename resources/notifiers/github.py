@@ -48,6 +48,9 @@ class GitHub:
         """Edit the issue's title and body."""
         self._edit(handle, _content(notice))
 
+    def follow_up(self, notice: Notice) -> None:
+        """Do nothing, since the issue's body already has the news."""
+
     @with_retries
     def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Open the issue again."""
@@ -118,6 +121,6 @@ def _mark(notice: Notice) -> str:
 
 
 def _content(notice: Notice) -> dict[str, Any]:
-    link = f"[The run]({notice.link})" if notice.link else ""
+    link = " · ".join(f"[{words}]({link})" for words, link in notice.links.items())
     body = within(_MOST_BYTES, notice.details, lambda details: f"{_mark(notice)}\n```\n{inert(details)}\n```\n{link}")
     return {"title": inert(notice.title)[:250], "body": body}

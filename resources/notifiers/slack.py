@@ -29,6 +29,10 @@ class Slack:
     def update(self, handle: str, notice: Notice) -> None:
         """Do nothing, since a webhook cannot edit its message."""
 
+    def follow_up(self, notice: Notice) -> None:
+        """Post the news as a message of its own."""
+        self.open(notice)
+
     def reopen(self, handle: str, notice: Notice, quietly: bool) -> None:
         """Post the notice again as reopened, unless `quietly`."""
         if not quietly:
@@ -43,6 +47,6 @@ class Slack:
 def _message(notice: Notice, details: str) -> str:
     title, details = (escape(inert(text), quote=False) for text in (notice.title[:_TITLE_CHARS], details))
     lines = [f"`{title}`", f"```\n{details}\n```"]
-    if notice.link:
-        lines.append(f"<{notice.link}|The run>")
+    if notice.links:
+        lines.append(" · ".join(f"<{link}|{words}>" for words, link in notice.links.items()))
     return "\n".join(lines)

@@ -16,7 +16,7 @@ class Lookup:
 
 
 class Registry:
-    """Looks up image digests, logging in to each host as `bench.yaml` says."""
+    """Looks up images' digests and labels, logging in to each host as `bench.yaml` says."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -28,3 +28,11 @@ class Registry:
         reference = Reference.parse(image)
         self._project.require("registries", reference.host)
         return oci.look_up(reference, self._project.settings.registries.get(reference.host), retry)
+
+    def labels(self, image: str) -> dict[str, str]:
+        """Read an image's labels and annotations, or raise `BadInput`."""
+        from resources.registry import oci
+
+        reference = Reference.parse(image)
+        self._project.require("registries", reference.host)
+        return oci.labels(reference, self._project.settings.registries.get(reference.host))

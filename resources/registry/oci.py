@@ -1,9 +1,11 @@
-"""Ask an image registry which digest a tag stands for, by the OCI distribution protocol."""
+"""Ask an image registry which digest a tag stands for and what labels it has, by the OCI distribution protocol."""
 
 import hashlib
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -11,6 +13,7 @@ from urllib3.exceptions import ProtocolError
 from urllib3.util import Retry
 
 from bench_core.config.project_file import RegistrySettings
+from bench_core.errors import BadInput
 from bench_core.image import Reference
 from resources.google import GoogleCredentialsError, GoogleToken
 from resources.registry import Lookup
@@ -24,6 +27,7 @@ _MANIFESTS = ", ".join(
         "docker.distribution.manifest.v2",
     )
 )
+_FAULTS = (requests.RequestException, GoogleCredentialsError, ValueError, KeyError, TypeError)
 _REASON_CHARS = 300
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _GOOGLE = re.compile(r"(?:.+\.)?gcr\.io|.+\.pkg\.dev")
@@ -34,10 +38,48 @@ def look_up(reference: Reference, settings: RegistrySettings | None, retry: bool
     """Find the digest of an image. Without `retry` it makes one short try, for a caller that will soon ask again."""
     if reference.digest:
         return Lookup(reference.digest)
+    try:
+        with _asking(reference, settings, retry) as ask:
+            manifest = partial(ask, f"manifests/{reference.tag}")
+            # Docker Hub counts a GET of a manifest as a pull, and a HEAD not.
+            return _by_head(manifest, reference) or _from_body(manifest("GET"), reference)
+    except _FAULTS as error:
+        return Lookup(problem=f"The registry {reference.host} could not be asked for the image's digest: {error}")
+
+
+def labels(reference: Reference, settings: RegistrySettings | None) -> dict[str, str]:
+    """Read an image's labels, over its annotations. Of an index, they are those of its first image for Linux."""
+    try:
+        with _asking(reference, settings, retry=False) as ask:
+
+            def read(path: str) -> Any:
+                if not (reply := ask(path, "GET")).ok:
+                    raise ValueError(f"it answered {reply.status_code} {_reason(reply)}")
+                return reply.json()
+
+            manifest = read(f"manifests/{reference.digest or reference.tag}")
+            found = manifest.get("annotations") or {}
+            if "manifests" in manifest:  # an attestation is listed there too, for the platform `unknown`
+                images = [
+                    each for each in manifest["manifests"] if each.get("platform", {}).get("os") in (None, "linux")
+                ]
+                manifest = read(f"manifests/{images[0]['digest']}")
+            config = read(f"blobs/{manifest['config']['digest']}").get("config") or {}
+            found = found | (manifest.get("annotations") or {}) | (config.get("Labels") or {})
+            return {name: str(value) for name, value in found.items()}
+    except (*_FAULTS, AttributeError, IndexError) as error:
+        raise BadInput(f"The registry {reference.host} could not be asked for the image's labels: {error}") from None
+
+
+@contextmanager
+def _asking(
+    reference: Reference, settings: RegistrySettings | None, retry: bool
+) -> Iterator[Callable[[str, str], requests.Response]]:
+    """Give a function that asks for a path below the image's repository, by a method, and logs in if it must."""
     settings = settings or RegistrySettings()
     plain = bool(_LOOPBACK.fullmatch(reference.host)) if settings.plain_http is None else settings.plain_http
     host = "registry-1.docker.io" if reference.host == "docker.io" else reference.host
-    url = f"{'http' if plain else 'https'}://{host}/v2/{reference.repository}/manifests/{reference.tag}"
+    base = f"{'http' if plain else 'https'}://{host}/v2/{reference.repository}"
     timeout_s = (5, 20) if retry else (3, 5)
     policy = Retry(
         3 if retry else 0,
@@ -46,23 +88,19 @@ def look_up(reference: Reference, settings: RegistrySettings | None, retry: bool
         respect_retry_after_header=False,
         raise_on_status=False,
     )
-    try:
-        with requests.Session() as session:
-            for scheme in ("http://", "https://"):
-                session.mount(scheme, HTTPAdapter(max_retries=policy))
-            session.headers["Accept"] = _MANIFESTS
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=policy))
+        session.headers["Accept"] = _MANIFESTS
 
-            def ask(method: str) -> requests.Response:
-                reply = session.request(method, url, timeout=timeout_s)
-                if reply.status_code == 401 and (challenge := reply.headers.get("WWW-Authenticate")):
-                    _log_in(session, challenge, reference, settings, timeout_s)
-                    reply = session.request(method, url, timeout=timeout_s)
-                return reply
+        def ask(path: str, method: str) -> requests.Response:
+            reply = session.request(method, f"{base}/{path}", timeout=timeout_s)
+            if reply.status_code == 401 and (challenge := reply.headers.get("WWW-Authenticate")):
+                _log_in(session, challenge, reference, settings, timeout_s)
+                reply = session.request(method, f"{base}/{path}", timeout=timeout_s)
+            return reply
 
-            # Docker Hub counts a GET of a manifest as a pull, and a HEAD not.
-            return _by_head(ask, reference) or _from_body(ask("GET"), reference)
-    except (requests.RequestException, GoogleCredentialsError, ValueError, KeyError, TypeError) as error:
-        return Lookup(problem=f"The registry {reference.host} could not be asked for the image's digest: {error}")
+        yield ask
 
 
 def _by_head(ask: Callable[[str], requests.Response], reference: Reference) -> Lookup | None:

@@ -7,12 +7,14 @@ import re
 import secrets
 
 from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.config.suite_file import keeps_to_its_output
 from bench_core.hashing import short_hash
 
 PROJECT_ID = "project-id"  # the label of what the project puts on a cluster
 REPORT = "report.html"
 DEV_REPORT = "report-dev.html"  # in a store that prod also uses
 ROWS_VERSION = "rows-version"  # rewritten whenever the warehouse's rows change
+DUE_BISECTIONS = "due-bisections.json"  # of prod's open incidents
 
 ATTEMPTS = "attempts"
 OPEN = "open"
@@ -75,7 +77,17 @@ def cancel_request(attempt: Attempt) -> str:
 
 
 def subject(attempt: Attempt) -> str:
-    """Name the work that an attempt does, which one lease guards."""
+    """Name the work that an attempt does, which one lease guards.
+
+    The probes of different candidates are different work, unless they could mistake each other's files for their own.
+    """
+    stage = attempt.recipe.get(attempt.stage, {})
+    if (
+        attempt.is_probe
+        and not attempt.checkpoint_address
+        and keeps_to_its_output(stage.get("metrics"), stage.get("profile"))
+    ):
+        return short_hash([attempt.cluster, attempt.stage, attempt.cell, attempt.arm])
     return short_hash([attempt.cluster, attempt.stage, attempt.checkpoint_address or attempt.cell])
 
 
@@ -214,6 +226,48 @@ def experiment_cancel_request(experiment_id: str) -> str:
 def open_experiment(inputs_hash: str) -> str:
     """Give the key that names the experiment with some inputs, until it has ended or been interrupted."""
     return f"open-experiments/{inputs_hash}"
+
+
+def bisection(bisection_id: str) -> str:
+    """Give the key of a bisection's record."""
+    return f"bisections/{bisection_id}.json"
+
+
+def bisection_cancel_request(bisection_id: str) -> str:
+    """Give the key that asks a bisection to start no further probe."""
+    return f"bisections/{bisection_id}.cancel-request"
+
+
+def bisected_runs(environment: str) -> str:
+    """Give the folder whose names tie an environment's incidents to their bisections."""
+    return f"bisected-runs/{environment}"
+
+
+def bisected_run(environment: str, kind: str, run_id: str, bisection_id: str) -> str:
+    """Give the key that ties a bisection to the incident of some kind which began with a run."""
+    return f"{bisected_runs(environment)}/{kind}_{run_id}_{bisection_id}"
+
+
+def parse_bisected_run(name: str) -> tuple[str, str, str]:
+    """Give the kind, the run id and the bisection's id in a name from a listing of `bisected_runs`."""
+    kind, _, rest = name.partition("_")
+    run_id, _, bisection_id = rest.rpartition("_")
+    return kind, run_id, bisection_id
+
+
+def source_fact(question: object) -> str:
+    """Give the key of something that was once learnt about the commits of past runs."""
+    return f"sources/{short_hash(question)}.json"
+
+
+def waiting_folder(cluster: str) -> str:
+    """Give the folder that names the subjects of the baseline launches which wait for a slot on a cluster."""
+    return f"waiting/{short_hash(cluster)}"
+
+
+def waiting(cluster: str, subject: str) -> str:
+    """Give the key of one such launch."""
+    return f"{waiting_folder(cluster)}/{subject}"
 
 
 def new_probe() -> str:

@@ -85,9 +85,13 @@ _LINEAGE = (
 )
 _RECORDED_CELL = Column("recorded_cell", "text", "The key that it was recorded under, if it has been renamed.", since=3)
 _PURPOSE = (
-    Column("purpose", "text", "`baseline` or `experiment`. Null, from an earlier release, is `baseline`.", since=5),
-    Column("experiment", "text", "The experiment that it belongs to.", since=5),
-    Column("arm", "text", "In an experiment, `candidate` with the change, or `control` without it.", since=5),
+    Column(
+        "purpose", "text", "`baseline`, `experiment` or `probe`. Null, from an earlier release, is `baseline`.", since=5
+    ),
+    Column("experiment", "text", "The experiment or the bisection that it belongs to.", since=5),
+    Column(
+        "arm", "text", "`candidate` with an experiment's change, `control` without it, or what a probe ran.", since=5
+    ),
 )
 
 ATTEMPTS: Table[AttemptRow] = Table(
@@ -215,7 +219,7 @@ EXCLUDED_RESULTS: Table[ResultRow] = replace(
 
 EXPERIMENT_RESULTS: Table[ExperimentRow] = Table(
     "experiment_results",
-    description="The results of experiments, which enter no baseline.",
+    description="The results of experiments and probes, which enter no baseline.",
     since=5,
     key=RESULTS.key,
     order=RESULTS.order,

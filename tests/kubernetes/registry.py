@@ -69,11 +69,13 @@ class Registry:
         body = encoded({"alg": "RS256", "typ": "JWT", "x5c": chain}) + b"." + encoded(claims)
         return (body + b"." + encoded(self._key.sign(body, padding.PKCS1v15(), hashes.SHA256()))).decode()
 
-    def push(self, repository, tag, content, as_index=False):
+    def push(self, repository, tag, content, as_index=False, labels=None):
         """Returns the digest that the registry itself gives the tag."""
         session, base = requests.Session(), f"http://{self.host}/v2/{repository}"
         session.headers["Authorization"] = f"Bearer {self.token(repository, ['pull', 'push'])}"
-        blob = json.dumps({"architecture": "amd64", "os": "linux", "comment": content}).encode()
+        blob = json.dumps(
+            {"architecture": "amd64", "os": "linux", "comment": content, "config": {"Labels": labels}}
+        ).encode()
         upload = session.post(f"{base}/blobs/uploads/").headers["Location"]
         session.put(upload, data=blob, params={"digest": sha256(blob)}).raise_for_status()
 

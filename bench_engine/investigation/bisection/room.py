@@ -1,0 +1,67 @@
+"""How much a bisection may run now: in slots, and under its suite's cap."""
+
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from bench_core.cell import Cell
+from bench_core.config.suite_file import keeps_to_its_output
+from bench_core.rows import is_baseline
+from bench_engine.launch.cost import COLUMNS, Cost, costs
+from bench_engine.scheduling.cron import cron_times
+from resources.services import Services
+from resources.warehouse.schema import ATTEMPTS
+
+_USUAL_NIGHTS = 30
+
+
+def free_slots(services: Services, cell: Cell, taken: int) -> int:
+    """Count the probes that could start side by side, and at least one. `taken` slots are known to be spoken for."""
+    project = services.project
+    stage = cell.stages[cell.measured_stage]
+    if cell.suite.sequential or not keeps_to_its_output(stage.metrics, stage.profile):
+        return 1
+    cluster = project.cluster_name(cell, cell.measured_stage)
+    running = sum((each.cluster, each.status) == (cluster, "running") for each in services.attempts.open_attempts())
+    return max(1, project.settings.clusters[cluster].max_concurrent - max(running, taken))
+
+
+def cost_of_a_run(services: Services, cell: Cell) -> Cost:
+    """Estimate one probe by the cell's own recent runs."""
+    night = cell.night_at()
+    since = str(date.fromisoformat(night) - timedelta(_USUAL_NIGHTS))
+    rows = services.warehouse.rows(ATTEMPTS, nights=(since, night), columns=COLUMNS, cell=cell.key)
+    return costs(services.project, [(cell, night)], rows)[0]
+
+
+def room_under_the_cap(services: Services, cell: Cell) -> float | None:
+    """Give the chip-hours of today's cap that are neither spent nor needed by scheduled cells, if there is a cap.
+
+    The launcher holds the cap itself. This keeps probes from making a later nightly be missed.
+    """
+    suite = cell.suite
+    if not suite.chip_hours_cap:
+        return None
+    night = cell.night_at()
+    cells = [each for each in services.project.cells.values() if each.suite is suite]
+    since = str(date.fromisoformat(night) - timedelta(_USUAL_NIGHTS))
+    keys = [each.key for each in cells]
+    rows = services.warehouse.rows(ATTEMPTS, nights=(since, night), columns=COLUMNS, cell=keys)
+    tonight = [row for row in rows if row["night"] == night]
+    room = suite.chip_hours_cap - sum(row["chip_hours"] or 0 for row in tonight)
+    zone = ZoneInfo(suite.timezone)
+    midnight = datetime.combine(date.fromisoformat(night), time(), zone) - timedelta(seconds=1)
+    now = datetime.now(zone)
+    is_due_today, is_due_later = (
+        (due := next(cron_times(suite, after), None)) is not None and cell.night_at(due) == night
+        for after in (midnight, now)
+    )
+    ended = {
+        row["cell"]
+        for row in tonight
+        if is_baseline(row) and row["status"] != "running" and (row["stage"] == "train" or row["status"] != "succeeded")
+    }
+    to_come = [each for each in cells if is_due_later or (is_due_today and each.key not in ended)]
+    if needs := costs(services.project, [(each, night) for each in to_come], rows):
+        usual = [each.worst_chip_hours if each.usual_chip_hours is None else each.usual_chip_hours for each in needs]
+        room -= sum(usual) + max(each.worst_chip_hours - own for each, own in zip(needs, usual, strict=True))
+    return room
