@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _FILES = Path(__file__).with_name("demo_project")
 _GOOD_NIGHTS = 14
+_MOST_SLOW_RUNS = 6  # three that agree confirm it
 _YESTERDAYS_COMMITS = 24
 _NOTHING = ("", "")
 # Among yesterday's commits, by their numbers: a subject, and what it replaces in the trainer with what.
@@ -52,9 +53,11 @@ def demo(folder: Path) -> None:
     _heading(f"{_GOOD_NIGHTS} steady nights")
     _bench(folder, "run", "demo", "--night", f"{today - timedelta(_GOOD_NIGHTS)}..{today - timedelta(1)}")
     _heading("Last night, and the reruns that confirm it")
-    for _ in range(1 + MOST_RERUNS):
+    for runs in range(1, _MOST_SLOW_RUNS + 1):
         _bench(folder, "run", "demo")
-    if (incident := _slowdown(services)).status != "open":
+        if runs > MOST_RERUNS and (incident := _slowdown(services)).status == "open":
+            break
+    else:
         click.echo("This machine is so noisy that the page would wait for another night. Here it is now.")
     _show("The page", opening_notice(services, incident))
     _heading("In prod, a sensor does this")

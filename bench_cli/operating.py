@@ -109,6 +109,7 @@ def cancel(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     for name in filter(is_investigation_id, names):
         if is_bisection_id(name):
             Bisections(services).call_off(name)
+            note(f"{name} starts no further probe, until `bench bisect {name}` goes on with it.")
         else:
             call_off(services.artifacts.store, name)
         late = running_attempts(services, [name], problems.append)  # it may have gone on while we asked

@@ -51,7 +51,7 @@ _BENCHMARKS = [
 _FORTNIGHT = 14
 _RERUNS = 0.05  # confirmations, for each scheduled launch
 # A person starts the first two, and the last ends a launch.
-_NOT_RECURRING = {"benchmark_experiment", "recompute", "supervise_orphan"}
+_NOT_RECURRING = {"benchmark_bisect", "benchmark_experiment", "recompute", "supervise_orphan"}
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,11 @@ def bisect_sensor(scope: Scope) -> dg.SensorDefinition:
         left = unattended.chip_hours_left(services)
         if not (due := next((each for each in waiting if each.chip_hours <= left), None)):
             needs = f"{waiting[0].incident} needs {waiting[0].chip_hours:.4g} chip-hours"
-            return dg.SensorResult(skip_reason=f"{needs}, and {left:.4g} are left of the last 24 hours'.")
+            if waiting[0].chip_hours > scope.project.settings.bisect_chip_hours:
+                return dg.SensorResult(
+                    skip_reason=f"{needs} for one run. Raise `bisect_chip_hours`, or shorten its timeouts."
+                )
+            return dg.SensorResult(skip_reason=f"{needs}, and the last 24 hours leave {left:.4g}.")
         request = dg.RunRequest(
             f"{due.bisection} {len(launches[due])}",
             dg.RunConfig(ops={scope.name(_STEP): BisectConfig(incident=due.incident)}),

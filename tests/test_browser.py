@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 from tests.daemons import ask
 from tests.projects import CELL, GRAPH, REPOSITORY, benchmark, free_port, invoke, is_running, steps, wait_for
+from tests.sources import SLOW, Code, trainer
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
 
@@ -164,6 +165,26 @@ def test_the_resources_the_launchpads_night_and_a_typo_in_a_suite_all_show(sandb
     screenshot(page, "typo")
     suite.write_text(valid)
     wait_for(lambda: set(location_states(url).values()) == {"RepositoryLocation"})
+
+
+def test_a_bisection_is_launched_from_the_launchpad_and_its_culprit_read_there(sandbox, page):
+    sandbox.suite(trainer())
+    commits = Code(sandbox.root / "code").history(4, {3: SLOW})
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    sandbox.start("ui", "--port", port, stdout=None, stderr=None)
+    wait_for_assets(url)
+
+    page.goto(f"{url}/locations/bench/jobs/benchmark_bisect/playground")
+    editor = page.locator(".CodeMirror-code")
+    expect(editor).to_contain_text("look_for")
+    screenshot(page, "bisect-form")
+    editor.click()
+    page.keyboard.press("Control+a")
+    page.keyboard.insert_text("ops: {find_the_culprit: {config: {cell: s, good: main~4, bad: main, chip_hours: 5}}}")
+    page.get_by_role("button", name="Launch Run").click()
+    wait_for_runs(url, 1)
+    expect(page.get_by_text(f'The first bad commit is {commits[3][:7]} "Change 3"').last).to_be_visible()
+    screenshot(page, "bisect-run")
 
 
 def test_an_experiment_is_launched_from_the_launchpad_and_its_verdict_read_there(sandbox, page):

@@ -148,7 +148,8 @@ def test_a_commit_that_really_slows_a_trainer_is_named_with_no_command_and_acros
     text = text.replace("STEPS = 800", "STEPS = 60").replace("STEPS = 380", "STEPS = 25")
     for number in range(9):
         if number == 6:
-            text = text.replace("        gate = ", "        for _ in range(500):\n            gate = ")
+            again = "        until = time.thread_time() + 0.02\n        while time.thread_time() < until:\n    "
+            text = text.replace("        gate = ", f"{again}        gate = ")
         code.commit(text, "Repeat the activation" if number == 6 else None, "train.py")
     command = """
         echo "$COMMIT" >> probed

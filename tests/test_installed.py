@@ -54,5 +54,9 @@ def test_the_readmes_commands_work(tmp_path, source, version):
         finally:
             ui.terminate()
     assert len(assets) == 8
+    (morning,) = (block for block in blocks("README.md", "sh") if "bench demo" in block)
+    if source == "wheel":
+        follow_up = shell(morning, tmp_path).decode().partition("# The follow-up")[2]
+        assert '"Use the exact GELU"' in follow_up
     shell("bench init --production all", tmp_path)
     assert strict_json(shell("bench validate --json", tmp_path / "all"))["suites"] == 6

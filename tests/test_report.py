@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from benchmarks.fleet import small_fleet
 from tests.projects import CELL, benchmark, invoke, steps
 from tests.releases import CUT_DOWN, DISAGREES, as_stored_before, measure_with
+from tests.sources import BROKEN, SLOW, Code, store_an_incident, trainer
 from tests.stories import day, log_of
 from tests.traces import kineto
 
@@ -139,3 +140,21 @@ def test_an_incident_and_a_run_show_where_the_time_went(page, show, sandbox, wid
     expect(page.locator("#profile tbody tr").nth(1)).to_contain_text(f"nccl {HOSTILE[:60]}")
     assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
     assert page.evaluate("[document.documentElement, cell].every((each) => each.scrollWidth <= each.clientWidth)")
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_bisection_shows_its_culprit_as_text_with_its_link_and_a_chart_of_its_probes(page, show, sandbox, width):
+    sandbox.suite(trainer())
+    commits = Code(sandbox.root / "code").history(8, {6: SLOW}, only={4: BROKEN}, subjects={6: HOSTILE})
+    store_an_incident(sandbox, commits[0], commits[8])
+    answer = sandbox.json("bisect", sandbox.json("incidents")[0]["id"])
+    report = sandbox.root / "report.html"
+    assert sandbox.invoke("report", "--out", report).exit_code == 0
+    page.set_viewport_size({"width": width, "height": 800})
+    show(report)
+    expect(page.locator(".bisection b")).to_contain_text(f'{commits[6][:7]} "{HOSTILE}"')
+    expect(page.get_by_role("link", name="Open the commit")).to_have_attribute("href", answer["link"])
+    expect(page.locator(".probes .cartesianlayer .point")).to_have_count(answer["runs"])
+    page.get_by_text("List them").click()
+    expect(page.locator(".commits li")).to_have_count(8)
+    assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, width]

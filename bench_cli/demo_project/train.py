@@ -60,12 +60,14 @@ def main(commit: str, trace: str) -> None:
     targets = np.tanh(inputs @ truth)
     config = {"global_batch": BATCH, "seq_len": 1, "steps": STEPS, "precision": "fp32"}
     print(json.dumps({"config": config, "versions": {"trainer": commit}}))
+    lines = []  # printed at the end, since a print takes half as long as a step
     for number in range(STEPS):
         if number == STEPS - PROFILED_STEPS:
             events.clear()
         with traced(f"ProfilerStep#{number}", "user_annotation"):
             loss = step(up, down, inputs, targets)
-        print(json.dumps({"step": number, "step_time_s": round(events[-1]["dur"] / 1e6, 6), "loss": round(loss, 5)}))
+        lines.append({"step": number, "step_time_s": events[-1]["dur"] / 1e6, "loss": loss})
+    print("\n".join(map(json.dumps, lines)))
     Path(trace).write_text(json.dumps({"traceEvents": events}))
 
 

@@ -1,15 +1,21 @@
 """The legs of a bisection. Each searches one lineup of candidates: images, or commits."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 
 from bench_core.bisection.record import End, Over
+from bench_core.bisection.search import Decision
 from bench_core.bisection.symptom import Judgement
 from bench_core.commits import Site
 from bench_core.errors import BadInput
 
 MOST_NIGHTS = 400
+
+_REVERT = re.compile(r'Revert "(.+)"')
+_PULL_REQUEST = re.compile(r" \(#\d+\)$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +54,18 @@ class Lineup:
         """What its candidates are."""
         return self.candidates[0].over
 
+    @cached_property
+    def reverts(self) -> dict[int, int]:
+        """The position of the commit that undoes each of some others, as far as git's usual subject tells."""
+        by_subject: dict[str, int] = {}
+        found = {}
+        for position, each in enumerate(self.candidates):
+            reverted = _REVERT.match(each.subject or "")
+            if reverted and reverted[1] in by_subject:
+                found[by_subject[reverted[1]]] = position
+            by_subject[each.subject or ""] = by_subject[_PULL_REQUEST.sub("", each.subject or "")] = position
+        return found
+
     @property
     def noun(self) -> str:
         """What a sentence calls one of them."""
@@ -66,11 +84,12 @@ class Leg:
     lineup: Lineup
     judgement: Judgement
     missing: Mapping[int, str]  # why each of some candidates cannot be run
+    doubt: str | None = None  # why its ends may be alike although the cause is among its candidates
 
     @property
-    def has_a_range(self) -> bool:
-        """Whether it has ended at one candidate, or at as few as the broken ones allow."""
-        return self.judgement.decision.why in ("found", "broken")
+    def decision(self) -> Decision:
+        """Where its search stands."""
+        return self.judgement.decision
 
 
 def images_between(template: str, good: End, bad: End, takes_digests: bool) -> Lineup | None:

@@ -58,12 +58,13 @@ class Bisection:
     id: str
     environment: str
     cell: str
-    recipe_hash: str  # of the cell as its suite has it, without what its charts say
+    recipe_hash: str  # of all in the cell that its probes share
     good: End
     bad: End
     symptom: Symptom
     incident: str | None = None
-    began_at: str = field(default_factory=timestamp)  # earlier probes do not count
+    began_at: str = field(default_factory=timestamp)
+    ignored_run_ids: list[str] = field(default_factory=list)  # the probes from before it began afresh
     notes: list[str] = field(default_factory=list)  # on what it cannot search
     answer: Answer | None = None
 
@@ -86,4 +87,4 @@ class Bisection:
             }
             return cls(**record | parts)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise BadInput(f"{uri} is damaged ({error}). Delete it to begin again.") from None
+            raise BadInput(f"{uri} is damaged ({error}). Delete it, and ask again.") from None

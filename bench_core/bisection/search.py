@@ -6,7 +6,7 @@ Candidates are positions: 0 is the good end, and the last is the bad one. The cu
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import Literal
 
@@ -58,6 +58,16 @@ class Decision:
     in_doubt: range = range(0)  # the positions that may be the culprit
     confidence: float | None = None  # that it is among those; with `same`, that there is none
 
+    @property
+    def has_a_range(self) -> bool:
+        """Whether it has ended at one candidate, or at as few as the broken ones allow."""
+        return self.why in ("found", "broken")
+
+    def shifted(self, by: int) -> "Decision":
+        """Give the decision about some later candidates in the positions of all."""
+        in_doubt = range(self.in_doubt.start + by, self.in_doubt.stop + by)
+        return replace(self, to_run=[position + by for position in self.to_run], in_doubt=in_doubt)
+
 
 def decide(
     belief: Belief, positions: Sequence[int], broken: Mapping[int, int], slots: int = 1, runs_of_an_end: int = 1
@@ -90,6 +100,21 @@ def decide(
     if to_run:
         return Decision(why="searching", to_run=to_run[:slots], in_doubt=in_doubt, confidence=confidence)
     return Decision(why="found" if len(in_doubt) == 1 else "broken", in_doubt=in_doubt, confidence=confidence)
+
+
+def confirmed(decision: Decision, runs: Sequence[tuple[int, bool]]) -> Decision:
+    """Hold an answer back until its two sides have taken turns, which no one change of the cluster can fake.
+
+    `runs` are each a position and whether it looked bad, oldest first.
+    """
+    before, after = decision.in_doubt[0] - 1, decision.in_doubt[-1]
+    as_expected = [
+        position for position, looks_bad in runs if (position, looks_bad) in ((before, False), (after, True))
+    ]
+    turns = [position for position, _ in groupby(as_expected)]
+    if len(turns) > 2:
+        return decision
+    return replace(decision, why="searching", to_run=[after if turns[-1:] == [before] else before])
 
 
 def _about_the_ends(

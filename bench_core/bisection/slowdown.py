@@ -1,44 +1,43 @@
-"""Search for a slowdown, which may be the work of more than one candidate."""
+"""Search for a slowdown. More than one candidate may change the step time, and so may the cluster meanwhile."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from dataclasses import dataclass
 from statistics import median_low
 
 from bench_core.bisection.levels import Levels
-from bench_core.bisection.search import Decision, decide
+from bench_core.bisection.search import Decision, confirmed, decide
 
-_MOST_SEARCHES = 3
-_LEAST_SHARE = 1 / 3  # of the slowdown, that a culprit must explain
-_CLEAR = 4  # noises, by which a level differs from another
+LEAST_SHARE = 1 / 3  # of the whole change, that a culprit must explain
 
-Runs = Sequence[tuple[int, float]]  # each a position and a step time
+_CLEAR_NOISES = 4  # by which one level differs from another
+_CLEAR_SHARE = 1 / 8  # of the slowdown, likewise
+
+Runs = Sequence[tuple[int, float]]  # each a position and a step time, oldest first
 
 
 def search_slowdown(last: int, runs: Runs, broken: Mapping[int, int], levels: Levels, slots: int = 1) -> Decision:
-    """Decide from the runs so far. If the change that they find is a small part, search where the most is left."""
-    decision = _search(0, last, runs, broken, levels, slots)
-    first, end = 0, last
-    for searches in range(1, _MOST_SEARCHES + 1):
-        if decision.why not in ("found", "broken"):
-            return decision
-        marks = [first, decision.in_doubt.start - 1, decision.in_doubt[-1], end]
-        times = [math.log(time_at(runs, mark)) for mark in marks]
-        earlier, own, later = (after - before for before, after in pairwise(times))
-        whole = math.log(time_at(runs, last) / time_at(runs, 0))
-        is_clear = whole - own > _CLEAR * _scatter(runs, levels)
-        if not is_clear or own >= max(earlier, later, _LEAST_SHARE * whole):
-            return decision
-        if searches == _MOST_SEARCHES or max(earlier, later) < _LEAST_SHARE * whole:
-            break
-        first, end = marks[:2] if earlier > later else marks[2:]
-        unknown_levels = Levels(noise=levels.noise, strays=levels.strays, smallest=levels.smallest)
-        part = _search(first, end, runs, broken, unknown_levels, slots)
-        if part.why in ("same", "too_noisy"):  # an end's run was a bad one, and its reruns have not mended that
-            break
-        decision = replace(part, in_doubt=range(1, last + 1), confidence=None) if part.to_run else part
-    return Decision(why="several_changes", in_doubt=range(1, last + 1))
+    """Decide from the runs so far."""
+    return _Search(last, current_runs(runs, levels), broken, levels, slots).between(0, last)
+
+
+def current_runs(runs: Runs, levels: Levels) -> Runs:
+    """Leave out the runs from before the cluster changed, which shows when a candidate twice takes another time.
+
+    A lone slow run, followed by two faster ones, was only a bad run.
+    """
+    least = max(_CLEAR_NOISES * _noise(runs, levels), (levels.step or math.log1p(levels.smallest)) / 2)
+    since = 0
+    logs: dict[int, list[tuple[int, float]]] = {}  # of each position since then, with the indices of its runs
+    for index, (position, seconds) in enumerate(runs):
+        own = [each for each in logs.get(position, ()) if each[0] >= since] + [(index, math.log(seconds))]
+        logs[position] = own
+        earlier, latest = [log for _, log in own[:-2]], [log for _, log in own[-2:]]
+        is_slower = earlier and min(latest) - max(earlier) > least
+        if is_slower or (len(earlier) > 1 and min(earlier) - max(latest) > least):
+            since = own[-2][0]
+    return runs[since:]
 
 
 def time_at(runs: Runs, position: int) -> float:
@@ -51,21 +50,94 @@ def expected_runs(candidates: int, levels: Levels) -> int:
     if levels.step is None or levels.noise is None:
         return math.ceil(math.log2(candidates)) + (6 if candidates > 1 else 4)
     bits_of_a_run = min(1.0, math.log2(1 + (levels.step / 2 / max(levels.noise, 1e-4)) ** 2) / 2)
-    return math.ceil((math.log2(candidates) + (4 if candidates > 1 else 2)) / bits_of_a_run)
+    return math.ceil((math.log2(candidates) + (4 if candidates > 1 else 3)) / bits_of_a_run)
 
 
-def _search(first: int, last: int, runs: Runs, broken: Mapping[int, int], levels: Levels, slots: int) -> Decision:
-    """Search between two positions, as if there were no others."""
-    own = [(position - first, seconds) for position, seconds in runs if first <= position <= last]
-    own_broken = {position - first: tries for position, tries in broken.items() if first <= position <= last}
-    positions = [position for position, _ in own]
-    found = decide(levels.belief(last - first, own), positions, own_broken, slots, 1 if levels.step else 2)
-    in_doubt = range(found.in_doubt.start + first, found.in_doubt.stop + first)
-    return replace(found, to_run=[position + first for position in found.to_run], in_doubt=in_doubt)
+@dataclass(frozen=True)
+class _Search:
+    """Takes a stretch of candidates to have two levels, until a run shows a third. That then divides it."""
+
+    last: int
+    runs: Runs
+    broken: Mapping[int, int]
+    levels: Levels
+    slots: int
+
+    def between(self, first: int, last: int) -> Decision:
+        if (third := self._at_a_third_level(first, last)) is None:
+            return self._with_two_levels(first, last, self.runs)
+        counts = Counter(position for position, _ in self.runs)
+        if unsure := [position for position in (third, last, first) if counts[position] < 2]:
+            return self._anywhere(Decision(why="searching", to_run=unsure[: self.slots]))
+        if self._rise(third, last) < 0:
+            return self._past_a_peak(first, third, last)
+        for part in sorted([(first, third), (third, last)], key=lambda part: -self._rise(*part)):
+            if (decision := self._in_a_part(*part)).why != "several_changes":
+                break
+        return decision
+
+    def _past_a_peak(self, first: int, peak: int, last: int) -> Decision:
+        """A change that was slower than the bad end has been mended in part, or undone before the culprit came."""
+        floor_s = time_at(self.runs, last)
+        descent = self._with_two_levels(peak, last, [(at, 1 / max(seconds, floor_s)) for at, seconds in self.runs])
+        if descent.to_run:
+            return self._anywhere(descent)
+        foot = descent.in_doubt[-1] if descent.in_doubt else last
+        is_undone = self._rise(foot, last) > self._rise(first, last) / 2
+        return self._in_a_part(foot, last) if is_undone else self._in_a_part(first, peak)
+
+    def _in_a_part(self, first: int, last: int) -> Decision:
+        if self._rise(first, last) >= LEAST_SHARE * self._rise(0, self.last):
+            decision = self.between(first, last)
+            if decision.why in ("ends", "searching"):
+                return self._anywhere(decision)
+            if decision.why in ("found", "broken"):
+                return decision
+        return self._anywhere(Decision(why="several_changes"))
+
+    def _anywhere(self, decision: Decision) -> Decision:
+        """Until a part has shown its culprit, no candidate is cleared."""
+        why = "searching" if decision.to_run else decision.why
+        return Decision(why=why, to_run=decision.to_run, in_doubt=range(1, self.last + 1))
+
+    def _with_two_levels(self, first: int, last: int, runs: Runs) -> Decision:
+        levels = self.levels
+        if (first, last) != (0, self.last):
+            levels = Levels(noise=levels.noise, strays=levels.strays, smallest=levels.smallest)
+        own = [(position - first, seconds) for position, seconds in runs if first <= position <= last]
+        broken = {position - first: tries for position, tries in self.broken.items() if first <= position <= last}
+        positions = [position for position, _ in own]
+        decision = decide(levels.belief(last - first, own), positions, broken, self.slots, 1 if levels.step else 2)
+        if decision.has_a_range:
+            good = [seconds for position, seconds in own if position < decision.in_doubt[0]]
+            bad = [seconds for position, seconds in own if position >= decision.in_doubt[-1]]
+            middle_s = math.sqrt(median_low(good) * median_low(bad))
+            decision = confirmed(decision, [(position, seconds > middle_s) for position, seconds in own])
+        return decision.shifted(first)
+
+    def _at_a_third_level(self, first: int, last: int) -> int | None:
+        """Give the candidate that was first seen to be clearly at neither end's level, if those clearly differ."""
+        if not {first, last} <= {position for position, _ in self.runs}:
+            return None
+        least = max(_CLEAR_NOISES * _noise(self.runs, self.levels), _CLEAR_SHARE * self._rise(first, last))
+        if self._rise(first, last) <= least:
+            return None
+        for position in dict.fromkeys(position for position, _ in self.runs if first < position < last):
+            if min(abs(self._rise(first, position)), abs(self._rise(position, last))) > least:
+                return position
+        return None
+
+    def _rise(self, first: int, last: int) -> float:
+        return math.log(time_at(self.runs, last) / time_at(self.runs, first))
 
 
-def _scatter(runs: Runs, levels: Levels) -> float:
-    """Give the noise: the history's, or more if the candidates that have run twice show more."""
-    logs = [sorted(math.log(seconds) for at, seconds in runs if at == position) for position in {at for at, _ in runs}]
-    gaps = [(each[-1] - each[0]) / math.sqrt(len(each)) for each in logs if len(each) > 1]
-    return max(levels.noise or 0, median_low(gaps) if gaps else 0, math.log1p(levels.smallest) / 2 / _CLEAR)
+def _noise(runs: Runs, levels: Levels) -> float:
+    """Give the history's noise, or more if most candidates' repeats differ by more."""
+    latest: dict[int, float] = {}
+    gaps = []
+    for position, seconds in runs:
+        if position in latest:
+            gaps.append(abs(math.log(seconds / latest[position])))
+        latest[position] = seconds
+    of_repeats = median_low(gaps) if len(gaps) > 1 else 0
+    return max(levels.noise or 0, of_repeats, math.log1p(levels.smallest) / 2 / _CLEAR_NOISES)

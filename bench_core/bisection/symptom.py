@@ -1,14 +1,15 @@
 """What a bisection looks for, and so whether each probe looks good, bad or broken."""
 
-import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median_low
 from typing import Literal
 
+from bench_core.bisection.failures import NOT_THE_CODES, Failure
 from bench_core.bisection.levels import Levels
 from bench_core.bisection.search import TRIES, Decision
-from bench_core.bisection.slowdown import Runs, search_slowdown
+from bench_core.bisection.slowdown import LEAST_SHARE, current_runs, search_slowdown
 from bench_core.bisection.verdicts import search_verdicts
 from bench_core.incidents.findings import work_ratio
 from bench_core.regression.losses import Band, Curve, last_step
@@ -17,11 +18,6 @@ from bench_core.rows import AnyRow, ResultRow
 Kind = Literal["slowdown", "failure", "numerics"]
 
 KINDS: dict[str, Kind] = {"slowdown": "slowdown", "failure": "failure", "loss": "numerics"}  # by the word that asks
-NOT_THE_CODES = ("lost", "preempted", "queue_timeout", "unschedulable", "image_pull", "missed")  # classes of failure
-
-_UNSPECIFIC = ("crashed", "incomplete")  # as a broken build's failure is too
-_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception)\b")
-_WORDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,25 +30,6 @@ class Symptom:
     levels: Levels = field(default_factory=Levels)
     sizes: dict[str, int | None] | None = None  # the batch and the sequence length that the levels are for
     curves: list[Curve] = field(default_factory=list)  # the usual losses
-
-
-@dataclass(frozen=True)
-class Failure:
-    """How a probe failed."""
-
-    stage: str
-    name: str  # its class
-    marks: tuple[object, ...]  # what else tells it from another of its class
-    message: str
-
-    @classmethod
-    def of(cls, stage: str, name: str, exit_code: int | None, message: str, last_line: str) -> "Failure":
-        """Describe a failure by its exception, or with none, by its exit status and the last that it printed."""
-        exception = _EXCEPTION.search(message)
-        text = message[exception.end() :].partition(". ")[0] if exception else last_line
-        words = tuple(word for word in text.split() if word.strip(":,.").isalpha())[:_WORDS]
-        marks = (exception[0] if exception else exit_code, words)
-        return cls(stage, name, marks if name in _UNSPECIFIC else (), message)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,33 +51,61 @@ class Judgement:
     values: dict[str, float]  # the step time or the loss of each probe that gave one, by run id
     looks_bad: dict[str, bool]  # likewise, for a failure or a loss
     probes: Sequence[Probe]
+    work_ratios: dict[str, float] = field(default_factory=dict)  # by which each logged step time has been divided
+    outdated: Collection[str] = ()  # the probes from before the cluster changed
+    training: str | None = None
 
-    @property
-    def times(self) -> Runs:
-        """The position and the step time of each probe that has one."""
-        return [(each.position, self.values[each.run_id]) for each in self.probes if each.run_id in self.values]
+    def value_at(self, position: int) -> float:
+        """Give the step time or the loss of a candidate that has one. Of two times the faster stands."""
+        own = [each.run_id for each in self.probes if each.position == position and each.run_id not in self.outdated]
+        return median_low(self.values[run_id] for run_id in own if run_id in self.values)
+
+    def work_ratio_at(self, position: int) -> float:
+        """Give the tokens of a timed candidate's step, against those that the values are for."""
+        return next(
+            self.work_ratios[p.run_id] for p in self.probes if p.position == position and p.run_id in self.values
+        )
 
     def is_broken(self, probe: Probe) -> bool:
         """Say whether a probe showed nothing of the symptom."""
         return probe.run_id not in self.values and probe.run_id not in self.looks_bad
 
 
-def judge(symptom: Symptom, last: int, probes: Sequence[Probe], missing: Collection[int], slots: int = 1) -> Judgement:
-    """Decide from the probes so far, oldest first. The candidates at `missing` cannot be run at all.
+def judge(
+    symptom: Symptom,
+    last: int,
+    probes: Sequence[Probe],
+    missing: Collection[int] = (),
+    reverts: Mapping[int, int] | None = None,
+    slots: int = 1,
+) -> Judgement:
+    """Decide from the probes so far, oldest first.
 
-    With no kind given, it looks for a failure if the bad end gives no step time. Else it looks for a slowdown, and
-    if there is none, for another loss.
+    The candidates at `missing` cannot be run at all. `reverts` gives the position that undoes each of some others. If
+    that is good, then what it undid was bad only for a while, and the culprit comes later.
     """
-    inquiry = _Inquiry(symptom, last, probes, missing, slots)
-    if symptom.kind:
-        return {"slowdown": inquiry.slowdown, "failure": inquiry.failure, "numerics": inquiry.numerics}[symptom.kind]()
-    of_the_bad_end = [each for each in probes if each.position == last]
-    if of_the_bad_end and not any(row["step_time_s"] for each in of_the_bad_end for row in each.results):
-        return inquiry.failure()
-    slowdown = inquiry.slowdown()
-    if slowdown.decision.why in ("same", "too_noisy") and any((numerics := inquiry.numerics()).looks_bad.values()):
-        return numerics
-    return slowdown
+    judgement = _Inquiry(symptom, last, probes, missing, slots).judgement()
+    while (
+        judgement.decision.why == "found"
+        and (undone := (reverts or {}).get(judgement.decision.in_doubt[0], last)) < last
+    ):
+        later = [replace(each, position=each.position - undone) for each in probes if each.position >= undone]
+        rest = _Inquiry(
+            replace(symptom, kind=judgement.kind),
+            last - undone,
+            later,
+            [each - undone for each in missing if each >= undone],
+            slots,
+        )
+        decision = rest.judgement().decision.shifted(undone)
+        if decision.to_run:
+            return replace(
+                judgement, decision=Decision(why="searching", to_run=decision.to_run, in_doubt=range(1, last + 1))
+            )
+        if not decision.has_a_range:
+            break
+        judgement = replace(judgement, decision=decision)
+    return judgement
 
 
 @dataclass(frozen=True)
@@ -113,13 +118,36 @@ class _Inquiry:
     missing: Collection[int]
     slots: int
 
+    def judgement(self) -> Judgement:
+        """With no kind given, it is a failure if the bad end gives no step time; else a slowdown, else a loss."""
+        if self.symptom.kind:
+            return {"slowdown": self.slowdown, "failure": self.failure, "numerics": self.numerics}[self.symptom.kind]()
+        of_the_bad_end = [each for each in self.probes if each.position == self.last]
+        if of_the_bad_end and not any(row["step_time_s"] for each in of_the_bad_end for row in each.results):
+            return self.failure()
+        slowdown = self.slowdown()
+        if slowdown.decision.why in ("same", "too_noisy") and any((numerics := self.numerics()).looks_bad.values()):
+            return numerics
+        return slowdown
+
     def slowdown(self) -> Judgement:
+        levels = self.symptom.levels
         rows = {run_id: row for run_id, row in self._rows().items() if row["step_time_s"]}
         sizes: AnyRow = self.symptom.sizes or next(iter(rows.values()), {})
-        times = {run_id: (row["step_time_s"] or 0) / work_ratio(sizes, row) for run_id, row in rows.items()}
-        runs = [(each.position, times[each.run_id]) for each in self.probes if each.run_id in times]
-        decision = search_slowdown(self.last, runs, self._broken(times), self.symptom.levels, self.slots)
-        return Judgement(kind="slowdown", decision=decision, values=times, looks_bad={}, probes=self.probes)
+        ratios = {run_id: work_ratio(sizes, row) for run_id, row in rows.items()}
+        times = {run_id: (row["step_time_s"] or 0) / ratios[run_id] for run_id, row in rows.items()}
+        timed = [each for each in self.probes if each.run_id in times]
+        runs = [(each.position, times[each.run_id]) for each in timed]
+        return Judgement(
+            kind="slowdown",
+            decision=search_slowdown(self.last, runs, self._broken(times), levels, self.slots),
+            values=times,
+            looks_bad={},
+            probes=self.probes,
+            work_ratios=ratios,
+            outdated={each.run_id for each in timed[: len(runs) - len(current_runs(runs, levels))]},
+            training=next((row["training"] for row in rows.values()), None),
+        )
 
     def failure(self) -> Judgement:
         """A probe is bad if it fails as the bad end does, in all that the bad end's own failures have in common."""
@@ -130,27 +158,46 @@ class _Inquiry:
         models = [each for each in own if each.name == name]
         of_its_class = {run_id: each for run_id, each in failures.items() if each.name == name}
         looks_bad = {each.run_id: False for each in self.probes if not each.failure}
-        looks_bad |= {run_id: True for run_id, each in of_its_class.items() if _is_like(each, models)}
+        looks_bad |= {run_id: True for run_id, each in of_its_class.items() if each.is_like(models)}
         decision = self._search(looks_bad)
         if len(of_the_bad_end) == 1 and of_its_class.keys() - looks_bad.keys():  # its own failures may differ as much
             decision = Decision(why="ends", to_run=[self.last], in_doubt=range(1, self.last + 1))
         return Judgement(kind="failure", decision=decision, values={}, looks_bad=looks_bad, probes=self.probes)
 
     def numerics(self) -> Judgement:
-        """A probe is bad if its loss leaves the band of the history, or else that of the good end's runs."""
+        """A probe is bad if its loss leaves the usual band, at least half as far as the bad end's does.
+
+        That band is the history's, or else that of the good end's runs.
+        """
         curves = {run_id: row["losses"] for run_id, row in self._rows().items() if row["losses"]}
-        usual = self.symptom.curves or [
-            curves[each.run_id] for each in self.probes if each.position == 0 and each.run_id in curves
-        ]
+        usual = self.symptom.curves or [curves[run_id] for run_id in self._run_ids_at(0) if run_id in curves]
         end = last_step(usual[-1]) if usual else None
         curves = {run_id: curve for run_id, curve in curves.items() if end in (None, last_step(curve))}
         band = Band.around([each for each in usual if last_step(each) == end]) if usual else None
         departures = {run_id: band and band.departure(curve) for run_id, curve in curves.items()}
-        looks_bad = {run_id: bool(departure) for run_id, departure in departures.items()}
-        step = next((each.step for each in departures.values() if each), None)
-        losses = {run_id: curve.get(step or "", curve[last_step(curve)]) for run_id, curve in curves.items()}
+        model = next(filter(None, (departures.get(run_id) for run_id in self._run_ids_at(self.last))), None)
+        losses = {
+            run_id: curve.get(model.step if model else "", curve[last_step(curve)]) for run_id, curve in curves.items()
+        }
+        looks_bad = {
+            run_id: bool(departure)
+            and (not model or 2 * abs(losses[run_id] - model.usual) > abs(model.loss - model.usual))
+            for run_id, departure in departures.items()
+        }
         decision = self._search(looks_bad, runs_of_an_end=1 if self.symptom.curves else 2)
-        return Judgement(kind="numerics", decision=decision, values=losses, looks_bad=looks_bad, probes=self.probes)
+        judgement = Judgement(
+            kind="numerics", decision=decision, values=losses, looks_bad=looks_bad, probes=self.probes
+        )
+        if decision.has_a_range:
+            before, after, good, bad = map(
+                judgement.value_at, (decision.in_doubt[0] - 1, decision.in_doubt[-1], 0, self.last)
+            )
+            if abs(after - before) < LEAST_SHARE * abs(bad - good):
+                return replace(judgement, decision=Decision(why="several_changes", in_doubt=range(1, self.last + 1)))
+        return judgement
+
+    def _run_ids_at(self, position: int) -> list[str]:
+        return [each.run_id for each in self.probes if each.position == position]
 
     def _search(self, looks_bad: dict[str, bool], runs_of_an_end: int = 1) -> Decision:
         runs = [(each.position, looks_bad[each.run_id]) for each in self.probes if each.run_id in looks_bad]
@@ -182,9 +229,3 @@ class _Inquiry:
 
 def _at(probe: Probe, position: int) -> Sequence[ResultRow]:
     return probe.results if probe.position == position else ()
-
-
-def _is_like(failure: Failure, models: Sequence[Failure]) -> bool:
-    """Say whether a failure has each trait on which the models agree. With no model yet, its class is enough."""
-    traits = zip(*((each.stage, *each.marks) for each in (failure, *models)), strict=True)
-    return all(own in theirs or len(set(theirs)) != 1 for own, *theirs in traits)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bench_core.bisection.search import Belief, Decision, decide
+from bench_core.bisection.search import Belief, Decision, confirmed, decide
 from bench_core.regression.likelihood import Floats
 
 # The share of runs that look bad, on each side of the culprit, with the probability of each share.
@@ -18,7 +18,7 @@ _AT_RANDOM = 0.8
 def search_verdicts(
     last: int, runs: Sequence[tuple[int, bool]], broken: Mapping[int, int], slots: int = 1, runs_of_an_end: int = 1
 ) -> Decision:
-    """Decide from runs that are each a position, and whether it looked bad.
+    """Decide from runs that are each a position, and whether it looked bad, oldest first.
 
     A fault may show in only some runs, and a good candidate may fail by chance.
     """
@@ -37,4 +37,5 @@ def search_verdicts(
     at_any_rate = 1 / ((len(runs) + 1) * math.comb(len(runs), int(looks_bad.sum())))
     alike = (1 - _AT_RANDOM) * steadily + _AT_RANDOM * at_any_rate
     belief = Belief.of(positions, last, np.log((1 - _NO_CHANGE) * weights), math.log(_NO_CHANGE * alike))
-    return decide(belief, positions, broken, slots, runs_of_an_end)
+    decision = decide(belief, positions, broken, slots, runs_of_an_end)
+    return confirmed(decision, runs) if decision.has_a_range else decision

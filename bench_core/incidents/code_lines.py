@@ -25,7 +25,8 @@ def bisection_lines(answer: Mapping[str, Any] | None) -> list[str]:
         return []
     if answer["status"] == "running":
         return [f"The bisection {answer['id']} has not ended. {answer['summary']}"]
-    cost = f"{answer['runs']} runs of {answer['cell']}, and {answer['chip_hours']:,.3g} chip-hours"
+    runs = "1 run" if answer["runs"] == 1 else f"{answer['runs']} runs"
+    cost = f"{runs} of {answer['cell']}, and {answer['chip_hours']:,.3g} chip-hours"
     return [
         answer["summary"],
         *filter(None, [answer["link"]]),

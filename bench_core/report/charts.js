@@ -125,7 +125,7 @@ function probesFigure(probes, culprit) {
     const own = probes.filter((each) => each.side === side), isOffTheScale = measure && side === "broken";
     return {
       name: side ?? "in doubt", mode: "markers", x: own.map((each) => each.position), yaxis: isOffTheScale ? "y2" : "y",
-      y: own.map((each) => (isOffTheScale ? 0.06 : measure ? each[measure] : Number(Boolean(each.failure)))),
+      y: own.map((each) => (isOffTheScale ? 0.06 : measure ? each[measure] / (each.work_ratio ?? 1) : Number(Boolean(each.failure)))),
       marker: {color: colour(tone), symbol: side === "broken" ? "x" : "circle", size: 9, opacity: 0.8},
       text: own.map((each) => [nameOf(each), each.failure ?? each[measure]?.toPrecision(5), each.run_id].filter(Boolean).join("<br>")),
       hovertemplate: "%{text}<extra></extra>",
@@ -134,7 +134,7 @@ function probesFigure(probes, culprit) {
   const inOrder = probes.toSorted((one, other) => one.position - other.position), ends = [inOrder[0], inOrder.at(-1)];
   const guilty = probes.find((each) => each.candidate === culprit);
   const line = {color: colour("bad"), width: 1.5, dash: "dot"};
-  const yaxis = measure ? {title: {text: measure === "loss" ? "loss" : "step, s"}} : {tickvals: [0, 1], ticktext: ["passes", "fails"], range: [-0.4, 1.4]};
+  const yaxis = measure ? {title: {text: measure === "loss" ? "loss" : probes.some((each) => (each.work_ratio ?? 1) !== 1) ? "same work, s" : "step, s"}} : {tickvals: [0, 1], ticktext: ["passes", "fails"], range: [-0.4, 1.4]};
   return [traces.filter((each) => each.x.length), {
     xaxis: {tickvals: ends.map((each) => each.position), ticktext: ends.map(nameOf), showgrid: false, zeroline: false},
     yaxis: {...yaxis, zeroline: false}, yaxis2: {overlaying: "y", range: [0, 1], visible: false, fixedrange: true}, showlegend: true,

@@ -45,4 +45,7 @@ class PlaceInLine:
             noted -= {
                 keys.subject(each) for each in self._services.attempts.open_attempts() if each.status == "running"
             }
-        return any(map(self._cluster.is_leased, noted))
+        leased = {subject: self._cluster.is_leased(subject) for subject in noted}
+        for subject in (subject for subject, is_leased in leased.items() if is_leased is False):
+            store.delete(keys.waiting(self._cluster_name, subject))
+        return any(leased.values())

@@ -9,7 +9,7 @@ import pytest
 
 from tests.projects import CELL, benchmark, steps, strict_json, wait_for, wait_to_hear
 from tests.servers import Registry
-from tests.sources import BROKEN, SLOW, TRAINER, Code, days_ago, store_an_incident, store_night, trainer
+from tests.sources import BROKEN, SLOW, SOURCE, TRAINER, Code, days_ago, store_an_incident, store_night, trainer
 
 HOLD = 'if [ "$(wc -l < probed)" = 4 ]; then touch held; until [ -e go ]; do sleep 0.1; done; fi'
 WORST = 8 / 60  # chip-hours of one run
@@ -132,6 +132,10 @@ def test_a_broken_neighbour_leaves_a_range(sandbox, code):
         ('echo "ValueError: shapes differ at rank $RANDOM"; exit 1', "echo 'ValueError: unknown option foo'; exit 1"),
         ("echo 'the kernel is gone'; exit 1", "echo 'make: build failed'; exit 1"),
         ("LOSS=NaN", BROKEN),
+        ("python3 -c 'import grain_'", "python3 -c 'import foo_'"),
+        ("python3 -c 'def moe(): assert 0\nmoe()'", "python3 -c 'def attention(): assert 0\nattention()'"),
+        ("echo 'ld: undefined f'; echo 'make: Error 1'; exit 2", "echo 'cc: expected ;'; echo 'make: Error 1'; exit 2"),
+        ('git -C code log -1 --oneline "$COMMIT"; exit 3', "exit 4"),
     ],
 )
 def test_a_failure_is_bisected_and_another_failure_is_a_broken_build(sandbox, code, fault, other):
@@ -183,7 +187,7 @@ def test_a_budget_is_never_passed_and_a_larger_one_goes_on(sandbox, code):
     assert (short["status"], short["chip_hours"] <= budget, 1 <= short["runs"] <= 3) == ("narrowed", True, True)
     assert (commits[11] in short["candidates"], "--chip-hours" in short["notes"][-1]) == (True, True)
     answer = bisect(sandbox, incident_id, "--chip-hours", 1)
-    assert (answer["culprit"], answer["runs"], len(sandbox.lines("probed"))) == (commits[11], 7, 7)
+    assert (answer["culprit"], answer["runs"], len(sandbox.lines("probed"))) == (commits[11], 8, 8)
 
 
 @pytest.mark.parametrize(("schedule", "status"), [(None, "found"), ("0 0 * * *", "narrowed")])
@@ -207,7 +211,7 @@ def test_a_killed_search_adopts_its_probe_and_pays_for_none_twice(sandbox, code)
     wait_to_hear(again, "adopting")
     sandbox.write("go", "")
     answer = json.loads(again.communicate()[0])
-    assert (answer["culprit"], answer["runs"], len(sandbox.lines("probed"))) == (commits[11], 7, 7)
+    assert (answer["culprit"], answer["runs"], len(sandbox.lines("probed"))) == (commits[11], 8, 8)
     assert list(sandbox.root.glob(".bench/artifacts/open/*")) == []
 
 
@@ -336,7 +340,7 @@ def test_an_image_that_is_slow_for_what_else_it_holds_is_the_culprit(sandbox, co
     sandbox.write("today.sh", f"T=2; if [[ ! ${{image##*:}} < {days_ago(5)} ]]; then T=2.2; fi")
     answer = bisect(sandbox, weekly_incident(sandbox, code.commits))
     assert (answer["status"], answer["over"], answer["culprit"]) == ("found", "image", days_ago(5))
-    assert "is slow today too" in answer["notes"][-1]
+    assert "are alike in one image today" in answer["notes"][-1]
 
 
 def test_a_good_image_that_is_slow_today_spends_nothing_on_its_commits(sandbox, code, week):
@@ -387,3 +391,81 @@ def test_run_ids_are_ends_too(sandbox, code):
     answer = bisect(sandbox, CELL, "--good", good, "--bad", bad)
     assert answer["culprit"] == commits[3]
     assert bisect(sandbox, CELL, "--good", days_ago(2), "--bad", days_ago(1)) == answer
+
+
+@pytest.mark.parametrize("fault", [SLOW, "exit 3", "LOSS=3"])
+def test_a_commit_that_was_reverted_is_no_culprit(sandbox, code, fault):
+    subjects = {3: "Try a kernel (#12)", 10: 'Revert "Try a kernel" (#15)'}
+    commits = code.history(16, {3: fault, 10: "", 14: fault}, subjects=subjects)
+    assert between(sandbox, commits)["culprit"] == commits[14]
+
+
+def test_a_revert_that_did_not_help_leaves_the_first_culprit(sandbox, code):
+    commits = code.history(8, {3: SLOW}, subjects={3: "Try a kernel", 6: 'Revert "Try a kernel"'})
+    assert between(sandbox, commits)["culprit"] == commits[3]
+
+
+def test_of_two_changes_of_the_loss_it_names_the_larger(sandbox, code):
+    commits = code.history(8, {2: "LOSS=2.55", 6: "LOSS=3.5"})
+    assert bisect(sandbox, incident_of(sandbox, commits, seconds=2, loss=3.5))["culprit"] == commits[6]
+
+
+def test_a_cluster_that_slows_between_two_goes_blames_no_other_commit(sandbox, code):
+    commits = code.history(16, {9: SLOW})
+    sandbox.suite(trainer(f"sleep 1; {TRAINER}", timeout="10s"))
+    incident_id = incident_of(sandbox, commits)
+    assert bisect(sandbox, incident_id, "--chip-hours", 8 * 11.9 / 3600)["status"] == "narrowed"
+    sandbox.write("today.sh", "if [ $T = 2.2 ]; then T=2.42; else T=2.2; fi")
+    sandbox.suite(trainer(f"sleep 1; {TRAINER}", timeout="30s"))
+    answer = bisect(sandbox, incident_id)
+    assert (answer["culprit"], answer["runs"]) == (commits[9], len(sandbox.lines("probed")))
+    assert "moved meanwhile" in answer["notes"][0]
+
+
+def test_a_commit_that_changes_the_batch_is_shown_with_its_real_step_times(sandbox, code):
+    commits = code.history(2, {2: "T=1.4 B=16"})
+    command = TRAINER.replace("for i in", 'echo "{\\"config\\": {\\"global_batch\\": ${B:-32}}}"; for i in')
+    sandbox.suite(trainer(command, global_batch=None))
+    answer = between(sandbox, commits)
+    assert "from 2 s to 1.4 s: +40.0% for a token, since a step has 0.5 times as many" in answer["notes"][0]
+    assert {each["step_time_s"] for each in answer["probes"]} == {2, 1.4}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"source": SOURCE | {"version": "other"}}, "unless the command ignores $COMMIT"),
+        ({"convert": 'echo w > "$BENCH_CHECKPOINT/w"'}, "unless it is in the conversion"),
+    ],
+)
+def test_the_code_is_not_cleared_outright_where_the_commit_may_not_have_run(sandbox, code, keys, words):
+    sandbox.suite(trainer(**keys))
+    assert words in between(sandbox, code.history(2, {}))["summary"]
+
+
+def test_a_bad_end_that_is_faster_does_not_clear_the_code(sandbox, code):
+    summary = between(sandbox, code.history(2, {0: SLOW, 1: ""}))["summary"]
+    assert ("swapped" in summary, "not in the code" in summary) == (True, False)
+
+
+def test_another_question_borrows_the_probes_that_it_shares_once_its_own_ends_differ(sandbox, code):
+    commits = code.history(16, {11: SLOW})
+    first = bisect(sandbox, incident_of(sandbox, commits))
+    code.commit(SLOW)
+    second = between(sandbox, commits)
+    assert (second["id"] != first["id"], second["culprit"], second["runs"]) == (True, commits[11], 4)
+    sandbox.write("today.sh", SLOW)
+    assert between(sandbox, commits[1:])["status"] == "not_reproduced"
+
+
+def test_an_excluded_probe_does_not_count(sandbox, code):
+    commits = code.history(2, {2: SLOW})
+    first = between(sandbox, commits)
+    (excluded, *_) = (each["run_id"] for each in first["probes"] if each["position"] == 1)
+    sandbox.json("exclude", excluded, "--reason", "a bad host")
+    assert excluded not in [each["run_id"] for each in between(sandbox, commits)["probes"]]
+
+
+def test_a_missing_good_image_costs_no_run(sandbox, code, week):
+    answer = bisect(sandbox, CELL, "--good", days_ago(7), "--bad", days_ago(3))
+    assert (answer["status"], answer["runs"], "has no trainer" in answer["summary"]) == ("not_reproduced", 0, True)

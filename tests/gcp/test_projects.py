@@ -7,11 +7,14 @@ import sqlite3
 import pytest
 from google.cloud import bigquery as api
 
+from bench_engine.investigation.bisection.unattended import chip_hours_left
 from resources.warehouse import RunKey, schema
 from resources.warehouse.bigquery.dataset import VERSION_LABEL
 from resources.warehouse.bigquery.statements import TYPES
 from tests.gcp.emulators import PROJECT, Relay
+from tests.jobs.test_bisect import tick
 from tests.projects import FIXTURES, REPOSITORY, benchmark, steps, wait_for
+from tests.sources import SLOW, Code, store_an_incident, trainer
 
 pytestmark = pytest.mark.gcp
 
@@ -147,3 +150,18 @@ def test_a_dataset_of_version_3_gains_the_check_with_every_row_intact(sandbox, b
     row = warehouse.rows(schema.RESULTS)[0] | {"flops_check": "agrees", "peak_memory_bytes": 2**36, "outdated": True}
     warehouse.replace(schema.RESULTS, {RunKey(row["run_id"], row["night"]): [row]})
     assert warehouse.rows(schema.RESULTS)[0] == row
+
+
+def test_the_sensor_bisects_an_incident_and_counts_its_chip_hours(sandbox, bigquery, emulator):
+    sandbox.configure(
+        artifacts="gs://bucket/bench", warehouse=bigquery.settings, environment="prod", bisect_chip_hours=5
+    )
+    sandbox.suite(trainer(), chip_hours_cap=10)
+    commits = Code(sandbox.root / "code").history(2, {2: SLOW})
+    store_an_incident(sandbox, commits[0], commits[2])
+    assert [len(tick(sandbox).run_requests) for _ in range(2)] == [1, 0]
+    answer = sandbox.json("incidents")[0]["bisection"]
+    assert (answer["culprit"], 5 - chip_hours_left(sandbox.services)) == (
+        commits[2],
+        pytest.approx(answer["chip_hours"]),
+    )

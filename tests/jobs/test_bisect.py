@@ -98,6 +98,11 @@ def test_nothing_is_launched_outside_prod_or_beyond_the_budget(story, commits, c
     assert words in tick(story.sandbox).skip_message
 
 
+def test_a_persons_try_that_made_no_run_leaves_the_incident_to_the_sensor(story, commits):
+    assert story.sandbox.invoke("bisect", story.sandbox.json("incidents")[0]["id"], "--chip-hours", 0).exit_code == 1
+    assert len(tick(story.sandbox).run_requests) == 1
+
+
 def test_a_cell_in_quarantine_is_not_bisected(story, commits):
     story.sandbox.write("quarantine.yaml", f"quarantine: [{{cells: {CELL}, owner: o, reason: r, expires: 2099-01-01}}]")
     assert tick(story.sandbox).run_requests == []
@@ -145,7 +150,7 @@ def test_a_frozen_bisection_opens_and_its_follow_up_is_not_sent_again(story):
     shutil.copytree(stored / "suites", sandbox.root / "suites", dirs_exist_ok=True)
     (incident,) = sandbox.json("incidents")
     answer = incident["bisection"]
-    assert (incident["status"], answer["status"], answer["subject"], answer["runs"]) == ("open", "found", "Change 2", 3)
+    assert (incident["status"], answer["status"], answer["subject"], answer["runs"]) == ("open", "found", "Change 2", 4)
     assert sandbox.json("explain", answer["id"]) == [answer]
-    assert [row["purpose"] for row in sandbox.json("runs", answer["id"])] == ["probe"] * 3
+    assert [row["purpose"] for row in sandbox.json("runs", answer["id"])] == ["probe"] * 4
     assert story.tell() == []

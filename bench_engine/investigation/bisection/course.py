@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from bench_core.bisection.legs import Candidate, Leg, Lineup
 from bench_core.bisection.record import Bisection, End
 from bench_core.bisection.symptom import judge
 from bench_core.cell import Cell
+from bench_core.commits import version_in
 from bench_core.errors import BadInput
 from bench_engine.investigation.bisection.lineups import Lineups
 from bench_engine.investigation.bisection.probes import Probes
@@ -20,6 +22,7 @@ class Course:
         self.missing: dict[Candidate, str] = {}  # why each of some candidates cannot be run
         self.notes: list[str] = []  # on what the latest `legs` could not search
         self._bisection = bisection
+        self._cell = cell
         self._source = cell.benchmark.source
         self._lineups = lineups
         self._probes = probes
@@ -30,7 +33,7 @@ class Course:
         legs = []
         for leg in self._in_order(slots):
             legs.append(leg)
-            if leg.judgement.decision.to_run or leg.judgement.decision.why in ("too_noisy", "several_changes"):
+            if leg.decision.to_run or leg.decision.why in ("too_noisy", "several_changes"):
                 break
         return legs
 
@@ -45,16 +48,34 @@ class Course:
         for lineup in self._of_commits(good, bad, has_images=bool(images)):
             leg = self._leg(lineup, slots)
             yield leg
-            if leg.has_a_range:
+            if leg.decision.has_a_range:
                 return
         if images and images.last == 1:
             yield self._leg(images, slots)
 
     def _leg(self, lineup: Lineup, slots: int) -> Leg:
         missing = {at: self.missing[each] for at, each in enumerate(lineup.candidates) if each in self.missing}
-        return Leg(
-            lineup, judge(self._bisection.symptom, lineup.last, self._probes.of(lineup), missing, slots), missing
+        judge_by = partial(
+            judge, self._bisection.symptom, lineup.last, missing=missing, reverts=lineup.reverts, slots=slots
         )
+        judgement = judge_by(self._probes.of(lineup))
+        do_the_ends_differ = judgement.decision.why == "searching" or judgement.decision.has_a_range
+        if do_the_ends_differ and self._probes.borrowed:  # only now, since the cluster may have changed since those
+            judgement = judge_by(self._probes.of(lineup, with_borrowed=True))
+        return Leg(lineup, judgement, missing, self._doubt(lineup) if judgement.decision.why == "same" else None)
+
+    def _doubt(self, lineup: Lineup) -> str | None:
+        """Say why two commits that look alike may not have been run as they are."""
+        source = self._cell.benchmark.source
+        if lineup.over != "commit" or not source or not source.env:
+            return None
+        doubts = []
+        logs = (self._probes.log(each) for each in self._probes.of_candidate(lineup.candidates[0]) if each.logs)
+        if not source.version or not any(version_in(log, source.version) for log in logs):
+            doubts.append(f"the command ignores ${source.env}, since no probe's log states its commit")
+        if "convert" in self._cell.stages and not self._lineups.commit_reaches_convert:
+            doubts.append("it is in the conversion, which every commit shared")
+        return ", or ".join(doubts) or None
 
     def _of_commits(self, good: End, bad: End, has_images: bool) -> list[Lineup]:
         try:
@@ -70,8 +91,8 @@ class Course:
         good, bad = self._bisection.good, self._bisection.bad
         if not good.run_id:  # it was asked only about images
             return good, good
-        decision = images.judgement.decision
-        if not images.has_a_range:
+        decision = images.decision
+        if not images.decision.has_a_range:
             with suppress(BadInput):
                 if decision.why == "same" and self._commit_of(images.lineup.candidates[0]) == good.commit:
                     return replace(good, commit=None), bad  # the images carry the commits, which are thus cleared

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TypeVar
 
 from bench_core.attempts.attempt import Attempt
@@ -59,7 +59,7 @@ class Prober:
 
     def prepare(self, candidate: Candidate) -> Ready:
         """Pin a candidate's image and read its recipe, or raise `CannotRun`. Neither costs a run."""
-        project = self.lineups.project_for(candidate, self._fails_in_convert)
+        project = self.lineups.project_for(candidate)
         services = Services.of(project)
         night = self.cell.night_at()
         try:
@@ -116,12 +116,6 @@ class Prober:
             f"The probe {attempt.run_id} was to run {candidate.short_name}, but its log says that {source.version} is "
             f"{one_line(version)}. {mend}. Once it does, give --afresh."
         )
-
-    @cached_property
-    def _fails_in_convert(self) -> bool:
-        run_id = self.bisection.bad.run_id
-        attempt = self.services.attempts.get(self.cell.key, run_id) if run_id else None
-        return attempt is not None and attempt.stage == "convert"
 
     def _run(self, ready: Ready) -> Attempt:
         candidate, cell = ready.candidate, ready.request.cell

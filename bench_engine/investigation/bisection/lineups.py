@@ -20,6 +20,11 @@ class Lineups:
 
     def __init__(self, services: Services, cell: Cell) -> None:
         self.sources = Sources(services)
+        source, convert = cell.benchmark.source, cell.benchmark.convert
+        # Only if it may matter there, since every commit then converts afresh.
+        self.commit_reaches_convert = bool(
+            source and source.env and convert and source.env in convert.model_dump_json()
+        )
         self._services = services
         self._cell = cell
         self._of_commits: dict[tuple[End, End], list[Lineup]] = {}
@@ -46,21 +51,21 @@ class Lineups:
             self._of_commits[good, bad] = list(filter(None, (self._of_recipe(good, bad), self._of_source(good, bad))))
         return self._of_commits[good, bad]
 
-    def project_for(self, candidate: Candidate, fails_in_convert: bool) -> Project:
-        """Give the project with the cell changed to run a candidate.
-
-        A conversion gets the commit only if it may matter there, since every commit then converts afresh.
-        """
-        cell = self._cell
-        variable = cell.benchmark.source and cell.benchmark.source.env
-        convert = cell.benchmark.convert
+    def project_for(self, candidate: Candidate) -> Project:
+        """Give the project with the cell changed to run a candidate."""
+        source = self._cell.benchmark.source
         change = Change(
             image=None if candidate.image == LOCAL_IMAGE else candidate.image,
-            env=[f"{variable}={candidate.commit}"] if candidate.commit else [],
+            env=[f"{source.env}={candidate.commit}"] if source and candidate.commit else [],
             ref=candidate.recipe_commit,
-            reaches_convert=fails_in_convert or bool(convert and variable and variable in convert.model_dump_json()),
+            reaches_convert=self.commit_reaches_convert,
         )
-        return change.applied(self._services.project, [cell])
+        return change.applied(self._services.project, [self._cell])
+
+    def note_the_bad_run(self, run_id: str | None) -> None:
+        """Let the commit reach the conversion if that is what failed."""
+        attempt = self._services.attempts.get(self._cell.key, run_id) if run_id else None
+        self.commit_reaches_convert |= attempt is not None and attempt.stage == "convert"
 
     def _of_recipe(self, good: End, bad: End) -> Lineup | None:
         repository = self.recipe_repository

@@ -4,13 +4,14 @@ import math
 from dataclasses import asdict, dataclass, replace
 
 from bench_core.attempts.attempt import BISECTION_PREFIX, is_bisection_id
+from bench_core.bisection.failures import NOT_THE_CODES
 from bench_core.bisection.legs import Lineup
 from bench_core.bisection.levels import Levels
 from bench_core.bisection.onset import ends_at, symptom_at
 from bench_core.bisection.record import Bisection, End
 from bench_core.bisection.search import MOST_RUNS
 from bench_core.bisection.slowdown import expected_runs
-from bench_core.bisection.symptom import NOT_THE_CODES, Kind, Symptom
+from bench_core.bisection.symptom import Kind, Symptom
 from bench_core.cell import Cell
 from bench_core.errors import BadInput, suggest
 from bench_core.hashing import short_hash
@@ -203,11 +204,16 @@ def _new(
 
 
 def _recipe_hash(services: Services, cell: Cell) -> str:
-    """A chart from a repository is held at a commit, so only one in the project's folder counts."""
+    """A chart from a repository is held at a commit, so only one in the project's folder counts.
+
+    Timeouts do not, since a budget may need shorter ones.
+    """
     has_own_chart = any(stage.helm and not stage.helm.repo for stage in cell.stages.values())
     source = cell.benchmark.source
-    recipe_hash = (services.recipes.resolve(cell) if has_own_chart else cell).recipe_hash
-    return short_hash([recipe_hash, source and [source.env, source.image]])
+    recipe = dict((services.recipes.resolve(cell) if has_own_chart else cell).recipe)
+    for stage in cell.stages:
+        recipe[stage] = {key: value for key, value in recipe[stage].items() if not key.endswith("timeout")}
+    return short_hash([recipe, source and [source.env, source.image]])
 
 
 def _is_current(services: Services, bisection: Bisection) -> bool:
@@ -232,6 +238,7 @@ def _plan(services: Services, bisection: Bisection, lineups: Lineups) -> Plan:
             raise BadInput(
                 f"How many chips {hardware} has is unknown, so no budget could be kept. Add it to catalogue.yaml."
             )
+    lineups.note_the_bad_run(bisection.bad.run_id)
     searched = list(filter(None, [lineups.of_images(bisection.good, bisection.bad)]))
     try:
         searched += lineups.of_commits(bisection.good, bisection.bad)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.bisection.answer import answer_of
@@ -54,9 +54,9 @@ def run_bisection(services: Services, plan: Plan, terms: Terms, watcher: Watcher
         bisections = Bisections(services)
         bisection = bisections.get(plan.bisection.id) or plan.bisection  # another process may have gone on with it
         if terms.afresh:
-            _Rounds(services, plan, bisection, terms, watcher).adopt()
-            bisection = plan.bisection
-            bisection.began_at, bisection.answer = timestamp(), None
+            earlier = _Rounds(services, plan, replace(bisection, ignored_run_ids=[]), terms, watcher).adopt()
+            ignored = [*earlier.attempts, *earlier.borrowed]
+            bisection = replace(plan.bisection, began_at=timestamp(), ignored_run_ids=ignored, answer=None)
         if not terms.is_automatic:
             bisections.take_up(bisection.id)
         bisections.save(bisection)
@@ -83,11 +83,12 @@ class _Rounds:
         self._checked: set[str] = set()  # the candidates whose logs were held against their commits
         self._faults = 0
 
-    def adopt(self) -> None:
+    def adopt(self) -> Probes:
         """Take in the stored probes, once those that still run have ended."""
         self._probes.refresh()
         self._prober.adopt()
         self._probes.refresh()
+        return self._probes
 
     def run(self) -> Answer:
         """Run rounds, and store the answer after each."""
@@ -124,7 +125,7 @@ class _Rounds:
         while True:
             legs = self._course.legs()
             self._refuse_other_commits(legs[-1])
-            if not legs[-1].judgement.decision.to_run:
+            if not legs[-1].decision.to_run:
                 return None
             self._store(legs, None)
             taken = self._wait_for_the_night()
@@ -175,18 +176,22 @@ class _Rounds:
         return slots if slots * cost.worst_chip_hours + 2 * to_come <= chip_hours else 1
 
     def _prepare(self, slots: int) -> list[Ready]:
-        """Get the next candidates ready. Those that cannot run are stepped around at no cost."""
+        """Get the next candidates ready, and at first both ends. Finding that one cannot run costs nothing."""
         while True:
             leg = self._course.legs(slots)[-1]
+            to_run = leg.decision.to_run
+            to_prepare = (
+                to_run if leg.judgement.probes or not to_run else [*dict.fromkeys([*to_run, 0, leg.lineup.last])]
+            )
             ready = []
-            for candidate in (leg.lineup.candidates[position] for position in leg.judgement.decision.to_run):
+            for candidate in (leg.lineup.candidates[position] for position in to_prepare):
                 try:
                     ready.append(self._prober.prepare(candidate))
                 except CannotRun as error:
                     self._watcher.say(f"{candidate.short_name}: {error}")
                     self._course.missing[candidate] = str(error)
-            if len(ready) == len(leg.judgement.decision.to_run):
-                return ready
+            if len(ready) == len(to_prepare):
+                return ready[: len(to_run)]
 
     def _refuse_other_commits(self, leg: Leg) -> None:
         """Every probe would look alike if the command ignored its commit, and the code would be cleared wrongly."""

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from bench_core.bisection.search import MOST_RUNS
 from bench_core.errors import BadInput
@@ -42,8 +43,7 @@ def note_what_is_due(history: History, say: Say) -> None:
     due = []
     for incident in reversed(history.incidents):
         answer = incident.bisection
-        is_unfinished = not answer or (answer["status"] == "running" and answer["is_automatic"])
-        if incident.status != "open" or incident.quarantined or not is_unfinished:
+        if incident.status != "open" or incident.quarantined or not _is_the_sensors_to_do(answer):
             continue
         try:
             plan = plan_for_incident(history, incident)
@@ -51,11 +51,18 @@ def note_what_is_due(history: History, say: Say) -> None:
             say(services.project.hide_secrets(f"{incident.id} is not bisected. {error}"))
             continue
         cost, limit = plan.cost, services.project.settings.bisect_chip_hours
-        to_come = 0 if answer else min(plan.expected_runs, MOST_RUNS) * (cost.usual_chip_hours or 0)
+        to_come = 0 if answer and answer["runs"] else min(plan.expected_runs, MOST_RUNS) * (cost.usual_chip_hours or 0)
         # One that a whole day's chip-hours cannot finish is still narrowed with them.
         wanted = max(cost.worst_chip_hours, min(to_come + cost.worst_chip_hours, limit))
         due.append(Due(incident=incident.id, bisection=plan.bisection.id, chip_hours=wanted))
     services.artifacts.store.write(keys.DUE_BISECTIONS, [json.dumps([asdict(each) for each in due]).encode()])
+
+
+def _is_the_sensors_to_do(answer: dict[str, Any] | None) -> bool:
+    """A bisection that a person has begun is theirs, once it has made a run."""
+    if not answer:
+        return True
+    return bool(answer["status"] == "running" if answer["is_automatic"] else not answer["runs"])
 
 
 def what_is_due(services: Services) -> list[Due]:

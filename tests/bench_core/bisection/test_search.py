@@ -52,10 +52,38 @@ def test_it_runs_both_ends_first_and_names_the_culprit(levels, last, culprit):
     assert len(order) <= expected_runs(last, levels) + 1
 
 
-def test_the_order_of_the_probes_changes_no_decision():
-    runs = [(64, 2.061), (0, 2.0), (32, 2.06), (16, 2.001), (16, 2.3), (24, 1.999)]
-    decisions = [search_slowdown(64, random.Random(seed).sample(runs, 6), {28: 1}, KNOWN) for seed in range(5)]
-    assert all(each == decisions[0] for each in decisions)
+@either_levels
+@pytest.mark.parametrize("factor", [1.03, 1.02, 1.1, 1 / 1.03])
+@pytest.mark.parametrize("culprit", [1, 37, 64])
+def test_a_cluster_that_changes_meanwhile_blames_nobody_else(levels, factor, culprit):
+    for since in range(1, 13):
+        count = iter(range(1000))
+        decision, _ = search(
+            lambda at, c=count, s=since: step_at(culprit)(at) * (factor if next(c) >= s else 1), levels=levels
+        )
+        assert decision.why != "found" or list(decision.in_doubt) == [culprit], since
+
+
+def test_a_fault_that_begins_everywhere_meanwhile_blames_nobody_else():
+    for since in range(1, 16):
+        count = iter(range(1000))
+        decision, _ = search(lambda at, c=count, s=since: next(c) >= s or at >= 37, levels=None)
+        assert decision.why != "found" or list(decision.in_doubt) == [37], since
+
+
+@either_levels
+@pytest.mark.parametrize(("between", "culprit"), [(2.0, 56), (2.06, 12)])
+def test_a_larger_slowdown_that_was_undone_is_no_culprit_and_one_that_was_mended_in_part_is(levels, between, culprit):
+    decision, order = search(
+        lambda at: 2.0 if at < 12 else 2.6 if at < 40 else between if at < 56 else 2.06, levels=levels
+    )
+    assert (decision.why, list(decision.in_doubt), len(order) < 30) == ("found", [culprit], True)
+
+
+@either_levels
+def test_a_speed_up_before_the_culprit_hides_nothing(levels):
+    decision, _ = search(lambda at: 2.0 if at < 12 else 1.8 if at < 40 else 2.06, levels=levels)
+    assert list(decision.in_doubt) == [40]
 
 
 @either_levels
@@ -118,7 +146,7 @@ def test_of_two_changes_it_names_the_larger(known, first, second, culprit):
 @pytest.mark.parametrize("last", [8, 16, 64])
 def test_a_slowdown_to_which_every_commit_adds_has_no_culprit(levels, last):
     decision, order = search(lambda at: 2 + 0.2 * at / last, last, levels)
-    assert decision.why != "found" or len(order) > MOST_RUNS
+    assert (decision.why, len(order) <= 14) == ("several_changes", True)
 
 
 def test_side_by_side_it_takes_fewer_rounds():
