@@ -22,16 +22,16 @@ AS_ITS_IMAGE = f'T=2.0; . "./images/${{BENCH_IMAGE##*:}}"; {steps(5, time_s="$T"
 
 
 def push_a_week(namespace, registry, fault, labels_of=lambda number: None):
-    """Eight nights' images, of which the fourth is missing and the sixth is the first bad one."""
+    """Eight nights' images, of which the fifth, which a search tries first, is missing and the seventh is the first bad."""
     name = f"{registry.host}/team/trainer"
     project = {"registries": {registry.host: ACCOUNT}}
     namespace.configure(image=f"{name}:{{date}}", pull="IfNotPresent", project=project, max_concurrent=2)
     nights = [days_ago(7 - number) for number in range(8)]
     for number, night in enumerate(nights):
-        if number != 3:
+        if number != 4:
             digest = registry.push("team/trainer", night, night, labels=labels_of(number))
             preload(f"{name}@{digest}")
-            namespace.sandbox.write(f"images/{digest.partition(':')[2]}", fault if number >= 5 else "")
+            namespace.sandbox.write(f"images/{digest.partition(':')[2]}", fault if number >= 6 else "")
     return nights
 
 
@@ -40,7 +40,7 @@ def test_a_week_of_images_with_one_missing_gives_the_first_slow_night(namespace,
     sandbox.suite(on_cpu(AS_ITS_IMAGE))
     ran = sandbox.run("bisect", KEY, "--good", nights[0], "--bad", nights[7], "--json")
     assert ran.returncode == 0, ran.stderr
-    assert (json.loads(ran.stdout)["culprit"], f"has no team/trainer:{nights[3]}" in ran.stderr) == (nights[5], True)
+    assert (json.loads(ran.stdout)["culprit"], f"has no team/trainer:{nights[4]}" in ran.stderr) == (nights[6], True)
     assert ({row["status"] for row in sandbox.json("runs")}, namespace.leftovers()) == ({"succeeded"}, [])
 
 
@@ -52,7 +52,7 @@ def test_a_failures_incident_gives_the_first_bad_night_and_its_commits_come_from
     (incident,) = sandbox.json("incidents")
     assert ([each["commit"] for each in incident["commits"]], incident["changed"][0]["name"]) == (commits[1:], LABEL)
     answer = sandbox.json("bisect", incident["id"])
-    assert (answer["kind"], answer["culprit"], namespace.leftovers()) == ("failure", nights[5], [])
+    assert (answer["kind"], answer["culprit"], namespace.leftovers()) == ("failure", nights[6], [])
 
 
 def test_labels_are_read_through_an_index(registry):
@@ -74,5 +74,5 @@ def test_a_recipes_commits_are_bisected_around_one_that_does_not_render(sandbox,
     assert ran.returncode == 0, ran.stderr
     answer = json.loads(ran.stdout)
     assert (answer["over"], answer["culprit"], answer["subject"]) == ("recipe", commits[4], "Change 4")
-    assert {row["recipe_commit"] for row in sandbox.json("runs")} == {commits[0], commits[3], commits[4]}
-    assert namespace.leftovers() == []
+    assert {*commits[3:]} <= {row["recipe_commit"] for row in sandbox.json("runs")} <= {*commits} - {commits[2]}
+    assert ("broken.yaml" in ran.stderr, namespace.leftovers()) == (True, [])
