@@ -20,6 +20,7 @@ from bench_core.logs.registry import PARSERS
 from bench_core.logs.repeats import Repeats
 from bench_core.logs.sizes import with_counts
 from bench_core.logs.stream import RunFindings, Stream, agree
+from bench_core.logs.tasks import Tasks, task_at
 from bench_core.secrecy import Hide, hider
 from bench_core.step_pattern import StepPattern
 
@@ -61,6 +62,7 @@ class LogReader:
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
         self._repeats = Repeats()
+        self._tasks: dict[str, Tasks] = defaultdict(Tasks)
         self._after_return: set[str] = set()  # sources whose last piece may have ended inside a CRLF
         self._ending = b""  # the last lines of the source that was read last
         self._ending_source = ""
@@ -69,7 +71,7 @@ class LogReader:
 
     @property
     def streams(self) -> list[Stream]:
-        """The streams seen so far, one for each file or pod."""
+        """The streams seen so far, one for each file, pod, or task that is read apart."""
         return list(self._streams.values())
 
     def stream(self, source: str, pod: bytes = b"") -> Stream:
@@ -177,13 +179,21 @@ class LogReader:
     def _is_wanted(self, pod: re.Match[bytes] | None) -> bool:
         return not pod or self._pods is None or pod[0][5:-1].partition(b"/")[0] in self._pods
 
+    def _of_task(self, source: str, task: bytes | None) -> Stream:
+        return self.stream(source, task) if task and task in self._tasks[source].apart else self.stream(source)
+
+    def _starts_with_its_step(self, line: str) -> bool:
+        """Say whether what looks like a task's label is the step of the user's pattern."""
+        matches = self._pattern.spans(line.removesuffix("\n")) if self._pattern else []
+        return any(spans["step"][0] < line.index(":") for spans in matches if "step" in spans)
+
     def _trace(self, source: str, text: bytes, start: int, stop: int) -> None:
         """Give each line between two offsets to its stream, for as long as any has an open traceback or a follower."""
         tracing = self._tracing[source]
         while tracing and start < stop:
             end = text.find(b"\n", start, stop) + 1 or stop
             pod = _POD_PREFIX.match(text, start)
-            stream = self._streams.get((source, pod[0] if pod else b""))
+            stream = self._streams.get((source, pod[0])) if pod else self._of_task(source, task_at(text, start))
             if stream in tracing:
                 line = self._decoded(text[start:end])
                 if stream.open_traceback:
@@ -225,6 +235,8 @@ class LogReader:
         tracing = self._tracing[source]
         traced = done
         hide = self.hide
+        tasks = self._tasks[source]
+        task = None
         for marker, at, _ in matches:
             if at < done:
                 continue
@@ -242,21 +254,32 @@ class LogReader:
                 if "across cluster]" in line:
                     line = _RAY_SUFFIX.sub("", line)
                 stream = self.stream(source, pod[0]) if pod else plain
+                if task := task_at(text, start):
+                    stream = self._of_task(source, task)
                 stream.opening_line = stream.opening_line or plain.opening_line
                 tried.clear()
             elif marker in tried:
                 continue
+            if task and tasks.repeats_another(task, marker) and not self._starts_with_its_step(line):
+                tasks.apart.add(task)
+                stream = self.stream(source, task)
+                stream.opening_line = plain.opening_line
+                stream.tasks = plain.tasks = plain.tasks or [plain]
+                stream.tasks.append(stream)
+            reports = stream.reports
             if marker == PATTERN_MARKER and isinstance(stream, PatternStream):
                 stream.match(line)
-                continue
-            tried.add(marker)
-            if marker in FAILURE_MARKERS:
-                previous = text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
-                stream.previous_line = self._decoded(previous)
-            for rule in RULES[marker]:
-                if rule(line, stream):
-                    done = end
-                    break
+            else:
+                tried.add(marker)
+                if marker in FAILURE_MARKERS:
+                    previous = text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
+                    stream.previous_line = self._decoded(previous)
+                for rule in RULES[marker]:
+                    if rule(line, stream):
+                        done = end
+                        break
+            if task and stream.reports != reports:
+                tasks.note_report(task, marker)
             if (marker == TRACEBACK_MARKER and stream.open_traceback) or stream.follower:
                 tracing.add(stream)
                 self._traced_lines = 0

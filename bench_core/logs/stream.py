@@ -81,6 +81,8 @@ class Stream:
         self.open_traceback: OpenTraceback | None = None
         self.follower: Callable[[str], bool] | None = None  # takes each next line, for as long as it returns true
         self.opening_line = ""  # the first line of whatever is now starting up
+        self.tasks: list[Stream] = []  # all of its log, if that has tasks which are read apart
+        self.reports = 0  # of config and of steps
         self._joined: list[tuple[Training, dict[str, str]]] = []  # each with the config that this stream gave it
         self._steps_compared = 0
         self._states: dict[type, object] = {}
@@ -93,6 +95,7 @@ class Stream:
 
     def configure(self, setup: Callable[[Config], Setup], values: Config, line: str = "") -> None:
         """Add to the config block of the next training. A later block overwrites one that had no steps."""
+        self.reports += 1
         block = self.blocks.setdefault(setup, {})
         if not block and self.training:
             self.opening_line = line
@@ -111,6 +114,8 @@ class Stream:
 
     def suspect(self, evidence: Evidence) -> None:
         """Note a sign of failure, which counts unless a further step follows it."""
+        if evidence.signalled and any(task.evidence for task in self.tasks if task is not self):
+            return  # Slurm ends the other tasks after one has failed
         if all(known._replace(line="", then="") != evidence._replace(line="", then="") for known in self.evidence):
             self.evidence.append(evidence)
 
@@ -161,6 +166,7 @@ class Stream:
 
         `size` is the step's batch, in any unit. With no config to go by, another size is another training.
         """
+        self.reports += 1
         before = self.training
         starts_again = before is None or (step.number == before.first and {*before.config} <= {FIRST_SIZE})
         if size and starts_again and format.setup not in self.blocks:

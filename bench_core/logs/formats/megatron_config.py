@@ -20,7 +20,7 @@ _YAML_KEYS = (
 _YAML_PREFIXES = ("moe_", "expert_", "window_", "sliding_", "hybrid_", "mamba_", "linear_", "dsa_", "freeze_")
 _LISTS = ("window_size", "window_attn_skip_freq", "linear_attention_freq", "moe_layer_freq")
 _ARGUMENT = re.compile(r"(?:^|\s)(\w{1,100}) \.{3,80} (?!\[(?:NO|YES|OKAY)\])(.*)\n")  # not DeepSpeed's table of ops
-_NON_DEFAULT = r"(?:^|\s)(\w{1,100}): (.{0,10000}?) +\(Mcore default: "
+_NON_DEFAULT = r"(?:^|\s)([^\W\d]\w{0,99}): (.{0,10000}?) +\(Mcore default: "  # a number is a task's label
 _GROUP = r"has (tensor|pipeline) model parallel group: \[([\d, ]{1,10000})\]"
 
 
