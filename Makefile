@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s soak
+.PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s test-slurm soak
 .PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-bisection bench-detectors bench-k8s bench-profiles
 
 install: $(UV)
@@ -62,6 +62,11 @@ test-gcp: install
 test-k8s: install
 	bash suites/maxtext-cpu/maxtext.sh install
 	bash tests/kubernetes/with-cluster.sh $(BIN)/pytest -m kubernetes -n 3
+
+# Needs root on Debian. See tests/slurm/with-namespaces.sh.
+test-slurm: install
+	bash suites/maxtext-cpu/maxtext.sh install
+	bash tests/slurm/with-namespaces.sh $(BIN)/pytest -m slurm -n 3
 
 # The long form of the fault soak, which `make test-k8s` runs briefly. BENCH_SOAK_SEED chooses other faults.
 soak: install

@@ -4,7 +4,7 @@
 FROM python:3.12-slim
 
 COPY --from=alpine/helm:3.19.0 /usr/bin/helm /usr/local/bin/helm
-RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends git openssh-client && rm -rf /var/lib/apt/lists/*
 RUN --mount=source=dist,target=/dist pip install --no-cache-dir "$(echo /dist/bench_assets-*.whl)[hosted]"
 
 RUN useradd --uid 1000 --create-home bench && install -d -o bench /project /opt/dagster/dagster_home

@@ -12,6 +12,8 @@ from tests.gcp.emulators import BigQueryEmulator, Dataset, StorageEmulator
 from tests.gcp.statements import assert_all_accepted
 from tests.projects import Sandbox
 from tests.servers import GitHub, Server
+from tests.slurm.daemons import Slurm
+from tests.slurm.site import Site
 from tests.stories import Story
 
 os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", DAGSTER_DISABLE_TELEMETRY="1")
@@ -79,6 +81,36 @@ def either(request, sandbox):
     else:
         sandbox.query = lambda sql: [*sqlite3.connect(sandbox.root / ".bench/warehouse.sqlite").execute(sql)]
     return sandbox
+
+
+@pytest.fixture(scope="session")
+def slurms(tmp_path_factory):
+    """Gives a Slurm with accounting or without, and starts each when it is first asked for."""
+    started = {}
+
+    def get(has_accounting):
+        if has_accounting not in started:
+            started[has_accounting] = Slurm(tmp_path_factory.mktemp("slurm"), has_accounting)
+        return started[has_accounting]
+
+    yield get
+    for each in started.values():
+        each.stop()
+
+
+@pytest.fixture
+def make_site(slurms, sandbox, monkeypatch):
+    """Puts the project on a Slurm: `direct` has no accounting, and `ssh` has."""
+    made = []
+
+    def make(route):
+        made.append(Site(slurms(route == "ssh"), sandbox, route, monkeypatch))
+        return made[-1]
+
+    yield make
+    sandbox.close()
+    for each in made:
+        each.slurm.reset()
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from bench_core.config.validation import Section, fault
 from bench_core.config.values import (
     ChipHours,
     Duration,
+    Line,
+    Lines,
     Name,
     Pod,
     Quantity,
@@ -106,6 +108,37 @@ class KubernetesSettings(CommonClusterSettings):
         return self
 
 
+class SlurmSettings(CommonClusterSettings):
+    """A Slurm cluster: how to reach a login node, and what its jobs ask for."""
+
+    kind: Literal["slurm"]
+    ssh: Line | None = Field(None, description="The login node, as you give it to ssh. By default this machine is one.")
+    ssh_options: Lines = Field([], description="More arguments for ssh, such as [-F, ssh_config].")
+    artifacts: Line | None = Field(None, description="A folder that the login node and all nodes share.")
+    workdir: Line | None = Field(None, description="The folder in which a command starts.")
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    reservation: Line | None = None
+    constraint: Line | None = None
+    sbatch_options: Lines = Field([], description="More options for sbatch, each as --name=value.")
+    srun_options: Lines = Field([], description="More options for srun, such as --mpi=pmix.")
+    gpus_per_node: int | None = Field(None, gt=0, le=1000, description="By default, the usual number for the chip.")
+    gres: Line = Field("gpu", description="Slurm's name for the GPUs, such as gpu:h100, or none if it counts none.")
+    task_per_gpu: bool = Field(False, description="Runs the command once for each GPU, and not once for each node.")
+    container: Literal["none", "pyxis", "apptainer"] = "none"
+    mounts: Lines = Field([], description="Folders for a container, each as SOURCE:TARGET or as one path for both.")
+    queue_timeout: Duration = Field(5 * 3600, description="The longest wait for nodes.")
+    start_grace: Duration = Field(15, description="How long an obstacle that looks permanent gets to pass.")
+    retries: int = Field(2, ge=0, le=20, description="Further attempts after a preemption or a node's failure.")
+    lease_timeout: Duration = Field(30, description="How long a launch may be silent before another adopts its work.")
+    poll_interval: Duration = Field(10, description="The time between two questions to Slurm, for all our jobs.")
+
+    @property
+    def own_artifacts(self) -> str | None:
+        return self.artifacts
+
+
 class RegistrySettings(Section):
     """How to log in to one image registry."""
 
@@ -161,7 +194,7 @@ class GitHubNotifier(_Notifier):
 
 NotifierSettings = Annotated[SlackNotifier | GitHubNotifier, Field(discriminator="kind")]
 # Naming a kind's settings here registers the kind.
-ClusterSettings = Annotated[LocalSettings | KubernetesSettings, Field(discriminator="kind")]
+ClusterSettings = Annotated[LocalSettings | KubernetesSettings | SlurmSettings, Field(discriminator="kind")]
 
 
 class RunPod(Section):

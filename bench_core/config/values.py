@@ -52,6 +52,12 @@ def _text(text: str) -> str:
     return str(text)
 
 
+def _line(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise fault(f"{text[:60]!r} cannot be used. Write one line of text.")
+    return text
+
+
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
         raise fault(f"{name[:60]!r} cannot name an environment variable. Use letters, digits and _.")
@@ -181,6 +187,8 @@ _SCALAR = WithJsonSchema({"type": ["string", "number", "boolean"]})
 
 Name = Annotated[str, AfterValidator(_name), _SCALAR]
 Text = Annotated[str, AfterValidator(_text), _SCALAR]
+Line = Annotated[Text, AfterValidator(_line)]
+Lines = Annotated[list[Line], BeforeValidator(listed)]
 Quantity = Annotated[str, AfterValidator(_quantity), _SCALAR]
 Variable = Annotated[str, AfterValidator(_variable)]
 Count = Annotated[int, Field(gt=0, le=10**12)]

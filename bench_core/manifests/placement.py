@@ -79,6 +79,13 @@ def placement_of(hardware: Hardware) -> Placement:
     return placement
 
 
+def gpus_on_a_node(chip: Chip) -> int | None:
+    """Give how many of a GPU one node usually has, or as the catalogue's `nodes` says, if that is known."""
+    if chip.nodes:
+        return int(chip.nodes["chips"])
+    return _GPUS[chip.name][1] if chip.name in _GPUS else None
+
+
 def _tpu(hardware: Hardware, chip: Chip) -> Placement:
     chips = (hardware.chips or 0) // hardware.slices
     topology = "x".join(map(str, _shape(hardware, chip, chips)))

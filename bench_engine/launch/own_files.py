@@ -12,7 +12,7 @@ from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.clock import uptime_s
 from bench_core.config.environment import expand
 from bench_core.errors import BadInput
-from bench_core.logs.files import CHUNK_BYTES, MAX_FILES, log_files
+from bench_core.logs.files import CHUNK_BYTES, MAX_FILES
 from resources.services import Services
 from resources.storage import keys
 from resources.storage.store import Found
@@ -52,7 +52,7 @@ def bucket_of(pattern: str) -> str | None:
 def note_earlier_files(services: Services, attempt: Attempt, setting: Setting, pattern: str) -> None:
     """Before a workload starts, list the files that already match. Their times alone mislead if a clock is set."""
     try:
-        earlier = [_version(each) for each in _matching(services, pattern) if not RUN_ID.search(each.uri)]
+        earlier = [_version(each) for each in _matching(services, attempt, pattern) if not RUN_ID.search(each.uri)]
     except (BadInput, FileNotFoundError):
         return  # too many match, or they are being deleted. Their times must do
     note = {"uptime_s": uptime_s(), "files": earlier}
@@ -66,7 +66,7 @@ def find_own_files(services: Services, attempt: Attempt, setting: Setting, patte
     is named after this attempt may seem older, as it does when its disk's clock is behind ours.
     """
     since, earlier = _before(services, attempt, setting)
-    found = [each for each in _matching(services, pattern) if _version(each) not in earlier]
+    found = [each for each in _matching(services, attempt, pattern) if _version(each) not in earlier]
     named = [each for each in found if attempt.run_id in each.uri]
     unnamed = [each for each in found if not RUN_ID.search(each.uri)]
     own = _changed_since(named, since) or _changed_since(unnamed, since) or named
@@ -84,13 +84,11 @@ def keep_metrics_files(services: Services, attempt: Attempt, files: list[Found])
             services.artifacts.store.write(services.attempts.key(attempt, name), chunks)
 
 
-def _matching(services: Services, pattern: str) -> list[Found]:
+def _matching(services: Services, attempt: Attempt, pattern: str) -> list[Found]:
     if bucket := bucket_of(pattern):
         listed = services.artifacts.bucket(bucket).find(pattern.removeprefix(f"{bucket}/"))
         return sorted(listed, key=lambda each: ("tfevents" not in each.uri, each.uri))
-    base = services.project.root
-    matches = [base / name for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
-    return [Found.on_disk(path) for path in log_files(matches) if path.is_file()]
+    return services.clusters.kind(attempt.cluster or "").find_files(pattern)
 
 
 def _before(services: Services, attempt: Attempt, setting: Setting) -> tuple[float, set[str]]:

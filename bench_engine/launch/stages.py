@@ -8,7 +8,6 @@ from bench_core.config.environment import expand
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
-from bench_core.image import Reference
 from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.supervision import Observer
@@ -120,7 +119,7 @@ class Stages:
         missing = None
         if not kind.runs_images:
             draft.image_digest = self.image_digest  # if a sensor has seen it
-        elif Reference.parse(draft.image_ref).digest or kind.takes_digest(self.cell, stage):
+        elif "@sha256:" in draft.image_ref or kind.takes_digest(self.cell, stage):
             missing = self._pin(draft, kind.unpinned_warning)
         draft.trigger = self.request.trigger
         draft.purpose = self.request.purpose

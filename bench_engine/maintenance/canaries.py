@@ -16,6 +16,7 @@ from resources.clusters.kind import RenderedStage
 from resources.errors import ClusterError, ServiceError
 from resources.services import Services
 from resources.storage import keys
+from resources.storage.store import ClusterStore
 
 _POLL_S = 1
 
@@ -58,7 +59,7 @@ def marked_canaries(services: Services, cluster: str) -> list[str]:
 def remove_canary(services: Services, cluster: str, name: str) -> None:
     """Delete a canary, then what it wrote, and last its marker."""
     services.cluster(cluster).remove(name)
-    stores = [services.artifacts.store]
+    stores: list[ClusterStore] = [services.artifacts.store]
     if _reaches_storage(services, cluster):
         stores.insert(0, services.artifacts.store_of(cluster))
     for store in stores:

@@ -54,7 +54,7 @@ class Follower(Protocol):
     """Watches one workload, and saves its output."""
 
     def state(self) -> State:
-        """Give what is known of the workload, without waiting for the cluster."""
+        """Give what is known of the workload, without waiting out an outage. Ask often, so that its log grows."""
 
     def stop(self, ending: Ending) -> State:
         """End the workload, unless it has ended. Returns when its log is whole. Remove it next."""

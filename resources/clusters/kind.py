@@ -1,5 +1,6 @@
 """What a kind of cluster answers for itself, and how the answers for one of a project's clusters are found."""
 
+import glob
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from bench_core.errors import BadInput
 from bench_core.project import Project
 from resources.clusters import Cluster
 from resources.clusters.canaries import Canary, Untried
-from resources.storage.store import Store
+from resources.storage.store import ClusterStore, Found
 
 if TYPE_CHECKING:
     from resources.storage.artifacts import Artifacts
@@ -53,8 +54,8 @@ class HelmTarget:
 class ClusterKind(ABC, Generic[S]):
     """How one of a project's clusters behaves, given its kind and its settings.
 
-    Only `connect`, `open_store` and the methods that are given a client may use the network or a store, import a
-    client library, or need real values in place of placeholders. `bench plan` and the sensors ask all the rest.
+    Only `connect`, `open_store`, `find_files` and the methods that are given a client may use the network or a store,
+    import a client library, or need real values in place of placeholders. `bench plan` and the sensors ask the rest.
     """
 
     def __init__(self, project: Project, name: str, settings: S) -> None:
@@ -143,9 +144,17 @@ class ClusterKind(ABC, Generic[S]):
         """The folder or `gs://` prefix where its workloads' output and checkpoints are kept."""
         return self.project.storage_of(self.name)
 
-    def open_store(self, artifacts: "Artifacts") -> Store:
+    def open_store(self, artifacts: "Artifacts") -> ClusterStore:
         """Open `storage`. By default it is a bucket, or a folder that this machine sees."""
         return artifacts.store_at(self.storage)
+
+    def find_files(self, pattern: str) -> list[Found]:
+        """Find the files that a stage's glob names outside any bucket, event files first. By default, on this disk."""
+        from bench_core.logs.files import log_files  # the readers are slow to import
+
+        base = self.project.root
+        matches = [base / name for name in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
+        return [Found.on_disk(path) for path in log_files(matches) if path.is_file()]
 
     @property
     @abstractmethod

@@ -13,7 +13,7 @@ from resources.storage import keys
 from resources.storage.attempts import Attempts
 from resources.storage.checkpoints import Checkpoints
 from resources.storage.folder import FolderStore
-from resources.storage.store import Store
+from resources.storage.store import ClusterStore, Store
 
 if TYPE_CHECKING:
     from resources.storage.bucket import BucketStore
@@ -51,7 +51,7 @@ class Artifacts:
             )
         return stored.strip().decode()
 
-    def store_of(self, cluster: str) -> Store:
+    def store_of(self, cluster: str) -> ClusterStore:
         """Open the store that a cluster's workloads write to."""
         return cluster_kind(self._project, cluster).open_store(self)
 

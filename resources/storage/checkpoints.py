@@ -8,7 +8,7 @@ from datetime import datetime
 from bench_core.attempts.attempt import FORMAT_VERSION, Attempt, timestamp
 from bench_core.errors import BadInput
 from resources.storage import keys
-from resources.storage.store import Store
+from resources.storage.store import ClusterStore
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Checkpoint:
 class Checkpoints:
     """The checkpoints in one store. An address may hold several conversions, and its marker names the one to use."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ClusterStore) -> None:
         self._store = store
 
     def uri(self, address: str, run_id: str) -> str:

@@ -25,41 +25,26 @@ class Found:
         return cls(str(path), status.st_mtime, status.st_size, lambda: path.open("rb"))
 
 
-class Store(Protocol):
-    """Files under keys, in a folder or a bucket. A key's parts are joined by `/`."""
+class ClusterStore(Protocol):
+    """The files under keys that a cluster's workloads share with us. A key's parts are joined by `/`."""
 
     def uri(self, key: str) -> str:
         """Give a key's full path or `gs://` address."""
 
-    def path(self, key: str) -> Path:
-        """Give the path where this machine can write a key, and read it while it grows.
-
-        For a bucket that is only a copy, until it is pushed.
-        """
-
     def push(self, key: str) -> None:
-        """Store the file or folder that is at the key's `path`."""
+        """Store this machine's copy of a file or folder, if the store works with copies."""
 
     def pull(self, key: str) -> None:
-        """Make a stored folder available at its `path`."""
-
-    def drop_copy(self, key: str) -> None:
-        """Free a folder's `path`, unless that is the stored folder itself."""
+        """Make this machine's copy of a stored folder, likewise."""
 
     def make_folder(self, key: str) -> None:
-        """Make a folder at the key's `path`, for a workload to write into."""
-
-    def open(self, key: str) -> AbstractContextManager[IO[bytes]]:
-        """Open a key for streaming, or raise `FileNotFoundError`."""
+        """Make a folder for a workload to write into."""
 
     def read(self, key: str) -> bytes | None:
         """Give all that a key holds, or None if it does not exist."""
 
     def write(self, key: str, chunks: Iterable[bytes]) -> None:
         """Replace what a key holds. Readers see the old content or all of the new, even after a power cut."""
-
-    def write_once(self, key: str, data: bytes) -> bytes:
-        """Write a key unless it exists, and give what it then holds. Of several writers, the first wins."""
 
     def names(self, key: str) -> list[str]:
         """List what is directly inside a folder, sorted."""
@@ -74,7 +59,26 @@ class Store(Protocol):
         """Delete a file, or a folder with all that it holds, if it exists."""
 
 
-def probe(store: Store) -> str:
+class Store(ClusterStore, Protocol):
+    """A folder or a bucket, which can also hold a project's records and logs."""
+
+    def path(self, key: str) -> Path:
+        """Give the path where this machine can write a key, and read it while it grows.
+
+        For a bucket that is only a copy, until it is pushed.
+        """
+
+    def drop_copy(self, key: str) -> None:
+        """Free a folder's `path`, unless that is the stored folder itself."""
+
+    def open(self, key: str) -> AbstractContextManager[IO[bytes]]:
+        """Open a key for streaming, or raise `FileNotFoundError`."""
+
+    def write_once(self, key: str, data: bytes) -> bytes:
+        """Write a key unless it exists, and give what it then holds. Of several writers, the first wins."""
+
+
+def probe(store: ClusterStore) -> str:
     """Write, list, read and delete a key, to show that the store allows all four. Returns the store's address."""
     key = keys.new_probe()
     store.write(key, [b"ok"])

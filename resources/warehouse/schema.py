@@ -111,7 +111,7 @@ ATTEMPTS: Table[AttemptRow] = Table(
         Column("chip_hours", "float", "Accelerator chips times hours run. Zero on CPUs."),
         Column("ended_at", "timestamp", "When it ended, in UTC."),
         Column("owner", "text", "The suite's owner."),
-        Column("nodes", "json", "The Kubernetes nodes that it ran on."),
+        Column("nodes", "json", "The Kubernetes or Slurm nodes that it ran on."),
         *_LINEAGE,
         Column("hardware", "text", "The stage's own hardware.", since=2),
         Column("hardware_family", "text", "That name without its counts, such as `a3ultra` or `v6e`.", since=2),

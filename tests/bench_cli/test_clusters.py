@@ -45,9 +45,9 @@ def on_kubernetes(sandbox, *benchmarks, **cluster):
     return sandbox
 
 
-def assert_golden(name, result):
+def assert_golden(name, result, suffix="yaml"):
     """Set BENCH_UPDATE_GOLDEN to write them again, and read the difference before you commit it."""
-    path = FIXTURES / "manifests" / f"{name}.yaml"
+    path = FIXTURES / "manifests" / f"{name}.{suffix}"
     if os.environ.get("BENCH_UPDATE_GOLDEN"):
         path.write_text(result.stdout)
     assert (result.exit_code, result.stdout) == (0, path.read_text())

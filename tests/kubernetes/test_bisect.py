@@ -22,7 +22,7 @@ AS_ITS_IMAGE = f'T=2.0; . "./images/${{BENCH_IMAGE##*:}}"; {steps(5, time_s="$T"
 
 
 def push_a_week(namespace, registry, fault, labels_of=lambda number: None):
-    """Eight nights' images, of which the fifth, which a search tries first, is missing and the seventh is the first bad."""
+    """Eight nights' images. The fifth, which a search tries first, is missing, and the seventh is the first bad one."""
     name = f"{registry.host}/team/trainer"
     project = {"registries": {registry.host: ACCOUNT}}
     namespace.configure(image=f"{name}:{{date}}", pull="IfNotPresent", project=project, max_concurrent=2)

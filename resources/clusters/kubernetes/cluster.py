@@ -32,10 +32,10 @@ from resources.clusters.kubernetes.follower import KubernetesFollower
 from resources.clusters.kubernetes.leases import HeldLease, Leases, delete_lease, silence_s
 from resources.clusters.kubernetes.networks import name_networks
 from resources.clusters.kubernetes.onlooker import GLANCE_S, glance_at, output_of
+from resources.clusters.renewed_leases import ABANDONED_TERMS, holder_lives
 
 _PARTS = (*BY_KIND.values(), PODS)  # owners first, or they would make their pods again
 _REMOVAL_S = 120
-_ABANDONED_TERMS = 5
 
 
 class KubernetesCluster:
@@ -71,13 +71,9 @@ class KubernetesCluster:
         return self._leases.take(name, secrets.token_hex(8), lease)
 
     def is_leased(self, name: str) -> bool | None:
-        """Judge by the Lease's last renewal. Between half a term and a whole one, its holder may yet come back."""
         if not (lease := self.api.get(LEASES, f"{self._prefix}-{name}", retry_timeout_s=GLANCE_S)):
             return False
-        terms = silence_s(lease) / lease["spec"]["leaseDurationSeconds"]
-        if terms > 1:
-            return False
-        return True if abs(terms) < 0.5 else None
+        return holder_lives(silence_s(lease) / lease["spec"]["leaseDurationSeconds"])
 
     def try_slot(self, workload_name: str) -> bool:
         """Reserve a slot by taking its Lease.
@@ -156,7 +152,7 @@ class KubernetesCluster:
         for lease in self._items(LEASES, self._project_selector):
             name = lease["metadata"]["name"]
             spec = lease["spec"]
-            is_silent = silence_s(lease) > _ABANDONED_TERMS * spec["leaseDurationSeconds"]
+            is_silent = silence_s(lease) > ABANDONED_TERMS * spec["leaseDurationSeconds"]
             if is_silent and not self.read(spec["holderIdentity"]):
                 unchanged = {"preconditions": {"resourceVersion": lease["metadata"]["resourceVersion"]}}
                 abandoned[name] = partial(self.api.unless(404, 409), "DELETE", self.api.path(LEASES, name), unchanged)

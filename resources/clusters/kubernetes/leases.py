@@ -1,65 +1,32 @@
-"""Take and renew Lease objects.
+"""Take and renew Lease objects."""
 
-A waiting run takes over a Lease whose version has not changed for `lease_timeout`, timed on its own clock. So no two
-clocks need to agree.
-"""
-
-import threading
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from resources.clusters.kubernetes.api import LEASES, RETRY_TIMEOUT_S, Api, Object
-from resources.errors import ClusterError, LeaseLost
-
-_RENEWALS_IN_A_TERM = 6
+from resources.clusters.kubernetes.api import LEASES, Api, Object
+from resources.clusters.renewed_leases import RenewedLease, Sightings
 
 
-class HeldLease:
-    """A Lease object that we hold. A thread renews it until it is released."""
+class HeldLease(RenewedLease):
+    """A Lease object that we hold."""
 
     def __init__(self, api: Api, lease: Object) -> None:
         self._api = api
         self.name = lease["metadata"]["name"]
         self._holder = lease["spec"]["holderIdentity"]
-        self._term_s: float = lease["spec"]["leaseDurationSeconds"]
-        self._renewed_at = time.monotonic()
-        self._lost = False
-        self._ended = threading.Event()
-        threading.Thread(target=self._keep, daemon=True).start()
+        super().__init__(lease["spec"]["leaseDurationSeconds"])
 
-    def is_certain(self) -> bool:
-        if self._lost:
-            raise LeaseLost(f"Another launch took over, after this one could not renew its lease for {self._term_s} s.")
-        return time.monotonic() - self._renewed_at < self._term_s / 2
+    def _delete(self, retry_timeout_s: float) -> None:
+        delete_lease(self._api, self.name, self._holder, retry_timeout_s)
 
-    def confirm(self) -> None:
-        while not self.is_certain():
-            self._renew(RETRY_TIMEOUT_S)
-
-    def stop_renewing(self) -> None:
-        """Leave the Lease in place, but renew it no more."""
-        self._ended.set()
-
-    def release(self) -> None:
-        self.stop_renewing()
-        with suppress(ClusterError):  # it will expire
-            delete_lease(self._api, self.name, self._holder, retry_timeout_s=10)
-
-    def _keep(self) -> None:
-        while not self._lost and not self._ended.wait(self._term_s / _RENEWALS_IN_A_TERM):
-            with suppress(ClusterError):
-                self._renew(0)
-
-    def _renew(self, retry_timeout_s: float) -> None:
-        began = time.monotonic()
+    def _renew(self, retry_timeout_s: float) -> bool | None:
         lease = self._api.get(LEASES, self.name, retry_timeout_s=retry_timeout_s)
         if lease is None or lease["spec"].get("holderIdentity") != self._holder:
-            self._lost = True
-            return
+            return False
         lease["spec"]["renewTime"] = _now()
         if self._api.unless(404, 409)("PUT", self._api.path(LEASES, self.name), lease, retry_timeout_s=retry_timeout_s):
-            self._renewed_at = began
+            return True
+        return None
 
 
 class Leases:
@@ -69,23 +36,12 @@ class Leases:
         self._api = api
         self._labels = labels
         self._term_s = max(1, round(term_s))
-        self._sightings: dict[str, tuple[str, float, float]] = {}  # a version, and when it was first and last seen
+        self._sightings = Sightings()
 
     def has_expired(self, lease: Object) -> bool:
-        """Say whether we have seen this version of a Lease for a whole term.
-
-        Ask often, since a gap between two calls starts the count again.
-        """
-        name = lease["metadata"]["name"]
-        version = lease["metadata"]["resourceVersion"]
-        now = time.monotonic()
+        """Say whether we have seen this version of a Lease for a whole term. Ask often."""
         term_s = lease["spec"].get("leaseDurationSeconds") or self._term_s
-        seen, since, last = self._sightings.get(name, ("", now, now))
-        # While we could not reach the cluster, its holder may not have either.
-        if seen != version or now - last >= max(3, term_s / 3):
-            since = now
-        self._sightings[name] = (version, since, now)
-        return bool(now - since > term_s)
+        return self._sightings.has_expired(lease["metadata"]["name"], lease["metadata"]["resourceVersion"], term_s)
 
     def take(self, name: str, holder: str, previous: Object | None) -> HeldLease | None:
         """Create a Lease, or replace exactly the version that was judged free.

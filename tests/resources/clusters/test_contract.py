@@ -1,4 +1,4 @@
-"""What every kind of cluster must do. `make test` runs it on the local one, and `make test-k8s` on both."""
+"""What every kind of cluster must do. `make test`, `make test-k8s` and `make test-slurm` each run it on theirs."""
 
 import pytest
 
@@ -14,12 +14,17 @@ from tests.projects import NIGHT, wait_for
         "local",
         pytest.param("local", marks=pytest.mark.kubernetes),
         pytest.param("k8s", marks=pytest.mark.kubernetes),
+        pytest.param("direct", marks=pytest.mark.slurm),
+        pytest.param("ssh", marks=pytest.mark.slurm),
     ]
 )
 def place(request, sandbox):
     if request.param == "local":
         sandbox.configure(images={"test": "local"})
         yield Place(sandbox, "here")
+    elif request.param in ("direct", "ssh"):
+        request.getfixturevalue("make_site")(request.param).configure(project={"images": {"test": "local"}})
+        yield Place(sandbox, "dgx")
     else:
         namespace = Namespace(sandbox)
         yield Place(sandbox, "k8s")
@@ -59,7 +64,8 @@ class Place:
 def test_another_process_gets_the_output_and_the_exit_status(place):
     state = place.see_through(place.submit("echo out; echo err >&2; sleep 2; exit 7"))
     assert (state.ending.exit_code, state.ending.failure, state.run_s >= 1) == (7, None, True)
-    assert sorted(line.split()[-1] for line in place.log.read_text().splitlines()) == ["err", "out"]
+    printed = [line for line in place.log.read_text().splitlines() if not line.startswith("job: srun: ")]
+    assert sorted(line.split()[-1] for line in printed) == ["err", "out"]
 
 
 def test_commands_and_values_arrive_unchanged(place):
@@ -82,10 +88,11 @@ def test_a_workload_holds_its_slot_until_it_is_stopped(place):
     assert (place.connect().try_slot("other"), place.connect().has_ended(workload.name)) == (False, False)
     assert place.connect().workload_names() == {workload.name}
     stalled = Ending(failure="stalled")
-    assert (
-        place.see_through(workload, lambda follower: "begun" in place.log.read_text() and follower.stop(stalled)).ending
-        == stalled
-    )
+
+    def stop_once_begun(follower):
+        return follower.stop(stalled) if "begun" in place.log.read_text() else follower.state()
+
+    assert place.see_through(workload, stop_once_begun).ending == stalled
     cluster = place.connect()
     assert cluster.try_slot("other")
     cluster.remove("other")

@@ -21,11 +21,14 @@ NEVER_PULLS = {"pod": {"containers": [{"name": "main", "imagePullPolicy": "Never
 IMAGE = "registry.example/trainer:1"
 
 
-def switches_on(kind, source):
-    """The lines that compare with a kind's name, or use its settings class, its folder or a key that only it has."""
+def switches_on(kind, source, owner_keys=()):
+    """The lines that compare with a kind's name, or use its settings class, its folder or a key of its own.
+
+    `owner_keys` are those of another kind, if the source belongs to that.
+    """
     settings = KINDS[kind]
     # The other keys are words that unrelated objects use too.
-    own_keys = (settings.model_fields.keys() - CommonClusterSettings.model_fields.keys()) & {
+    own_keys = (settings.model_fields.keys() - CommonClusterSettings.model_fields.keys() - {*owner_keys}) & {
         *("gke", "kubeconfig", "in_cluster", "artifacts_mounted", "retries", "lease_timeout", "queue_timeout")
     }
     lines = set()
@@ -47,17 +50,21 @@ def switches_on(kind, source):
     return sorted(lines)
 
 
+def owner_of(name):
+    if name.startswith("bench_core/manifests/"):
+        return "kubernetes"  # its renderer, which is handed its settings
+    return next((kind for kind in KINDS if name.startswith(f"resources/clusters/{kind}/")), None)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_code_outside_a_kinds_folder_asks_for_that_kind(kind):
-    own = [SETTINGS_FILE, f"resources/clusters/{kind}/"]
-    if kind == "kubernetes":
-        own.append("bench_core/manifests/")  # its renderer, which is handed its settings
     found = []
     for package in PACKAGES:
         for path in (REPOSITORY / package).rglob("*.py"):
             name = path.relative_to(REPOSITORY).as_posix()
-            if not name.startswith(tuple(own)):
-                found += [f"{name}:{line}" for line in switches_on(kind, path.read_text())]
+            if name != SETTINGS_FILE and (owner := owner_of(name)) != kind:
+                keys = KINDS[owner].model_fields if owner else ()
+                found += [f"{name}:{line}" for line in switches_on(kind, path.read_text(), keys)]
     assert found == []
 
 

@@ -1,0 +1,1 @@
+"""A Slurm cluster, reached on a login node or through ssh."""
