@@ -68,6 +68,7 @@ def _bisect(context: dg.OpExecutionContext, services: Services) -> None:
     terms = Terms(
         chip_hours=config.chip_hours,
         chip_hours_left=(lambda: unattended.chip_hours_left(services)) if is_automatic else None,
+        is_needless=lambda: is_automatic and unattended.has_its_incident_ended(services, plan.bisection.id),
         afresh=config.afresh and not context.run.parent_run_id,
         nights_runs=lambda: instance.get_runs_count(dg.RunsFilter(statuses=_UNDER_WAY, tags=on_its_cluster)),
     )

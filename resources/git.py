@@ -53,7 +53,10 @@ class Repository:
             return commit
 
     def first_parents(self, good: str, bad: str) -> list[Commit]:
-        """List `good`, and then the first-parent commits after it up to `bad`. Both are whole hashes."""
+        """List `good`, and then the first-parent commits after it up to `bad`. Both are whole hashes.
+
+        Where a merge brought `good` in, those before that merge lack it, and are left out.
+        """
         good, bad = self.resolve(good), self.resolve(bad)
         if self.git("merge-base", "--is-ancestor", good, bad).returncode:
             if not self.git("merge-base", "--is-ancestor", bad, good).returncode:
@@ -62,7 +65,8 @@ class Repository:
         after = self._log("--first-parent", f"--max-count={MOST_COMMITS + 1}", f"{good}..{bad}")
         if len(after) > MOST_COMMITS:
             raise BadInput(f"Over {MOST_COMMITS:,} commits lie between {good[:7]} and {bad[:7]}. Choose nearer ends.")
-        return [*self._log("--max-count=1", good), *reversed(after)]
+        descendants = set(self.git("rev-list", "--ancestry-path", f"{good}..{bad}").stdout.split())
+        return [*self._log("--max-count=1", good), *(each for each in reversed(after) if each.commit in descendants)]
 
     @cached_property
     def site(self) -> Site | None:

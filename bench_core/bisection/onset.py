@@ -30,7 +30,7 @@ def symptom_at(onset: Onset, failure: str | None) -> Symptom:
         )
     if isinstance(episode, LossEpisode):
         return Symptom(kind="numerics", training=episode.series.training, curves=episode.usual_curves)
-    return Symptom() if failure == "below_expectation" else Symptom(kind="failure", failure=failure)
+    return Symptom(kind="failure", failure=failure)
 
 
 def ends_at(onset: Onset, levels: Levels) -> tuple[RunRow, RunRow]:

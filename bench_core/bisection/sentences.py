@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from bench_core.bisection.failures import UNMET
 from bench_core.bisection.legs import Leg
 from bench_core.bisection.levels import Levels
 from bench_core.config.project_file import LOCAL_IMAGE
@@ -77,7 +78,8 @@ def details(leg: Leg) -> Iterator[str]:
     else:
         failure = next(p.failure for p in judgement.probes if p.position == after and judgement.looks_bad.get(p.run_id))
         assert failure
-        yield f"With it, the run fails in {failure.stage}, as {failure.name}. {failure.message}"
+        how = "misses its `expect`" if failure.name == UNMET else f"fails in {failure.stage}, as {failure.name}"
+        yield f"With it, the run {how}. {failure.message}"
 
 
 def change_pct(leg: Leg, before: int, after: int) -> float:

@@ -12,12 +12,14 @@ from bench_core.bisection.search import TRIES, Decision
 from bench_core.bisection.slowdown import LEAST_SHARE, current_runs, search_slowdown
 from bench_core.bisection.verdicts import search_verdicts
 from bench_core.incidents.findings import work_ratio
-from bench_core.regression.losses import Band, Curve, last_step
+from bench_core.regression.losses import LEAST_LOSS_SHARE, Band, Curve, last_step
 from bench_core.rows import AnyRow, ResultRow
 
 Kind = Literal["slowdown", "failure", "numerics"]
 
 KINDS: dict[str, Kind] = {"slowdown": "slowdown", "failure": "failure", "loss": "numerics"}  # by the word that asks
+
+_RUNS_FOR_A_SPREAD = 6  # of each end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,9 +128,10 @@ class _Inquiry:
         if of_the_bad_end and not any(row["step_time_s"] for each in of_the_bad_end for row in each.results):
             return self.failure()
         slowdown = self.slowdown()
-        if slowdown.decision.why in ("same", "too_noisy") and any((numerics := self.numerics()).looks_bad.values()):
-            return numerics
-        return slowdown
+        if slowdown.decision.why not in ("same", "too_noisy"):
+            return slowdown
+        numerics = self.numerics()
+        return numerics if any(numerics.looks_bad.values()) or self._ends_are_apart(numerics.values) else slowdown
 
     def slowdown(self) -> Judgement:
         levels = self.symptom.levels
@@ -167,13 +170,15 @@ class _Inquiry:
     def numerics(self) -> Judgement:
         """A probe is bad if its loss leaves the usual band, at least half as far as the bad end's does.
 
-        That band is the history's, or else that of the good end's runs.
+        That band is the history's, or else that of the good end's runs, with the spread of both ends'.
         """
         curves = {run_id: row["losses"] for run_id, row in self._rows().items() if row["losses"]}
         usual = self.symptom.curves or [curves[run_id] for run_id in self._run_ids_at(0) if run_id in curves]
         end = last_step(usual[-1]) if usual else None
         curves = {run_id: curve for run_id, curve in curves.items() if end in (None, last_step(curve))}
-        band = Band.around([each for each in usual if last_step(each) == end]) if usual else None
+        of_the_bad_end = [curves[run_id] for run_id in self._run_ids_at(self.last) if run_id in curves]
+        alike = [] if self.symptom.curves else [of_the_bad_end]
+        band = Band.around([each for each in usual if last_step(each) == end], *alike) if usual else None
         departures = {run_id: band and band.departure(curve) for run_id, curve in curves.items()}
         model = next(filter(None, (departures.get(run_id) for run_id in self._run_ids_at(self.last))), None)
         losses = {
@@ -185,6 +190,8 @@ class _Inquiry:
             for run_id, departure in departures.items()
         }
         decision = self._search(looks_bad, runs_of_an_end=1 if self.symptom.curves else 2)
+        if band and not model and (end not in band.narrow or self._ends_are_apart(losses)):
+            decision = self._until_the_spread_is_known(decision)
         judgement = Judgement(
             kind="numerics", decision=decision, values=losses, looks_bad=looks_bad, probes=self.probes
         )
@@ -195,6 +202,25 @@ class _Inquiry:
             if abs(after - before) < LEAST_SHARE * abs(bad - good):
                 return replace(judgement, decision=Decision(why="several_changes", in_doubt=range(1, self.last + 1)))
         return judgement
+
+    def _ends_are_apart(self, losses: Mapping[str, float]) -> bool:
+        """Say whether all the losses of one end are clearly above all those of the other."""
+        ends = [[losses[run_id] for run_id in self._run_ids_at(end) if run_id in losses] for end in (0, self.last)]
+        if not all(ends):
+            return False
+        lower, upper = sorted(ends, key=min)
+        return min(upper) - max(lower) > LEAST_LOSS_SHARE * abs(max(lower))
+
+    def _until_the_spread_is_known(self, decision: Decision) -> Decision:
+        """A band from few runs is wide, so staying inside it does not show that the loss is the usual one."""
+        if decision.why != "same":
+            return decision
+        everything = range(1, self.last + 1)
+        ends = [end for end in (0, self.last) if len(self._run_ids_at(end)) < _RUNS_FOR_A_SPREAD]
+        if not ends:
+            return Decision(why="too_noisy", in_doubt=everything)
+        to_run = sorted(ends, key=lambda end: len(self._run_ids_at(end)))[: self.slots]
+        return Decision(why="ends", to_run=to_run, in_doubt=everything)
 
     def _run_ids_at(self, position: int) -> list[str]:
         return [each.run_id for each in self.probes if each.position == position]

@@ -10,8 +10,8 @@ from bench_core.regression.likelihood import Floats
 
 # The share of runs that look bad, on each side of the culprit, with the probability of each share.
 _BEFORE = {0.03: 0.97, 0.2: 0.03}
-_AFTER = {0.98: 0.95, 0.6: 0.05}
-_NO_CHANGE = 0.6  # most of it for a fault that comes at random, whatever the candidate
+_AFTER = {0.98: 0.5, 0.75: 0.25, 0.45: 0.25}
+_NO_CHANGE = 0.7  # most of it for a fault that comes at random, whatever the candidate
 _AT_RANDOM = 0.8
 
 

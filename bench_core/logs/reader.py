@@ -30,6 +30,9 @@ MAX_STREAMS = 20_000
 COLOUR = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
 _POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
+_SLURMS_ECHO = re.compile(
+    rb"srun: (?:Terminating |Job step aborted|error: \S+ tasks? )|\*\*\* STEP .* CANCELLED AT \S+ \*"
+)
 _RAY_SUFFIX = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _OPENING_BYTES = 1 << 16
@@ -160,7 +163,9 @@ class LogReader:
         lines = (
             line for line in self._ending.split(b"\n") if line.strip() and self._is_wanted(_POD_PREFIX.match(line))
         )
-        return [excerpt(self._decoded(line)) for line in list(lines)[-_ENDING_LINES:]]
+        printed = list(lines)
+        own = [line for line in printed if not _SLURMS_ECHO.search(line)] or printed
+        return [excerpt(self._decoded(line)) for line in own[-_ENDING_LINES:]]
 
     def _keep_ending(self, source: str, text: bytes, start: int, stop: int) -> None:
         """Remember the last whole lines, up to those between two offsets."""

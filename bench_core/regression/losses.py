@@ -7,8 +7,8 @@ from statistics import median
 from typing import NamedTuple
 
 MARKS = 6
+LEAST_LOSS_SHARE = 0.005  # another order of summation moves a loss by less
 
-_LEAST_SHARE = 0.005  # of a loss. Another order of summation moves it by less
 _LEAST_SHARE_OF_THE_TOP = 0.001  # of the curve's largest loss, for the steps at which it is near zero
 _LEAST = 1e-4
 _UNREPEATABLE_SHARE = 0.1  # a step whose standard deviation is more of its loss is not watched
@@ -80,7 +80,7 @@ class Band:
             deviation = math.sqrt(squares / freedom) if freedom else 0.0
             spread = (5 + 50 / freedom + 50 / freedom**2) * deviation if freedom else 0.0
             middle = median(groups[0])
-            least = max(_LEAST_SHARE * abs(middle), least_of_all)
+            least = max(LEAST_LOSS_SHARE * abs(middle), least_of_all)
             if spread <= least or deviation <= _UNREPEATABLE_SHARE * abs(middle):
                 usual[step] = middle
                 allowance[step] = max(spread, least)

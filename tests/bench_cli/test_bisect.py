@@ -12,6 +12,8 @@ from tests.servers import Registry
 from tests.sources import BROKEN, SLOW, SOURCE, TRAINER, Code, days_ago, store_an_incident, store_night, trainer
 
 HOLD = 'if [ "$(wc -l < probed)" = 4 ]; then touch held; until [ -e go ]; do sleep 0.1; done; fi'
+LAUNCHER = "python3 -c 'class ChildFailedError(Exception): pass\nraise ChildFailedError'"
+SRUN = "echo 'srun: error: a: task 0: Exited with exit code 1'; echo 'srun: Terminating StepId'; exit 1"
 WORST = 8 / 60  # chip-hours of one run
 
 
@@ -136,6 +138,12 @@ def test_a_broken_neighbour_leaves_a_range(sandbox, code):
         ("python3 -c 'def moe(): assert 0\nmoe()'", "python3 -c 'def attention(): assert 0\nattention()'"),
         ("echo 'ld: undefined f'; echo 'make: Error 1'; exit 2", "echo 'cc: expected ;'; echo 'make: Error 1'; exit 2"),
         ('git -C code log -1 --oneline "$COMMIT"; exit 3', "exit 4"),
+        (
+            f"python3 -c 'def moe(): assert 0\nmoe()' || {LAUNCHER}",
+            f"python3 -c 'def f(): assert 0\nf()' || {LAUNCHER}",
+        ),
+        ('echo "bad checksum in /$(echo $RANDOM | tr 0-9 a-j)"; exit 1', "echo 'make: build failed'; exit 1"),
+        (f"echo 'the kernel is gone'; {SRUN}", f"echo 'make: build failed'; {SRUN}"),
     ],
 )
 def test_a_failure_is_bisected_and_another_failure_is_a_broken_build(sandbox, code, fault, other):
@@ -469,3 +477,57 @@ def test_an_excluded_probe_does_not_count(sandbox, code):
 def test_a_missing_good_image_costs_no_run(sandbox, code, week):
     answer = bisect(sandbox, CELL, "--good", days_ago(7), "--bad", days_ago(3))
     assert (answer["status"], answer["runs"], "has no trainer" in answer["summary"]) == ("not_reproduced", 0, True)
+
+
+@pytest.mark.parametrize(
+    ("expect", "harmless", "fault", "since"),
+    [
+        ({"max_loss": 3}, "T=2.1", "T=2.1 LOSS=4", {"seconds": 2, "loss": 4}),
+        ({"max_step_time_s": 2.1}, "T=2.09", "T=2.11", {"seconds": 2.11}),
+    ],
+)
+def test_a_missed_expectation_is_searched_for_itself(sandbox, code, expect, harmless, fault, since):
+    sandbox.suite(trainer(expect=expect))
+    commits = code.history(8, {2: harmless, 7: fault})
+    store_an_incident(sandbox, commits[0], commits[-1], **since)
+    (incident,) = [each for each in sandbox.json("incidents") if each["failure"] == "below_expectation"]
+    answer = bisect(sandbox, incident["id"])
+    assert (answer["culprit"], "misses its `expect`" in answer["notes"][0]) == (commits[7], True)
+
+
+def test_commits_from_before_a_merge_brought_the_good_one_are_no_candidates(sandbox, code):
+    base = code.commit(SLOW)
+    good = code.commit("T=2.0")
+    code.git("checkout", "-q", "-b", "side", base)
+    for number in range(4):
+        code.commit(str(number), name="docs")
+    code.git("merge", "-q", "--no-edit", "main")
+    bad = code.commit(SLOW)
+    assert bisect(sandbox, CELL, "--good", good, "--bad", bad)["culprit"] == bad
+
+
+@pytest.mark.parametrize("flags", [[], ["--for", "loss"]])
+def test_a_loss_that_varies_between_runs_is_not_called_usual_from_a_few(sandbox, code, flags):
+    varies = "LOSS={}.$((60 + $(wc -l < probed) * 7 % 20))"
+    commits = code.history(8, {0: varies.format(4), 6: varies.format(6)})
+    assert between(sandbox, commits, *flags)["culprit"] == commits[6]
+
+
+def test_a_loss_that_varies_too_much_is_unknown(sandbox, code):
+    commits = code.history(2, {0: "LOSS=$((3 + $(wc -l < probed) * 7 % 5))"})
+    assert "is unknown: their runs vary too much" in between(sandbox, commits, "--for", "loss")["summary"]
+
+
+def test_the_commit_reaches_a_conversion_that_fails(sandbox, code):
+    commits = code.history(8, {6: "exit 3"})
+    sandbox.write("convert.sh", 'eval "$(git -C code show "${COMMIT:-main}:train.sh")"; echo w > "$BENCH_CHECKPOINT/w"')
+    sandbox.suite(trainer(convert="bash convert.sh"))
+    answer = between(sandbox, commits)
+    assert (answer["culprit"], "fails in convert" in answer["notes"][0]) == (commits[6], True)
+
+
+def test_a_cell_that_only_compiles_has_no_slowdown(sandbox, code):
+    commits = code.history(2, {})
+    sandbox.suite(benchmark(False, compile="true", source=SOURCE))
+    result = sandbox.invoke("bisect", CELL, "--good", commits[0], "--bad", commits[2], "--for", "slowdown")
+    assert (result.exit_code, "only compiles" in result.stderr, probes(sandbox)) == (2, True, [])

@@ -154,3 +154,17 @@ def test_a_frozen_bisection_opens_and_its_follow_up_is_not_sent_again(story):
     assert sandbox.json("explain", answer["id"]) == [answer]
     assert [row["purpose"] for row in sandbox.json("runs", answer["id"])] == ["probe"] * 4
     assert story.tell() == []
+
+
+def test_it_stops_once_its_incident_has_ended(story, commits):
+    sandbox = story.sandbox
+    sandbox.write("today.sh", 'if [ "$(wc -l < probed)" = 3 ]; then until [ -e go ]; do sleep 0.1; done; fi')
+    searching = threading.Thread(target=tick, args=[sandbox])
+    searching.start()
+    wait_for(lambda: len(sandbox.lines("probed")) == 3)
+    assert sandbox.invoke("accept", sandbox.json("incidents")[0]["id"], "--reason", "wanted").exit_code == 0
+    assert execute(sandbox, "incidents").success
+    sandbox.write("go", "")
+    searching.join()
+    answer = sandbox.json("incidents", "--all")[0]["bisection"]
+    assert (answer["runs"], answer["notes"][-1].startswith("Its incident has ended")) == (3, True)

@@ -30,6 +30,7 @@ class Course:
     def legs(self, slots: int = 1) -> list[Leg]:
         """Give the legs so far. Only the last may have runs to make, and then up to `slots` of them."""
         self.notes = list(self._bisection.notes)
+        self._lineups.commit_reaches_convert |= self._probes.has_a_failed_conversion
         legs = []
         for leg in self._in_order(slots):
             legs.append(leg)
@@ -58,10 +59,11 @@ class Course:
         judge_by = partial(
             judge, self._bisection.symptom, lineup.last, missing=missing, reverts=lineup.reverts, slots=slots
         )
-        judgement = judge_by(self._probes.of(lineup))
+        variable = self._source.env if self._source and self._lineups.commit_reaches_convert else None
+        judgement = judge_by(self._probes.of(lineup, variable))
         do_the_ends_differ = judgement.decision.why == "searching" or judgement.decision.has_a_range
         if do_the_ends_differ and self._probes.borrowed:  # only now, since the cluster may have changed since those
-            judgement = judge_by(self._probes.of(lineup, with_borrowed=True))
+            judgement = judge_by(self._probes.of(lineup, variable, with_borrowed=True))
         return Leg(lineup, judgement, missing, self._doubt(lineup) if judgement.decision.why == "same" else None)
 
     def _doubt(self, lineup: Lineup) -> str | None:

@@ -104,6 +104,8 @@ def plan_bisection(services: Services, question: Question, say: Say) -> Plan:
     if not question.good or not question.bad:
         raise BadInput("Give both --good and --bad.")
     cell = _one_cell(services, question.target)
+    if question.kind in ("slowdown", "numerics") and "train" not in cell.stages:
+        raise BadInput(f"{cell.key} only compiles, so it has no step time and no loss. Bisect it --for failure.")
     lineups = Lineups(services, cell)
     finder = EndFinder(services, cell, lineups)
     good, bad = finder.named(question.good, question.bad, question.image, question.of_recipe)

@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.workload import Workload
-from bench_core.bisection.failures import LAST_LINES, NOT_THE_CODES, Failure
+from bench_core.bisection.failures import LAST_LINES, NOT_THE_CODES, UNMET, Failure
 from bench_core.bisection.legs import Candidate, Lineup
 from bench_core.bisection.record import Bisection
 from bench_core.bisection.symptom import Probe
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_core.incidents.expectations import unmet_expectations
 from bench_core.logs.model import Log
 from bench_engine.records.bisections import Bisections
 from bench_engine.records.ledger import Ledger
@@ -63,8 +64,16 @@ class Probes:
         """How many probes have been made, counting each once whatever its stages."""
         return sum(each.gives_rows or each.status in ("failed", "cancelled") for each in self.attempts.values())
 
-    def of(self, lineup: Lineup, with_borrowed: bool = False) -> list[Probe]:
-        """Give the probes of a lineup that have said something about their candidates, oldest first."""
+    @property
+    def has_a_failed_conversion(self) -> bool:
+        """Whether the conversion has failed for one of them, by its own fault."""
+        return any(each.stage == "convert" and is_telling(each) for each in self.attempts.values())
+
+    def of(self, lineup: Lineup, converted_with: str | None, with_borrowed: bool = False) -> list[Probe]:
+        """Give the probes of a lineup that have said something about their candidates, oldest first.
+
+        With `converted_with`, a commit's probe counts only if its conversion was given that variable.
+        """
         positions = {(each.arm, each.image): position for position, each in enumerate(lineup.candidates)}
         attempts = self.attempts | self.borrowed if with_borrowed else self.attempts
         excluded = self._ledger.corrections().exclusions
@@ -72,6 +81,9 @@ class Probes:
         for run_id, attempt in sorted(attempts.items()):
             position = positions.get((attempt.arm or "", attempt.image_ref or ""))
             if position is None or run_id in excluded or not is_telling(attempt):
+                continue
+            commit = lineup.candidates[position].commit
+            if converted_with and commit and attempt.recipe["convert"].get("env", {}).get(converted_with) != commit:
                 continue
             digest = lineup.candidates[position].digest or self.digest_of(attempt.image_ref or "")
             if run_id in self.attempts or digest in (None, attempt.image_digest):
@@ -115,6 +127,10 @@ class Probes:
                 last_lines = self._ledger.attempts.tail(attempt, LAST_LINES) if attempt.logs else []
                 failure = Failure.of(attempt.stage, name, attempt.exit_code, derived.row["message"] or "", last_lines)
             results = derived.results_of_any_table
+            if not failure and self._bisection.symptom.failure == UNMET:
+                cell = self._ledger.project.cells.get(self._bisection.cell)
+                shortfalls = [sentence for row in results for sentence in unmet_expectations(cell, row)]
+                failure = Failure.unmet(attempt.stage, shortfalls) if shortfalls else None
             self._read[attempt.run_id] = Probe(position=0, run_id=attempt.run_id, results=results, failure=failure)
         return self._read[attempt.run_id]
 

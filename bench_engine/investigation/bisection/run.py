@@ -34,6 +34,7 @@ class Terms:
     chip_hours: float | None = None  # for all its probes, the earlier ones too
     chip_hours_left: Callable[[], float] | None = None  # of the sensor's, if that has started it
     afresh: bool = False
+    is_needless: Callable[[], bool] = field(default=lambda: False)  # as once its incident has ended
     nights_runs: Callable[[], int] = field(default=lambda: 0)  # counts the baseline runs that are due on its cluster
 
     def __post_init__(self) -> None:
@@ -131,6 +132,8 @@ class _Rounds:
             taken = self._wait_for_the_night()
             if self._bisections.is_called_off(self._bisection.id):
                 return f"It was cancelled. {self._how_to_go_on}"
+            if terms.is_needless():
+                return f"Its incident has ended, so it stopped. {self._how_to_go_on}"
             if self._probes.runs >= last_run:
                 return f"It stopped after {MOST_RUNS} runs. {self._how_to_go_on}"
             room = room_under_the_cap(self._services, self._plan.cell)

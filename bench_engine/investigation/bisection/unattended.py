@@ -14,6 +14,7 @@ from bench_engine.investigation.bisection.run import SENSORS_TRIGGER
 from bench_engine.launch.cost import costs
 from bench_engine.monitoring.history import History
 from bench_engine.records.restore import Say
+from resources.errors import ServiceError
 from resources.services import Services
 from resources.storage import keys
 from resources.warehouse.schema import ATTEMPTS
@@ -70,6 +71,17 @@ def what_is_due(services: Services) -> list[Due]:
     with suppress(ValueError, TypeError):
         return [Due(**each) for each in json.loads(services.artifacts.store.read(keys.DUE_BISECTIONS) or b"[]")]
     return []
+
+
+def has_its_incident_ended(services: Services, bisection_id: str) -> bool:
+    """Say whether the incident that a bisection is for has been resolved, accepted or retired since it was due."""
+    if any(each.bisection == bisection_id for each in what_is_due(services)):
+        return False
+    with suppress(BadInput, ServiceError):
+        incidents = History(services, forgiving=True).incidents
+        own = [each for each in incidents if each.bisection and each.bisection["id"] == bisection_id]
+        return bool(own) and all(each.status not in ("open", "suspect") for each in own)
+    return False
 
 
 def chip_hours_left(services: Services) -> float:

@@ -164,6 +164,14 @@ def test_a_failure_is_found_among_chance_failures():
     assert (len(named) >= 190, named.count(37) >= 0.98 * len(named)) == (True, True)
 
 
+@pytest.mark.parametrize("share", [0.8, 0.6])
+def test_a_fault_that_shows_in_only_some_runs_is_seldom_pinned_on_a_later_commit(share):
+    rng = random.Random(0)
+    decisions = [search(lambda at: at >= 13 and rng.random() < share, 32, levels=None)[0] for _ in range(200)]
+    named = [each.in_doubt[0] for each in decisions if each.why == "found"]
+    assert (len(named) >= 100, named.count(13) >= 0.97 * len(named)) == (True, True)
+
+
 @pytest.mark.parametrize("share", [0, 0.1, 0.5, 1])
 def test_a_test_that_fails_at_random_on_every_commit_seldom_blames_one(share):
     rng = random.Random(0)
