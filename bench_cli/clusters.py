@@ -99,12 +99,12 @@ def doctor(selectors: tuple[str, ...], launch: bool, wait_s: int | None, as_json
 def gc(dry_run: bool, yes: bool, as_json: bool) -> None:
     """List, and then remove, what this project has left behind."""
     from bench_core.errors import BadInput
-    from bench_engine.maintenance.garbage import find_garbage, open_workloads
+    from bench_engine.maintenance.garbage import find_garbage, on_unknown_clusters, open_workloads
 
     services = load_services()
     failed = False
     found: list[tuple[str, Garbage]] = []
-    damage: list[str] = []
+    damage = on_unknown_clusters(services)
     still_open: set[str] = set()
     for cluster in services.project.settings.clusters:
         try:

@@ -11,6 +11,18 @@ from bench_cli.options import INTERRUPTED
 from bench_cli.output import plain
 from bench_core.project import Project
 from bench_engine.investigation.arm import Watcher
+from bench_engine.launch.cancel_requests import cancel_requested_by
+from resources.services import Services
+
+
+def interrupted_line(project: Project, what: str) -> str:
+    """Say that a command was interrupted, and name any workload that it could not end."""
+    attempts = Services.of(project).attempts
+    still_open = (each for each in attempts.open_attempts() if each.status == "running")
+    left = " ".join(each.run_id for each in still_open if cancel_requested_by(attempts.store, each))
+    if not left:
+        return f"Interrupted. The workloads of this {what} were ended."
+    return f"Interrupted. A cluster could not be reached, and a workload may still run. Try `bench cancel {left}`."
 
 
 @contextmanager
@@ -31,7 +43,7 @@ def watched(project: Project, what: str) -> Iterator[Watcher]:
     try:
         yield Watcher(None, say, stop=stop)
     except KeyboardInterrupt:
-        say(f"Interrupted. The workloads of this {what} were ended.")
+        say(interrupted_line(project, what))
         raise click.exceptions.Exit(INTERRUPTED) from None
     finally:
         for number, handler in handlers.items():

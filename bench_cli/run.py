@@ -62,6 +62,7 @@ def run(
     preflight(Ledger(services), [cell for cell, _ in launches])
     _confirm(services, launches, yes)
 
+    from bench_cli.interrupts import interrupted_line
     from bench_cli.progress import progress_display
     from bench_cli.run_pool import Task, run_tasks
     from bench_cli.run_report import report
@@ -75,7 +76,7 @@ def run(
             task.failure, task.cancelled = "It was not started.", True
     has_passed = report(services, tasks, quarantine, selectors, as_json, gating)
     if interrupted:
-        click.echo("Interrupted. The workloads of this launch were ended.", err=True)
+        click.echo(interrupted_line(services.project, "launch"), err=True)
     click.get_current_context().exit(INTERRUPTED if interrupted else int(not has_passed))
 
 

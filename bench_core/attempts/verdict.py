@@ -20,6 +20,7 @@ class Ending:
     message: str | None = None
     retryable: bool = False  # the cluster's fault, not the workload's
     evicted: bool = False  # its queue took the chips back, which is no fault
+    by_itself: bool = False  # the cluster did not end it, so a SIGTERM in its log only followed its own failure
     oom_killed: bool = False  # a process was, although the command exited with 0
 
 
@@ -82,7 +83,7 @@ def judge_training(ending: Ending, log: Log, declared: Declared) -> Verdict:
     warnings = []
     if complete and ending.failure in ("stalled", "time_limit") and not log.starting_another:
         warnings.append(f"The training finished its steps but did not exit, so it was ended. {ending.message}")
-    elif failed := _judge_ending(ending, log):
+    elif failed := judge_ending(ending, log):
         return failed
     missing = missing_steps(log, declared)
     if ending.oom_killed and not complete:
@@ -105,7 +106,7 @@ def judge_preparation(ending: Ending, log: Log, last_lines: list[str]) -> Verdic
 
     With no steps to show that it went on, a traceback fails it only if it is among the log's last lines.
     """
-    if failed := _judge_ending(ending, log):
+    if failed := judge_ending(ending, log):
         return failed
     if ending.oom_killed:
         return _OOM_KILLED
@@ -118,7 +119,8 @@ def judge_preparation(ending: Ending, log: Log, last_lines: list[str]) -> Verdic
     return Verdict(shown.failure, f"The command exited with 0, but its log shows: {shown.quote}")
 
 
-def _judge_ending(ending: Ending, log: Log) -> Verdict | None:
+def judge_ending(ending: Ending, log: Log) -> Verdict | None:
+    """Pass the verdict on a workload that was ended, or exited with an error. Gives None for any other."""
     if ending.failure:
         detail = f" The log shows: {log.first_failure.quote}" if log.first_failure else _last_error(log)
         return Verdict(ending.failure, f"{ending.message}{detail}")

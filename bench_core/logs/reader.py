@@ -31,7 +31,7 @@ COLOUR = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
 _POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
 _SLURMS_ECHO = re.compile(
-    rb"srun: (?:Terminating |Job step aborted|error: \S+ tasks? )|\*\*\* STEP .* CANCELLED AT \S+ \*"
+    rb"srun: (?:.*Terminating |Job step aborted|error: \S+ tasks? )|\*\*\* STEP .* CANCELLED AT \S+ \*"
 )
 _RAY_SUFFIX = re.compile(r" ?\[repeated \d+x across cluster\].*")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
@@ -52,16 +52,17 @@ class LogReader:
         keeps_scalars: bool = False,
         hide: Hide | None = None,
         step_pattern: str | None = None,
+        ignores_signals: bool = False,
     ) -> None:
         """Start an empty log.
 
         With `pods`, the lines of any other pod are passed over. By default `hide` hides the environment's secrets.
-        With a `step_pattern`, only the lines that match it are steps.
+        With a `step_pattern`, only the lines that match it are steps. With `ignores_signals`, a SIGTERM is no failure.
         """
         self.hide = hide or hider()
         self._pattern = None if step_pattern is None else StepPattern(step_pattern)
         self._pods = None if pods is None else {pod.encode() for pod in pods}
-        self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars)
+        self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars, ignores_signals)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
         self._repeats = Repeats()

@@ -48,6 +48,7 @@ class RunFindings:
     expected_steps: int | None = None
     expected_trainings: int | None = None
     keeps_scalars: bool = False
+    ignores_signals: bool = False
     trainings: list[Training] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
@@ -114,7 +115,7 @@ class Stream:
 
     def suspect(self, evidence: Evidence) -> None:
         """Note a sign of failure, which counts unless a further step follows it."""
-        if evidence.signalled and any(task.evidence for task in self.tasks if task is not self):
+        if evidence.signalled and (self.run.ignores_signals or any(t.evidence for t in self.tasks if t is not self)):
             return  # Slurm ends the other tasks after one has failed
         if all(known._replace(line="", then="") != evidence._replace(line="", then="") for known in self.evidence):
             self.evidence.append(evidence)

@@ -8,6 +8,7 @@ from bench_core.attempts.verdict import (
     LAST_LINES,
     Ending,
     Verdict,
+    judge_ending,
     judge_preparation,
     judge_training,
     provably_complete,
@@ -34,6 +35,8 @@ def judge(services: Services, workload: Workload, cluster: str, state: State) ->
     try:
         attempt.pods = sorted(_pods_to_read(services, attempt, state))
         verdict = _verdict(services, workload, cluster, ending)
+        if ending.by_itself and verdict.failure == "preempted":
+            verdict = judge_ending(ending, services.attempts.printed(attempt, ignores_signals=True)) or verdict
     except BadInput as error:
         return Verdict(ending.failure or "incomplete", str(error))
     if ending.failure and not verdict.failure and not all(state.turns):

@@ -16,7 +16,7 @@ from bench_core.attempts.workload import Workload
 from bench_core.clock import uptime_s
 from bench_core.errors import BadInput
 from bench_engine.launch.budget import Budget, OverCap, record_spending
-from bench_engine.launch.cancel_requests import UNNAMED, cancel_requested_by, watch_for_cancel
+from bench_engine.launch.cancel_requests import UNNAMED, cancel_requested_by, request_cancel, watch_for_cancel
 from bench_engine.launch.judgement import judge
 from bench_engine.launch.opening import describe_start, prepare_files
 from bench_engine.launch.orphans import holding_slots, left_for, restore_pointer
@@ -249,7 +249,12 @@ class Launcher:
     def _abandon(self, workload: Workload, stop: Callable[[], State], error: BaseException) -> None:
         if not self._observer.will_be_retried(error):
             fault = Verdict("lost", f"Supervising it failed: {error}")
-            state = stop()
+            try:
+                state = stop()
+            except ClusterError:
+                if not isinstance(error, Exception):  # whoever next reaches the cluster ends it
+                    request_cancel(self._attempts.store, workload.attempt, UNNAMED)
+                raise
             try:
                 self._attempts.keep_log(workload.attempt)
                 self._close(workload, state, fault if isinstance(error, Exception) else None)

@@ -16,6 +16,7 @@ from bench_core.errors import BadInput
 from bench_core.logs.whole_lines import WholeLines
 from resources.clusters import Follower, Lease, State
 from resources.clusters.growing_file import new_output
+from resources.errors import Unreachable
 
 POLL_S = 0.1
 _FIRST_REPORT_GAP_S = 1.0
@@ -103,16 +104,16 @@ def supervise(
                     for chunk in new_output(watched):
                         progress.feed(chunk, now)
             except BadInput as too_large:
-                return follower.stop(Ending(failure="incomplete", message=str(too_large)))
+                return _stop(follower, observer, Ending(failure="incomplete", message=str(too_large)))
             if state.ending:
                 return state
             observer.raise_if_stopped()
             if cancelled.is_set():
-                return follower.stop(CANCELLED)
+                return _stop(follower, observer, CANCELLED)
             if not lease.is_certain() or state.note:
                 progress.ignore_silence(now)
             if ending := progress.reason_to_end(now):
-                return follower.stop(ending)
+                return _stop(follower, observer, ending)
             news = state.note or progress.describe()
             if news and news != reported and now >= report_at:
                 observer.say(news)
@@ -120,6 +121,17 @@ def supervise(
                 report_at = now + gap_s
                 gap_s = min(gap_s * 1.1, _LONGEST_REPORT_GAP_S)
             time.sleep(POLL_S)
+
+
+def _stop(follower: Follower, observer: Observer, ending: Ending) -> State:
+    """End a workload, however long its cluster is away. Giving up would leave it running, and lose the reason."""
+    while True:
+        try:
+            return follower.stop(ending)
+        except Unreachable as error:
+            observer.say(f"It is to be ended. {error} Trying again.")
+            observer.raise_if_stopped()
+            time.sleep(_FIRST_REPORT_GAP_S)
 
 
 def progress_of(workload: Workload, pods: frozenset[str] | None) -> Progress:

@@ -88,6 +88,17 @@ def open_workloads(services: Services, cluster: str) -> set[str]:
     return {attempt.run_name for attempt in attempts if attempt.status == "running" and attempt.cluster == cluster}
 
 
+def on_unknown_clusters(services: Services) -> list[str]:
+    """Tell of each open attempt whose cluster has left `bench.yaml`, so that nothing can end its workload."""
+    return [
+        f"{attempt.run_name} may still run on {attempt.cluster}, which bench.yaml no longer has. Put that name back."
+        for attempt in services.attempts.open_attempts()
+        if attempt.status == "running"
+        and attempt.belongs_to(services.attempts.environment)
+        and attempt.cluster not in services.project.settings.clusters
+    ]
+
+
 def _is_unowned(services: Services, connection: Cluster, name: str, attempt: Attempt | None) -> bool:
     """Say whether a workload is ours, and no longer wanted. `attempt` is its own, if our store has that."""
     if attempt:

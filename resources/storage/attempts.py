@@ -148,9 +148,9 @@ class Attempts:
         self._end_of_log(attempt, secrets)
         return secrets.fingerprints
 
-    def printed(self, attempt: Attempt) -> Log:
+    def printed(self, attempt: Attempt, ignores_signals: bool = False) -> Log:
         """Parse only what the workload printed, without its metrics files."""
-        return self._parse(attempt, attempt.logs, self._log_secrets(attempt))
+        return self._parse(attempt, attempt.logs, self._log_secrets(attempt), ignores_signals)
 
     def tail(self, attempt: Attempt, lines: int) -> list[str]:
         """Give the last lines of an attempt's log, with secrets hidden."""
@@ -193,7 +193,7 @@ class Attempts:
             return output
         return with_metrics(output, self._parse(attempt, attempt.metrics_files, secrets))
 
-    def _parse(self, attempt: Attempt, names: list[str], secrets: LogSecrets) -> Log:
+    def _parse(self, attempt: Attempt, names: list[str], secrets: LogSecrets, ignores_signals: bool = False) -> Log:
         from bench_core.logs.files import read_stream
         from bench_core.logs.reader import LogReader
 
@@ -206,6 +206,7 @@ class Attempts:
             keeps_scalars=True,
             hide=secrets.hide,
             step_pattern=attempt.step_pattern,
+            ignores_signals=ignores_signals,
         )
         for name in names:
             key = self.key(attempt, name)

@@ -5,11 +5,14 @@ import shlex
 import stat
 import subprocess
 from contextlib import suppress
+from itertools import count
 
 import psutil
 
-from tests.projects import free_port, wait_for
+from tests.projects import wait_for
 
+# The namespace has no other servers, and no client is given a port this low.
+PORTS = count(10_000 + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 NODES = ("n1", "n2", "n3", "n4")
 SLURM_CONF = """
 ClusterName=test
@@ -35,6 +38,8 @@ MessageTimeout=5
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1,sched_min_interval=0
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
+Prolog={folder}/prolog
+Epilog={folder}/epilog
 {nodes}
 PartitionName=low Nodes=ALL Default=YES PriorityTier=1 PreemptMode=REQUEUE
 PartitionName=spot Nodes=ALL PriorityTier=1 PreemptMode=CANCEL
@@ -107,6 +112,7 @@ class Slurm:
         hold = 'mount -t tmpfs none "$0"; echo mounted; exec sleep infinity'
         self._mounts = subprocess.Popen(["unshare", "--mount", "sh", "-ec", hold, self.remote], stdout=subprocess.PIPE)
         assert self._mounts.stdout.readline()
+        self.hook()
         self._start_munge()
         self._start_slurm(self._start_accounting if has_accounting else None)
         self._configure_ssh()
@@ -131,6 +137,14 @@ class Slurm:
         path = self.bin / command
         path.write_text(f'#!/bin/bash\nreal() {{ /usr/bin/{command} "$@"; }}\n{script}\n')
         path.chmod(0o755)
+
+    def hook(self, prolog="", epilog=""):
+        """Set what each node runs before and after a job."""
+        for name, script in (("prolog", prolog), ("epilog", epilog)):
+            draft = self.folder / "hook"
+            draft.write_text(f"#!/bin/bash\n{script}\n")
+            draft.chmod(0o755)
+            draft.replace(self.folder / name)
 
     def forget(self):
         """Make the controller forget every job, as it does five minutes after one has ended."""
@@ -160,6 +174,7 @@ class Slurm:
 
     def reset(self):
         """Undo what a test did to the cluster."""
+        self.hook()
         for path in self.bin.iterdir():
             path.unlink()
         if "slurmctld" not in self.daemons:
@@ -205,8 +220,8 @@ class Slurm:
         for index in range(4):
             os.mknod(self.folder / f"g{index}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
         self._write("gres.conf", "Name=gpu Type=h100 File={folder}/g[0-3] Flags=nvidia_gpu_env\n")
-        nodes = "\n".join(NODE.format(name, free_port()) for name in NODES)
-        self._write("slurm.conf", SLURM_CONF, port=free_port(), nodes=nodes)
+        nodes = "\n".join(NODE.format(name, next(PORTS)) for name in NODES)
+        self._write("slurm.conf", SLURM_CONF, port=next(PORTS), nodes=nodes)
         if start_accounting:
             start_accounting()
         self.start_controller()
@@ -215,7 +230,7 @@ class Slurm:
         wait_for(self._is_idle)
 
     def _start_accounting(self):
-        port, database_port = free_port(), free_port()
+        port, database_port = next(PORTS), next(PORTS)
         (self.folder / "database").mkdir()
         database = f"--no-defaults --socket={self.folder}/database.sock"
         server = f"--user=root --datadir={self.folder}/database --port={database_port} --bind-address=127.0.0.1"
@@ -229,7 +244,7 @@ class Slurm:
     def _configure_ssh(self):
         for name in ("host_key", "user_key"):
             self.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / name)
-        port = free_port()
+        port = next(PORTS)
         self._write("known_hosts", f"[127.0.0.1]:{port} {(self.folder / 'host_key.pub').read_text()}")
         self._write("sshd_config", SSHD_CONF, port=port)
         self._write("ssh_config", SSH_CONF, port=port)

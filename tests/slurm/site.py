@@ -33,7 +33,7 @@ class Site:
 
     def leftovers(self):
         """Jobs in the queue, and files of jobs or leases."""
-        found = self.slurm.run("find", self.artifacts, "-path", "*/slurm/*/jobs/*", "-o", "-path", "*/leases/*")
+        found = self.slurm.run("find", self.artifacts, "-path", "*/slurm/*/jobs/*", "-o", "-path", "*/leases/[!.]*")
         return [*self.slurm.jobs(), *found.splitlines()]
 
     def launch_until_begun(self):

@@ -13,6 +13,11 @@ SUCCEEDED = ("succeeded", None)
 BEGIN = f'{steps(2)}; [ "$NODE_RANK" != 0 ] || echo "$SLURM_JOB_ID" >> begun'
 # Only the first job waits, so that a retry runs through.
 UNTIL_GO = f'{BEGIN}; until [ -e go ] || [ "$(cat begun | wc -l)" -gt 1 ]; do sleep 0.2; done; {steps(3, start=2)}'
+# The other task reports Slurm's SIGTERM, as torchrun does.
+ONE_FAILS = (
+    'if [ "$NODE_RANK" = {} ]; then sleep 1; {}; fi; '
+    "trap 'echo Received Signals.SIGTERM death signal, shutting down workers' TERM; sleep 600"
+)
 
 
 def finish(site, launch, outcomes):
@@ -78,7 +83,7 @@ def test_the_clusters_faults_are_tried_again(site, sandbox, partition, fault, fa
     site.configure(partition=partition)
     sandbox.suite(benchmark(f"trap 'exit 0' TERM; {UNTIL_GO}"))
     launch, job = site.launch_until_begun()
-    time.sleep(2)
+    time.sleep(3)
     fault(site.slurm, job)
     finish(site, launch, [("failed", failure), SUCCEEDED])
     first = site.runs()[0]
@@ -98,6 +103,8 @@ def test_retries_run_out(direct, sandbox):
     [
         ({"command": '[ "$NODE_RANK" = 0 ] || exit 7; sleep 600'}, "crashed", "exited with status 7"),
         ({"command": '[ "$NODE_RANK" = 0 ] || python3 -c "[][0]"; sleep 600'}, "crashed", "IndexError"),
+        ({"command": ONE_FAILS.format(1, "python3 -c '[][0]'")}, "crashed", "IndexError"),
+        ({"command": ONE_FAILS.format(0, "echo 'shard 7 is missing'; exit 3")}, "crashed", "last line: shard 7 is"),
         ({"command": "exit 124"}, "crashed", "exited with status 124"),
         ({"command": "echo 'torch.OutOfMemoryError: CUDA out of memory'; exit 1"}, "oom", "CUDA out of memory"),
         ({"command": f"{steps(2)}; sleep 600", "timeout": "4s"}, "time_limit", "`timeout` of 4s"),
@@ -123,7 +130,7 @@ def test_a_job_that_somebody_cancels_is_not_started_again(direct, sandbox):
     sandbox.suite(benchmark(UNTIL_GO))
     launch, job = direct.launch_until_begun()
     direct.slurm.run("scancel", job)
-    assert "Somebody cancelled" in finish(direct, launch, [("failed", "lost")])
+    assert "told to cancel" in finish(direct, launch, [("failed", "lost")])
 
 
 def test_ctrl_c_cancels_the_job(site, sandbox):
@@ -203,7 +210,7 @@ def test_a_job_that_slurm_has_forgotten(site, sandbox, fault, outcomes):
     sandbox.suite(benchmark(UNTIL_GO))
     launch, job = site.launch_until_begun()
     kill(launch)
-    time.sleep(2)
+    time.sleep(3)
     fault(site.slurm, job) if fault else sandbox.write("go", "")
     wait_for(lambda: not site.slurm.jobs())
     site.slurm.reset()
@@ -255,3 +262,65 @@ def test_a_drained_node_is_waited_for_until_the_queue_timeout(direct, sandbox):
     sandbox.suite(benchmark(hardware="h100-16"))
     assert "past `queue_timeout`, 6s" in finish(direct, sandbox.start("run", "s"), [("failed", "queue_timeout")])
     assert (direct.runs()[0]["chip_hours"], direct.runs()[0]["queue_s"] >= 6) == (0, True)
+
+
+@pytest.mark.parametrize("node", ["n1", "n2"])
+def test_a_failed_prolog_is_a_nodes_fault(site, sandbox, node):
+    site.slurm.hook(prolog=f'[ "$SLURMD_NODENAME" != {node} ]')
+    site.configure(sbatch_options=["--exclude=n4"])
+    sandbox.suite(benchmark())
+    assert "prolog" in finish(site, sandbox.start("run", "s"), [("failed", "lost"), SUCCEEDED])
+
+
+def test_a_slow_epilog_is_no_stall(direct, sandbox):
+    direct.slurm.hook(epilog="sleep 14")
+    sandbox.suite(benchmark({"command": f"{steps(4)}; exit 3", "stall_timeout": "6s"}))
+    finish(direct, sandbox.start("run", "s"), [("failed", "crashed")])
+    assert direct.runs()[0]["run_s"] < 10
+
+
+@pytest.mark.parametrize("is_lifted", [True, False])
+def test_a_limit_on_submitted_jobs_is_waited_for(direct, sandbox, is_lifted):
+    """A script gives Slurm's words, since the test's accounting enforces no limits."""
+    direct.configure(queue_timeout="5m" if is_lifted else "4s")
+    refuse = "echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"
+    direct.slurm.wrap("sbatch", f'[ -e {sandbox.root}/go ] || {{ {refuse}; }}; real "$@"')
+    sandbox.suite(benchmark())
+    launch = sandbox.start("run", "s")
+    wait_to_hear(launch, "takes no further job of ours for now: QOSMaxSubmitJobPerUserLimit")
+    if is_lifted:
+        sandbox.write("go", "")
+    finish(direct, launch, [SUCCEEDED if is_lifted else ("failed", "queue_timeout")])
+
+
+def test_a_job_whose_folders_are_deleted_is_ended(remote, sandbox):
+    sandbox.suite(benchmark(UNTIL_GO))
+    launch, _ = remote.launch_until_begun()
+    wait_to_hear(launch, "step 1")
+    remote.slurm.run("mv", remote.artifacts, f"{remote.artifacts}.gone")
+    assert "Its folder is gone" in finish(remote, launch, [("failed", "lost")])
+    assert remote.runs()[0]["run_s"] >= 6
+
+
+def test_a_nan_stays_a_nan_through_an_outage_at_its_cancellation(remote, sandbox):
+    remote.configure(lease_timeout="2m")
+    remote.slurm.wrap("scancel", f'touch {sandbox.root}/cancelling; sleep 3; real "$@"')
+    sandbox.suite(benchmark(f"{steps(3, loss='NaN')}; sleep 600"))
+    launch = sandbox.start("run", "s")
+    wait_for((sandbox.root / "cancelling").exists)
+    remote.slurm.kill("sshd")
+    wait_to_hear(launch, "It is to be ended.")
+    remote.slurm.start_sshd()
+    finish(remote, launch, [("failed", "nan_loss")])
+
+
+def test_ctrl_c_in_an_outage_says_that_the_job_may_run_on(remote, sandbox):
+    sandbox.suite(benchmark(UNTIL_GO))
+    launch, job = remote.launch_until_begun()
+    remote.slurm.kill("sshd")
+    launch.send_signal(signal.SIGINT)
+    said = launch.communicate()[1]
+    run_id = remote.runs()[0]["run_id"]
+    assert (f"may still run. Try `bench cancel {run_id}`" in said, remote.slurm.jobs()) == (True, [job]), said
+    remote.slurm.start_sshd()
+    finish(remote, sandbox.start("cancel", run_id), [("cancelled", None)])

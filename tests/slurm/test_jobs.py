@@ -148,3 +148,11 @@ def test_an_image_that_the_runtime_cannot_fetch(direct, sandbox, container, said
     sandbox.suite(benchmark())
     assert said[-25:] in sandbox.materialize()
     assert direct.outcomes() == [("failed", "image_pull")]
+
+
+def test_the_smoke_suite_runs_from_a_login_node(direct, sandbox):
+    shutil.copytree(REPOSITORY / "suites", sandbox.root / "suites", ignore=shutil.ignore_patterns("m*"))
+    shutil.copy(REPOSITORY / "catalogue.yaml", sandbox.root)
+    sandbox.write("bench.yaml", json.dumps({"clusters": {"here": {"kind": "slurm", "poll_interval": "1s"}}}))
+    done = sandbox.run("run", "tiny-gqa/cpu/host/batch=16")
+    assert (done.returncode, len(sandbox.json("results"))) == (0, 1), done.stderr

@@ -78,3 +78,11 @@ def test_all_our_jobs_share_one_question_and_keep_to_their_slots(direct, sandbox
     assert len(direct.slurm.jobs()) == 3
     sandbox.write("go", "")
     assert ([each.wait() for each in launches], direct.leftovers()) == ([0] * 4, [])
+
+
+def test_gc_tells_of_a_job_whose_cluster_was_renamed(direct, sandbox):
+    sandbox.suite(benchmark(WAITS))
+    kill(direct.launch_until_begun()[0])
+    sandbox.configure()
+    result = sandbox.invoke("gc")
+    assert (result.exit_code, "may still run on dgx, which bench.yaml no longer has" in result.stderr) == (1, True)

@@ -12,6 +12,7 @@ from resources.clusters.slurm.notes import Notes
 from resources.clusters.slurm.output import Output
 from resources.clusters.slurm.remote import files
 from resources.clusters.slurm.scripts import job_files
+from resources.clusters.slurm.submission import Submission
 from resources.errors import ClusterError, Unknown
 
 
@@ -38,10 +39,15 @@ class SlurmCanary:
         stage = self._workload.stage.model_copy(update={"command": command, "timeout": timeout_s})
         cpu = Hardware(name="cpu", chips=1, is_cpu=True)
         self._workload = _Named(replace(self._workload.attempt, run_id=name), stage, cpu)
+        cluster = self._cluster
+        scripts = job_files(self._workload, {}, cluster.settings, cluster.site)
+        submission = Submission(cluster.node, cluster.queue, cluster.site.folder_of(name), scripts, None)
         try:
-            self._cluster.start(name, job_files(self._workload, {}, self._cluster.settings, self._cluster.site))
+            submission.try_once()
         except Refused as refusal:
             raise Unknown(f"A job with no GPU was refused. {refusal}") from None
+        if not submission.is_done:
+            raise Unknown(submission.obstacle)
 
     def outcome(self, is_out_of_time: bool) -> str | None:
         cluster = self._cluster

@@ -15,11 +15,11 @@ from resources.clusters.slurm.follower import SlurmFollower, waiting_note
 from resources.clusters.slurm.health import check_request
 from resources.clusters.slurm.jobs import Queue
 from resources.clusters.slurm.leases import HeldLease, Leases
-from resources.clusters.slurm.login_node import GLANCE_S, RETRY_TIMEOUT_S, LoginNode, patiently
+from resources.clusters.slurm.login_node import GLANCE_S, RETRY_TIMEOUT_S, LoginNode
 from resources.clusters.slurm.output import Output
 from resources.clusters.slurm.remote import files
-from resources.clusters.slurm.scripts import BATCH_SCRIPT, Site, job_files
-from resources.errors import ClusterError
+from resources.clusters.slurm.scripts import Site, job_files
+from resources.clusters.slurm.submission import Submission
 
 _REMOVAL_S = 120
 _OUTPUT_EVERY_S = 1.0
@@ -35,6 +35,7 @@ class SlurmCluster:
         self.settings = settings
         self.site = site
         self._reserved: dict[str, HeldLease] = {}
+        self._unsubmitted: dict[str, Submission] = {}
 
     @cached_property
     def queue(self) -> Queue:
@@ -76,34 +77,19 @@ class SlurmCluster:
         check_request(self.node, self.settings, workload, retry_timeout_s)
 
     def submit(self, workload: Workload, env: Mapping[str, str], log: Path) -> None:
-        slot = self._reserved[workload.name]
-        slot.confirm()
-        self.start(workload.name, job_files(workload, env, self.settings, self.site))
-        slot.stop_renewing()
-
-    def start(self, name: str, scripts: Mapping[str, str]) -> None:
-        """Write a job's files and submit it. If an answer is lost, the queue tells whether the job exists."""
-        folder = self.site.folder_of(name)
-        self.node.call(files.make_folder, folder, True)
-        for file_name, text in scripts.items():
-            self.node.call(files.write, f"{folder}/{file_name}", text.encode(errors="surrogateescape"))
-        has_tried = False
-
-        def submitted_id() -> str:
-            nonlocal has_tried
-            if has_tried and (jobs := self.queue.look(0, retry_timeout_s=0).jobs.get(name)):
-                return jobs[0].id
-            has_tried = True
-            output = self.node.run("sbatch", "--parsable", f"{folder}/{BATCH_SCRIPT}", retry_timeout_s=0)
-            last_line = output.strip().rpartition("\n")[2]  # a site's wrapper may print before it
-            return last_line.partition(";")[0]
-
-        self.node.call(files.write, f"{folder}/id.note", patiently(submitted_id, RETRY_TIMEOUT_S).encode())
+        """If Slurm cannot take it yet, its follower goes on trying, and says why."""
+        scripts = job_files(workload, env, self.settings, self.site)
+        folder = self.site.folder_of(workload.name)
+        submission = Submission(self.node, self.queue, folder, scripts, self._reserved[workload.name])
+        submission.try_once()
+        if not submission.is_done:
+            self._unsubmitted[workload.name] = submission
 
     @contextmanager
     def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
         folder = self.site.folder_of(workload.name)
-        yield SlurmFollower(self.node, self.queue, self.settings, workload, folder, log, lease, self._cancel)
+        submission = self._unsubmitted.pop(workload.name, None)
+        yield SlurmFollower(self.node, self.queue, self.settings, workload, folder, log, lease, submission)
 
     def glance(self, workload_name: str) -> Glance:
         listing = self.queue.look(retry_timeout_s=GLANCE_S)
@@ -148,25 +134,8 @@ class SlurmCluster:
             slot.stop_renewing()
         listing = self.queue.look(retry_timeout_s=_REMOVAL_S)
         if workload_name not in listing.submitted or not listing.has_ended(workload_name):
-            self._cancel(workload_name)
+            self.queue.cancel(workload_name)
         self.node.call(files.delete, self.site.folder_of(workload_name))
         for lease in self._leases.look().values():
             if lease.holder == workload_name:
                 self._leases.release(lease)
-
-    def _cancel(self, workload_name: str) -> None:
-        deadline = time.monotonic() + _REMOVAL_S
-        pause_s = 0.25
-        cancelled: set[str] = set()
-        while True:
-            jobs = self.queue.look(0, _REMOVAL_S).jobs.get(workload_name, [])
-            live = {job.id for job in jobs if not job.is_over}
-            if all(job.has_ended for job in jobs) or (time.monotonic() > deadline and not live):
-                return
-            if time.monotonic() > deadline:
-                raise ClusterError(f"The job {min(live)} on {self.node.name} has not ended, although it was cancelled.")
-            if live - cancelled:
-                self.node.run("scancel", "--quiet", *sorted(live), retry_timeout_s=_REMOVAL_S)
-                cancelled |= live
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, self.settings.poll_interval)

@@ -4,12 +4,14 @@ import re
 
 from bench_core.attempts.verdict import Ending
 from bench_core.attempts.workload import Workload
+from bench_core.logs.quoting import exception_in, excerpt
 from resources.clusters import State
 from resources.clusters.slurm.containers import CANNOT_PULL
 from resources.clusters.slurm.jobs import Job
 from resources.clusters.slurm.notes import Notes
 from resources.clusters.slurm.scripts import JOB_LABEL
 
+_QUOTED_CHARS = 300  # a longer line is not cut, since half a secret could not be hidden
 _FRACTION_S = 0.5  # Slurm rounds its times down
 # Slurm's last words in a job's output, which tell its state after a requeue has reset that or Slurm has forgotten it.
 _SIGNS = {
@@ -60,17 +62,24 @@ def ending_of(workload: Workload, job: Job | None, notes: Notes, end_of_log: str
         return Ending(notes.status, "oom", f"A task of {name} was killed for using too much memory.")
     if state == "DEADLINE":
         return Ending(failure="unschedulable", message=f"Slurm could not run {name} before its --deadline.")
+    if state == "CANCELLED" and job and job.nodelist and not notes.started_at:
+        message = f"Slurm cancelled {name} on {job.nodelist} before its script began, as it does when a prolog fails."
+        return Ending(failure="lost", message=message, retryable=True)
     if state == "CANCELLED":
-        return Ending(failure="lost", message=f"Somebody cancelled {name} in Slurm, so it is not started again.")
+        return Ending(failure="lost", message=f"Slurm was told to cancel {name}, so it is not started again.")
     return _ending_by_itself(name, job, notes, end_of_log, tasks)
 
 
 def _ending_by_itself(name: str, job: Job | None, notes: Notes, end_of_log: str, tasks: int | None) -> Ending:
     if failed := notes.failure:
-        return Ending(failed.status, message=f"Task {failed.task} on {failed.node} exited with status {failed.status}.")
+        last_words = _last_words(failed.task, end_of_log) if tasks != 1 else ""
+        message = f"Task {failed.task} on {failed.node} exited with status {failed.status}.{last_words}"
+        return Ending(failed.status, message=message, by_itself=True)
     if notes.status is not None and not notes.signalled_at:
         if tasks is None or notes.tasks_begun >= tasks:
-            return Ending(notes.status, message=f"srun exited with status {notes.status}.")
+            message = f"srun exited with status {notes.status}, and no task noted why, as on a full disk."
+            # Only the queue shows a preemption that gave it a grace time.
+            return Ending(notes.status, message=message, by_itself=bool(job and job.nodelist))
         if found := CANNOT_PULL.search(end_of_log):
             return Ending(failure="image_pull", message=f"Its image could not be had: {_line_at(found)}")
         said = " | ".join(end_of_log.splitlines()[-3:])[-600:]
@@ -80,6 +89,15 @@ def _ending_by_itself(name: str, job: Job | None, notes: Notes, end_of_log: str,
         return Ending(failure="unschedulable", message=message, retryable=True)
     known = f"Slurm's last word on {name} is {job.state}" if job else f"Slurm does not know {name}"
     return Ending(failure="lost", message=f"{known}, and it left no exit status.", retryable=True)
+
+
+def _last_words(task: str, end_of_log: str) -> str:
+    """Quote a task's last line, which the other tasks' may crowd out. The log's reader quotes an exception."""
+    own = [line for line in end_of_log.splitlines() if line.startswith(f"{task}: ") and "slurmstepd" not in line]
+    last = next((text for line in reversed(own) if (text := line.partition(": ")[2].strip())), "")
+    if not last or len(last) > _QUOTED_CHARS or exception_in(last):
+        return ""
+    return f" Its last line: {excerpt(last)}"
 
 
 def _line_at(found: re.Match[str]) -> str:
@@ -105,7 +123,8 @@ def ended_state(job: Job | None, notes: Notes, ending: Ending) -> State:
     """Give an ended job's times: Slurm's, which count from when it had its nodes, or else its own."""
     own_end = notes.signalled_at or notes.ended_at
     if job and job.ended_at and job.run_s is not None and not has_lost_its_start(job, notes):
-        if not job.started_at or not (job.run_s or notes.started_at):
+        never_began = not notes.started_at and (not job.run_s or job.state in ("NODE_FAIL", "BOOT_FAIL"))
+        if not job.started_at or never_began:
             return State(ended_at=job.ended_at + _FRACTION_S, run_s=0, ending=ending)
         started_at = _within_its_second(job.started_at, notes.started_at)
         ended_at = _within_its_second(job.ended_at, own_end)

@@ -1,7 +1,7 @@
 """Watch one job: copy its output, and end it if it can never start or has lost its nodes."""
 
+import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,12 @@ from resources.clusters import Lease, State
 from resources.clusters.slurm.endings import can_never_start, ended_state, ending_of, has_lost_its_start
 from resources.clusters.slurm.jobs import Job, Listing, Queue
 from resources.clusters.slurm.layout import layout_of
-from resources.clusters.slurm.login_node import RETRY_TIMEOUT_S, FileFault, LoginNode
+from resources.clusters.slurm.login_node import GLANCE_S, RETRY_TIMEOUT_S, FileFault, LoginNode
 from resources.clusters.slurm.notes import Notes
 from resources.clusters.slurm.output import Output, end_of
 from resources.clusters.slurm.remote import files
-from resources.errors import ClusterError
+from resources.clusters.slurm.submission import Submission
+from resources.errors import ClusterError, LeaseLost
 
 _READ_EVERY_S = 1.0
 _LONGEST_OUTAGE_PAUSE_S = 10
@@ -39,9 +40,9 @@ class SlurmFollower:
         folder: str,
         log: Path,
         lease: Lease,
-        cancel: Callable[[str], None],
+        submission: Submission | None,
     ) -> None:
-        """`cancel` ends a workload's jobs, and waits for that."""
+        """With a `submission`, Slurm has not taken the job yet."""
         self._node = node
         self._queue = queue
         self._settings = settings
@@ -49,7 +50,8 @@ class SlurmFollower:
         self._folder = folder
         self._log = log
         self._lease = lease
-        self._cancel = cancel
+        self._submission = submission
+        self._our_ending: Ending | None = None
         self._output = Output(node, folder)
         self._output.resume(log)
         self._state = State()
@@ -61,8 +63,8 @@ class SlurmFollower:
         if self._state.ending or time.monotonic() < self._look_at or not self._lease.is_certain():
             return self._state
         try:
-            self._state = self._look()
-            self._pause_s = min(_READ_EVERY_S, self._settings.poll_interval)
+            self._state = self._submit(self._submission) if self._submission else self._look()
+            self._pause_s = min(self._settings.poll_interval, math.inf if self._submission else _READ_EVERY_S)
         except ClusterError as error:
             self._state = replace(self._state, note=f"{error} Trying again.")
             self._pause_s = min(2 * self._pause_s, _LONGEST_OUTAGE_PAUSE_S)
@@ -71,14 +73,39 @@ class SlurmFollower:
 
     def stop(self, ending: Ending) -> State:
         if not self._state.ending:
+            listing = self._queue.look(0, GLANCE_S)  # first, since it fails soon in an outage
             self._lease.confirm()
-            job = self._job(self._queue.look(0), notes := self._notes())
-            self._state = self._ended(job) if job is None or job.has_ended else self._end(job, notes, ending)
+            job = self._job(listing, notes := self._notes())
+            if job and not job.is_over:
+                self._state = self._end(job, notes, ending)
+            elif self._submission and not job:
+                self._state = _never_submitted(ending)
+            else:
+                self._state = self._ended(job)
         return self._state
+
+    def _submit(self, submission: Submission) -> State:
+        try:
+            submission.try_once()
+        except LeaseLost:
+            message = "Another launch took its slot before Slurm could be given the job."
+            return _never_submitted(Ending(failure="lost", message=message, retryable=True))
+        except ClusterError as refusal:
+            return _never_submitted(Ending(failure="unschedulable", message=str(refusal)))
+        if submission.is_done:
+            self._submission = None
+            return State()
+        if self._lasted_s("submitting", True) > self._settings.queue_timeout:
+            return _never_submitted(self._past_its_wait(submission.obstacle))
+        return State(note=f"{submission.obstacle} Trying again.")
+
+    def _past_its_wait(self, why: str) -> Ending:
+        message = f"It waited past `queue_timeout`, {duration_text(self._settings.queue_timeout)}. {why}"
+        return Ending(failure="queue_timeout", message=message)
 
     def _look(self) -> State:
         notes = self._notes(0)
-        self._copy_output(is_final=False)
+        is_behind = self._copy_output(is_final=False)
         # Once the job says that it has ended, Slurm is asked soon, and then less and less often.
         max_age_s = max(0.5, self._lasted_s("ending", True)) if notes.ended_at or notes.signalled_at else None
         listing = self._queue.look(max_age_s, retry_timeout_s=0)
@@ -93,9 +120,19 @@ class SlurmFollower:
             return self._ended(job)
         if has_lost_its_start(job, notes) or job.state == "SUSPENDED":
             return self._end(job, notes, None)
-        if job.is_waiting and not notes.started_at:
+        if job.is_waiting and not notes.started_at and notes.has_a_folder:
             return self._waiting(job, notes)
-        return State(started_at=job.started_at or notes.started_at)
+        gone = f"Its folder is gone, with its output: {self._folder}."
+        if self._lasted_s("gone", not notes.has_a_folder) > self._settings.lease_timeout:
+            return self._end(job, notes, Ending(failure="lost", message=gone))
+        note = None
+        if not notes.has_a_folder:
+            note = gone
+        elif self._lasted_s("between", job.is_over or job.state == "CONFIGURING") > _READ_EVERY_S:
+            note = f"Slurm's job {job.id} is {job.state}."
+        elif is_behind:
+            note = "Its output comes faster than it is copied."
+        return State(started_at=job.started_at or notes.started_at, note=note)
 
     def _waiting(self, job: Job, notes: Notes) -> State:
         settings = self._settings
@@ -104,8 +141,7 @@ class SlurmFollower:
         if self._lasted_s("stuck", is_stuck) > settings.start_grace:
             ending = Ending(failure="unschedulable", message=f"Slurm will never start the job {job.id}: {job.reason}.")
         elif (job.waited_s or 0) > settings.queue_timeout:
-            why = f"It waited past `queue_timeout`, {duration_text(settings.queue_timeout)}. Slurm says: {job.reason}."
-            ending = Ending(failure="queue_timeout", message=why)
+            ending = self._past_its_wait(f"Slurm says: {job.reason}.")
         else:
             return State(note=waiting_note(job))
         latest = self._job(self._queue.look(0), notes)
@@ -115,12 +151,12 @@ class SlurmFollower:
 
     def _end(self, job: Job, notes: Notes, ending: Ending | None) -> State:
         """Cancel the job. With no `ending`, Slurm has taken its nodes, and the job as it was before tells how."""
-        if ending and ending.failure and not notes.ended_as:
+        self._our_ending = ending  # should an outage cut this short
+        if ending and ending.failure and notes.has_a_folder:
             with suppress(FileFault):  # only an adopter needs it
                 self._node.call(files.write, f"{self._folder}/ended-as.note", ending.failure.encode())
-        self._cancel(self._workload.name)
-        state = self._ended(self._job(self._queue.look(), notes), None if ending else job)
-        return replace(state, ending=ending or state.ending)
+        self._queue.cancel(self._workload.name)
+        return self._ended(self._job(self._queue.look(), notes), None if ending else job)
 
     def _ended(self, job: Job | None, before: Job | None = None) -> State:
         notes = self._notes()
@@ -129,6 +165,11 @@ class SlurmFollower:
         if is_forgotten and notes.job_id and (accounted := self._queue.accounted(notes.job_id, self._workload.name)):
             job = before = accounted
         ending = ending_of(self._workload, before or job, notes, end_of(self._log), self._tasks())
+        has_failed_to_begin = ending.exit_code != 0 and not notes.failure and notes.tasks_begun < (self._tasks() or 0)
+        if self._our_ending:
+            ending = self._our_ending
+        elif job and has_failed_to_begin and (node := self._queue.failed_prolog(job)):
+            ending = Ending(failure="lost", message=f"The prolog of the job {job.id} failed on {node}.", retryable=True)
         return ended_state(job, notes, ending)
 
     def _job(self, listing: Listing, notes: Notes) -> Job | None:
@@ -140,12 +181,14 @@ class SlurmFollower:
     def _notes(self, retry_timeout_s: float = RETRY_TIMEOUT_S) -> Notes:
         return Notes.parse(self._node.call(files.notes, self._folder, retry_timeout_s=retry_timeout_s))
 
-    def _copy_output(self, is_final: bool) -> None:
+    def _copy_output(self, is_final: bool) -> bool:
+        """Append what is new to the log, and say whether more is waiting."""
         for reads, chunk in enumerate(self._output.rest(is_final, RETRY_TIMEOUT_S if is_final else 0), start=1):
             with self._log.open("ab") as file:
                 file.write(chunk)
             if reads == _MOST_READS and not is_final:
-                return
+                return True
+        return False
 
     def _tasks(self) -> int | None:
         with suppress(BadInput):  # the cluster's settings have changed since it was submitted
@@ -158,6 +201,10 @@ class SlurmFollower:
             self._since.pop(condition, None)
             return 0
         return time.monotonic() - self._since.setdefault(condition, time.monotonic())
+
+
+def _never_submitted(ending: Ending) -> State:
+    return State(ended_at=time.time(), run_s=0, ending=ending)
 
 
 def waiting_note(job: Job) -> str:

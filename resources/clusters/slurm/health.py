@@ -7,7 +7,7 @@ from bench_core.attempts.workload import Workload
 from bench_core.config.project_file import SlurmSettings
 from resources.clusters.kind import HealthCheck
 from resources.clusters.slurm.layout import Layout, layout_of
-from resources.clusters.slurm.login_node import GLANCE_S, LoginNode, Refused
+from resources.clusters.slurm.login_node import GLANCE_S, AtItsLimit, LoginNode, Refused
 from resources.clusters.slurm.options import request
 from resources.errors import ClusterError, Unknown
 
@@ -33,6 +33,8 @@ def check_request(node: LoginNode, settings: SlurmSettings, workload: Workload, 
     options = request(workload, layout, settings)
     try:
         node.run("sbatch", "--test-only", *options, "--wrap=true", retry_timeout_s=retry_timeout_s)
+    except AtItsLimit:
+        return
     except Refused as refusal:
         if not _MAY_PASS.search(str(refusal)):
             raise

@@ -1,16 +1,21 @@
 """Ask Slurm how our jobs stand. Only named columns are read, since its JSON changes between releases."""
 
 import re
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from resources.clusters.slurm.login_node import RETRY_TIMEOUT_S, LoginNode, patiently
 from resources.clusters.slurm.remote import commands
 from resources.errors import ClusterError, Unreachable
 
-_COLUMNS = ("JobID", "State", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "RestartCnt", "PreemptTime", "Reason")
-_FORMAT = ",".join(f"{column}:|" for column in (*_COLUMNS, "Name", "WorkDir"))
+_COLUMNS = ("JobID", "State", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "RestartCnt", "PreemptTime")
+_TEXTS = ("NodeList", "Reason", "Name", "WorkDir")
+_FORMAT = ",".join(f"{column}:|" for column in (*_COLUMNS, *_TEXTS))
 _SQUEUE = ["squeue", "--me", "--all", "--noheader", "--states=all", f"--Format={_FORMAT}"]
 _SACCT = ["sacct", "--allocations", "--duplicates", "--noheader", "--parsable2"]
+_CANCELLING_S = 120
+_SHORT_OUTAGE_S = 20  # after which somebody should hear that a job may run on
 _ENDED = frozenset(
     ["BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"]
 )
@@ -29,6 +34,7 @@ class Job:
     waited_s: float | None = None  # at least, if it is waiting
     restarts: int = 0
     was_preempted: bool = False  # also while a grace time lets it end by itself
+    nodelist: str = ""  # as in `n[1-4]`. Only the queue gives it
     reason: str = ""
 
     @property
@@ -74,6 +80,24 @@ class Queue:
         age_s = self._poll_interval_s if max_age_s is None else min(max_age_s, self._poll_interval_s)
         return patiently(lambda: self._look(age_s), retry_timeout_s)
 
+    def cancel(self, workload_name: str) -> None:
+        """Cancel a workload's jobs, and wait for their nodes to be free, though not for one that does not answer."""
+        deadline = time.monotonic() + _CANCELLING_S
+        pause_s = 0.25
+        cancelled: set[str] = set()
+        while True:
+            jobs = self.look(0, _SHORT_OUTAGE_S).jobs.get(workload_name, [])
+            live = {job.id for job in jobs if not job.is_over}
+            if all(job.has_ended for job in jobs) or (time.monotonic() > deadline and not live):
+                return
+            if time.monotonic() > deadline:
+                raise Unreachable(f"The job {min(live)} on {self._node.name} has not ended, although it was cancelled.")
+            if live - cancelled:
+                self._node.run("scancel", "--quiet", *sorted(live), retry_timeout_s=_SHORT_OUTAGE_S)
+                cancelled |= live
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, self._poll_interval_s)
+
     def accounted(self, job_id: str, workload_name: str) -> Job | None:
         """Give the accounting's record of a job's first start, if there is accounting and that has ended."""
         columns = "--format=JobName,State,Start,End,ElapsedRaw"
@@ -89,6 +113,18 @@ class Queue:
                 return Job(id=job_id, state=state, started_at=started_at, ended_at=ended_at, run_s=run_s)
         return None
 
+    def failed_prolog(self, job: Job) -> str | None:
+        """Name a node of a job that has been drained for its prolog, if there is one."""
+        if not job.nodelist:
+            return None
+        command = ("sinfo", "--noheader", "--Node", "--all", f"--nodes={job.nodelist}", "--format=%N|%E")
+        with suppress(ClusterError):
+            for line in self._node.run(*command, retry_timeout_s=0).splitlines():
+                node, _, reason = line.partition("|")
+                if "prolog" in reason.lower():
+                    return node
+        return None
+
     def _look(self, max_age_s: float) -> Listing:
         answer = self._node.call(commands.queue, self._folder, _SQUEUE, max_age_s, retry_timeout_s=0)
         if answer["status"] is None:
@@ -96,8 +132,8 @@ class Queue:
         self._node.check("squeue", answer["status"], answer["errors"])
         jobs: dict[str, list[Job]] = {}
         for line in answer["lines"]:
-            fields = line.strip().removesuffix("|").split("|", len(_COLUMNS) + 1)
-            if len(fields) < len(_COLUMNS) + 2:
+            fields = line.strip().removesuffix("|").split("|", len(_COLUMNS) + len(_TEXTS) - 1)
+            if len(fields) < len(_COLUMNS) + len(_TEXTS):
                 raise ClusterError(f"On the cluster {self._node.name}, squeue printed an unknown form: {line[:300]}")
             *columns, name, workdir = fields
             parent, _, folder_name = workdir.rpartition("/")
@@ -108,7 +144,7 @@ class Queue:
 
 
 def _job(columns: list[str], now: float) -> Job:
-    job_id, state, submit, start, end, used, restarts, preempt, reason = columns
+    job_id, state, submit, start, end, used, restarts, preempt, nodelist, reason = columns
     submitted_at = _number(submit)
     is_waiting = state in _WAITING
     return Job(
@@ -120,6 +156,7 @@ def _job(columns: list[str], now: float) -> Job:
         waited_s=now - (submitted_at + 1) if is_waiting and submitted_at else None,
         restarts=int(_number(restarts) or 0),
         was_preempted=bool(_number(preempt)),
+        nodelist=nodelist,
         reason=reason,
     )
 

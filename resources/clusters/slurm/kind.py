@@ -1,6 +1,7 @@
 """How a Slurm cluster behaves."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -135,7 +136,8 @@ class SlurmKind(ClusterKind[SlurmSettings]):
         self._check_folders()
         check_options(self.settings)
         folder = f"{self.storage}/slurm/{project_id}-{short_hash(self.name)[:6]}"
-        return Site(storage=self.storage, folder=folder, workdir=self._workdir())
+        python = None if self.settings.ssh or self.runs_images else sys.executable
+        return Site(storage=self.storage, folder=folder, workdir=self._workdir(), python=python)
 
     def _workdir(self) -> str | None:
         if self.settings.workdir:

@@ -26,14 +26,24 @@ class SeenLease:
 class HeldLease(RenewedLease):
     """A lease in a folder that we hold."""
 
-    def __init__(self, node: LoginNode, path: str, holder: str, term_s: float) -> None:
+    def __init__(self, node: LoginNode, path: str, holder: str, generation: str, term_s: float) -> None:
+        self._generation = generation
         self._node = node
         self._path = path
         self._holder = holder
         super().__init__(term_s)
 
     def _renew(self, retry_timeout_s: float) -> bool | None:
-        return self._node.call(leases.renew, self._path, self._holder, retry_timeout_s=retry_timeout_s)
+        node = self._node
+        is_ours = node.call(leases.renew, self._path, self._holder, retry_timeout_s=retry_timeout_s)
+        if is_ours is not False or self._ended.is_set():
+            return is_ours
+        generation = node.call(leases.generation, self._path.rpartition("/")[0], retry_timeout_s=retry_timeout_s)
+        if generation == self._generation:
+            return False
+        is_ours = node.call(leases.take, self._path, self._holder, None, retry_timeout_s=retry_timeout_s)
+        self._generation = generation
+        return is_ours
 
     def _delete(self, retry_timeout_s: float) -> None:
         self._node.call(leases.release, self._path, self._holder, retry_timeout_s=retry_timeout_s)
@@ -60,8 +70,9 @@ class Leases:
     def take(self, name: str, holder: str, previous: SeenLease | None) -> HeldLease | None:
         """Take a free lease, or exactly the one that was judged free. Gives None if another launch was faster."""
         path = f"{self._folder}/{name}"
+        generation = self._node.call(leases.generation, self._folder)
         is_ours = self._node.call(leases.take, path, holder, previous.token if previous else None)
-        return HeldLease(self._node, path, holder, self._term_s) if is_ours else None
+        return HeldLease(self._node, path, holder, generation, self._term_s) if is_ours else None
 
     def release(self, lease: SeenLease) -> None:
         """Delete a lease, unless it has another holder by now."""

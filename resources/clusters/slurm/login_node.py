@@ -23,10 +23,11 @@ GLANCE_S = 10
 _FIRST_CONTACT_S = 15  # a host that has never answered may be mistyped
 _SSH_FAILED = 255
 _REFUSES_US = re.compile(r"Host key verification failed|Permission denied|Bad configuration|Can't open user config")
+_AT_A_LIMIT = re.compile(r"\w*(?:MaxSubmitJob|SubmitJobsLimit)\w*")
 _BUSY = re.compile(
     r"Unable to contact slurm controller|timed out|Zero Bytes were transmitted|temporarily un|Connection refused"
     r"|Communication connection failure|Unexpected missing socket|in standby mode|rate limit"
-    r"|Unexpected message received|MaxSubmitJob|SubmitJobsLimit",
+    r"|Unexpected message received",
     re.IGNORECASE,
 )
 
@@ -48,10 +49,14 @@ class Refused(ClusterError):
     """One of Slurm's commands has failed in a way that trying again will not mend."""
 
 
+class AtItsLimit(Unreachable):
+    """Slurm takes no further job of this user or account until another has ended."""
+
+
 def patiently(once: Callable[[], T], retry_timeout_s: float) -> T:
     """Try something again for as long as the cluster cannot be reached, up to a time."""
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Unreachable),
+        retry=tenacity.retry_if_exception_type(Unreachable) & tenacity.retry_if_not_exception_type(AtItsLimit),
         stop=tenacity.stop_after_delay(retry_timeout_s),
         wait=tenacity.wait_exponential(multiplier=0.5, max=10) + tenacity.wait_random(0, 0.5),
         reraise=True,
@@ -98,6 +103,8 @@ class LoginNode:
             return
         lines = (re.sub(r"^\w+: error: ", "", line).strip() for line in errors.splitlines())
         said = "; ".join(filter(None, lines))[:1000].rstrip(".") or f"it exited with {status}"
+        if limit := _AT_A_LIMIT.search(errors):
+            raise AtItsLimit(f"Slurm on {self.name} takes no further job of ours for now: {limit[0]}.")
         if _BUSY.search(errors):
             raise Unreachable(f"Slurm on {self.name} is down or busy. {command} says: {said}.")
         raise Refused(f"On the cluster {self.name}, {command} says: {said}.")

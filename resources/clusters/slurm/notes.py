@@ -18,6 +18,7 @@ class TaskFailure:
 class Notes:
     """A job's own account of itself. Times are seconds since the epoch, by its first node's clock."""
 
+    has_a_folder: bool = True
     job_id: str | None = None  # of the job that started, or else of the one that was submitted
     restarts: int = 0  # before it first reached its script
     nodes: tuple[str, ...] = ()
@@ -30,8 +31,10 @@ class Notes:
     ended_as: str | None = None  # the failure for which a launch has cancelled it
 
     @classmethod
-    def parse(cls, files: Mapping[str, str]) -> "Notes":
+    def parse(cls, files: Mapping[str, str] | None) -> "Notes":
         """Read the files `*.note`, by name. A line that is cut short counts as not written."""
+        if files is None:
+            return cls(has_a_folder=False)
         whole_lines = files.get("job", "").split("\n")[:-1]
         job = {key: value for key, _, value in (line.partition("=") for line in whole_lines)}
         status = _number(job.get("status"))

@@ -9,7 +9,6 @@ from resources.clusters.slurm.login_node import LoginNode
 from resources.clusters.slurm.remote import files
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
-_FAREWELL = re.compile(rb"\*\*\* STEP \S+ ON \S+ CANCELLED AT ")
 _END_BYTES = 1 << 16
 
 
@@ -48,10 +47,6 @@ class Output:
         found = self._node.call(
             files.new_lines, self._folder, dict(self._offsets), is_final, retry_timeout_s=retry_timeout_s
         )
-        # Slurm ends the other tasks after one has failed, and says so. Before the cause, that would read as preemption.
-        earlier = {label: text for label, data in found.items() if (text := _without_slurms_farewell(data))}
-        if earlier or not is_final:
-            found = earlier
         parts = []
         for label in sorted(found, key=lambda label: (not label.isdecimal(), len(label), label)):
             # A progress bar's return ends a line too. One without an end takes the place of the byte after it.
@@ -65,11 +60,6 @@ class Output:
         """Give all the lines that are new."""
         while chunk := self.read(is_final, retry_timeout_s):
             yield chunk
-
-
-def _without_slurms_farewell(data: bytes) -> bytes:
-    last_line = data.rfind(b"\n", 0, -1) + 1
-    return data[:last_line] if _FAREWELL.search(data, last_line) else data
 
 
 def _label_and_size(line: bytes) -> tuple[str, int]:

@@ -59,6 +59,7 @@ class Site:
     storage: str
     folder: str  # of the project's leases and jobs on this cluster
     workdir: str | None  # None is the home folder, or wherever a container starts
+    python: str | None  # our interpreter, where the nodes may see it
 
     def folder_of(self, workload_name: str) -> str:
         """Give the folder of a workload's scripts, notes and output."""
@@ -69,6 +70,8 @@ def job_files(workload: Workload, env: Mapping[str, str], settings: SlurmSetting
     """Give the text of a workload's files, by name."""
     layout = layout_of(workload.hardware, settings)
     variables = {"PYTHONUNBUFFERED": "1", **env}
+    if site.python:
+        variables["BENCH_PYTHON"] = site.python
     if "BENCH_HOSTS" not in {**workload.stage.env, **workload.attempt.recipe["sweep"]}:
         variables["BENCH_HOSTS"] = str(layout.nodes)
     return {

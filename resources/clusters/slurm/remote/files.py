@@ -78,8 +78,10 @@ def _described(path: str) -> "Iterator[tuple[str, float, int]]":
             yield str(file), status.st_mtime, status.st_size
 
 
-def notes(folder: str) -> "dict[str, str]":
-    """Read the small files that are named `*.note` in a folder."""
+def notes(folder: str) -> "dict[str, str] | None":
+    """Read the small files that are named `*.note` in a folder, if that exists."""
+    if not Path(folder).is_dir():
+        return None
     found = {}
     for name in names(folder):  # listed first, since NFS would remember that a file was missing
         if name.endswith(".note"):
@@ -93,13 +95,17 @@ def new_lines(folder: str, offsets: "dict[str, int]", is_final: bool) -> "dict[s
 
     Once the files are final, a last line needs no end.
     """
+    unread = {}
+    for name in names(folder):
+        if name.endswith(".log"):
+            with suppress(FileNotFoundError), Path(folder, name).open("rb") as file:  # NFS tells an open file's size
+                unread[name[: -len(".log")]] = file.seek(0, 2) - offsets.get(name[: -len(".log")], 0)
     found: dict[str, bytes] = {}
     total = 0
-    for name in names(folder):
-        if name.endswith(".log") and total < _OUTPUT_BYTES:
-            label = name[: -len(".log")]
+    for label in sorted(unread, key=unread.__getitem__):  # so that one task's flood does not hold up another's steps
+        if unread[label] > 0 and total < _OUTPUT_BYTES:
             with suppress(FileNotFoundError):
-                data = read(str(Path(folder, name)), offsets.get(label, 0), _OUTPUT_BYTES)
+                data = read(str(Path(folder, f"{label}.log")), offsets.get(label, 0), _OUTPUT_BYTES)
                 end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
                 if not end and (is_final or len(data) == _OUTPUT_BYTES):
                     end = len(data)

@@ -5,9 +5,11 @@ absent or empty, so one taker wins. A renewal renames the token, so it and a tak
 """
 
 import errno
+import os
 import shutil
 import tempfile
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +37,15 @@ def take(path: str, holder: str, replaced: "str | None") -> bool:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
     return bool(_tokens(path, holder))
+
+
+def generation(folder: str) -> str:
+    """Give a name that a folder of leases keeps until it is deleted. Leases that went with it were taken by nobody."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    link = Path(folder, ".generation")
+    with suppress(FileExistsError):
+        link.symlink_to(uuid.uuid4().hex)
+    return os.readlink(str(link))  # noqa: PTH115
 
 
 def renew(path: str, holder: str) -> "bool | None":

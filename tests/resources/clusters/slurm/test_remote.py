@@ -55,3 +55,10 @@ def test_a_log_goes_on_from_wherever_it_was_cut(tmp_path, monkeypatch):
         output.resume(log)
         resumed = log.read_bytes() + b"".join(output.rest(True, 0))
         assert sorted(resumed.split(b"\n")) == sorted(whole.split(b"\n"))
+
+
+def test_a_flood_of_one_task_does_not_hold_up_anothers_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_OUTPUT_BYTES", 64)
+    for label, data in {"0": b"flood\n" * 100, "1": b"flood\n" * 100, "2": b"step\n"}.items():
+        (tmp_path / f"{label}.log").write_bytes(data)
+    assert files.new_lines(str(tmp_path), {}, False)["2"] == b"step\n"
