@@ -260,7 +260,7 @@ class LogReader:
                 if "across cluster]" in line:
                     line = _RAY_SUFFIX.sub("", line)
                 stream = self.stream(source, pod[0]) if pod else plain
-                if task := task_at(text, start):
+                if task := (None if pod else task_at(text, start)):
                     stream = self._of_task(source, task)
                 stream.opening_line = stream.opening_line or plain.opening_line
                 tried.clear()

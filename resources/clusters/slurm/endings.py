@@ -82,7 +82,7 @@ def _ending_by_itself(name: str, job: Job | None, notes: Notes, end_of_log: str,
             return Ending(notes.status, message=message, by_itself=bool(job and job.nodelist))
         if found := CANNOT_PULL.search(end_of_log):
             return Ending(failure="image_pull", message=f"Its image could not be had: {_line_at(found)}")
-        said = " | ".join(end_of_log.splitlines()[-3:])[-600:]
+        said = " | ".join(excerpt(line) for line in end_of_log.splitlines()[-3:] if len(line) <= _QUOTED_CHARS)
         return Ending(failure="unschedulable", message=f"Only {notes.tasks_begun} of its {tasks} tasks began: {said}")
     if job and job.state == "FAILED" and not notes.started_at:
         message = f"Slurm could not start {name} ({job.reason}). Its first node may not see the folder `artifacts`."

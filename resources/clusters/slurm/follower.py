@@ -118,8 +118,8 @@ class SlurmFollower:
             return State(started_at=notes.started_at)
         if job is None or job.has_ended or self._lasted_s("cleaning", job.is_over) > _CLEANING_S:
             return self._ended(job)
-        if has_lost_its_start(job, notes) or job.state == "SUSPENDED":
-            return self._end(job, notes, None)
+        if self._our_ending or has_lost_its_start(job, notes) or job.state == "SUSPENDED":
+            return self._end(job, notes, self._our_ending)
         if job.is_waiting and not notes.started_at and notes.has_a_folder:
             return self._waiting(job, notes)
         gone = f"Its folder is gone, with its output: {self._folder}."
@@ -166,7 +166,7 @@ class SlurmFollower:
             job = before = accounted
         ending = ending_of(self._workload, before or job, notes, end_of(self._log), self._tasks())
         has_failed_to_begin = ending.exit_code != 0 and not notes.failure and notes.tasks_begun < (self._tasks() or 0)
-        if self._our_ending:
+        if self._our_ending and ending.exit_code != 0:
             ending = self._our_ending
         elif job and has_failed_to_begin and (node := self._queue.failed_prolog(job)):
             ending = Ending(failure="lost", message=f"The prolog of the job {job.id} failed on {node}.", retryable=True)
