@@ -16,24 +16,22 @@ pytestmark = pytest.mark.slurm
 VALUES = ['a b"; touch x; $(id)', "one,two", "line\nnext\n", "it's `id` \\ é 50% #SBATCH -N9"]
 
 
-@pytest.mark.timeout(1500)
+@pytest.mark.timeout(900)
 def test_real_maxtext_on_two_nodes_goes_from_checkpoint_to_row(site, sandbox):
     shutil.copy(REPOSITORY / "suites/maxtext-cpu/maxtext.sh", sandbox.root)
-    env = {"MAXTEXT_ENV": str(maxtexts_python().parent.parent), "JAX_CPU_ENABLE_ASYNC_DISPATCH": "false"}
+    # A new home has no cache of compiled programs. With one, only the first host uses it, and the two then hang.
+    env = {"MAXTEXT_ENV": str(maxtexts_python().parent.parent), "HOME": str(sandbox.root)}
     run = (
         "bash maxtext.sh train head_dim=32 per_device_batch_size=2 enable_checkpointing=true async_checkpointing=false"
     )
     restore = 'load_parameters_path="$BENCH_CHECKPOINT/c/checkpoints/0/items"'
-    train = {"command": f"{run} steps=8 skip_jax_distributed_system=false {restore}", "env": env, "timeout": "3m"}
+    train = {"command": f"{run} steps=8 skip_jax_distributed_system=false {restore}", "env": env, "timeout": "6m"}
     convert = {"command": f'{run} steps=1 run_name=c base_output_directory="$BENCH_CHECKPOINT"', "env": env}
     sandbox.write("catalogue.yaml", json.dumps({"chips": {"cpu": {"peak_tflops": {"bf16": 1}}}}))
     facts = {"model": "tiny", "hardware": "2xcpu", "global_batch": 4, "seq_len": 128, "steps": 8}
     sandbox.suite(benchmark(train, convert=convert | {"hardware": "cpu"}, **facts))
     with FileLock("/run/maxtext.lock"):  # its coordinator's port is fixed
         done = sandbox.run("run", "s", "--json")
-        # On a busy CPU, two hosts of MaxText can hang in their first step.
-        if done.returncode and site.outcomes()[-1] == ("failed", "time_limit"):
-            done = sandbox.run("run", "s", "--json")
     assert done.returncode == 0, done.stderr
     (row,) = strict_json(done.stdout)
     assert (row["steps"], row["chips"], row["flops_per_sample"], row["mismatches"]) == (8, 2, 352321536, [])
