@@ -66,7 +66,7 @@ class Plan:
     def describe(self) -> str:
         """Say in a line what it searches."""
         parts = [
-            f"{lineup.last:,} {lineup.noun}{'s' * (lineup.last > 1)} after {lineup.candidates[0].short_name}, "
+            f"{lineup.last:,} {lineup.noun}{'s' if lineup.last > 1 else ''} after {lineup.candidates[0].short_name}, "
             f"up to {lineup.candidates[-1].short_name}"
             for lineup in self.searched
         ]

@@ -4,7 +4,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 
 from bench_core.attempts.workload import Workload
@@ -34,17 +33,10 @@ class SlurmCluster:
         self.node = node
         self.settings = settings
         self.site = site
+        self.queue = Queue(node, site.folder, settings.poll_interval)
+        self._leases = Leases(node, f"{site.folder}/leases", settings.lease_timeout)
         self._reserved: dict[str, HeldLease] = {}
         self._unsubmitted: dict[str, Submission] = {}
-
-    @cached_property
-    def queue(self) -> Queue:
-        """The project's jobs."""
-        return Queue(self.node, self.site.folder, self.settings.poll_interval)
-
-    @cached_property
-    def _leases(self) -> Leases:
-        return Leases(self.node, f"{self.site.folder}/leases", self.settings.lease_timeout)
 
     def runs_from_this_folder(self, workload_name: str) -> bool | None:
         return None
