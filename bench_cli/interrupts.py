@@ -22,7 +22,7 @@ def interrupted_line(project: Project, what: str) -> str:
     left = " ".join(each.run_id for each in still_open if cancel_requested_by(attempts.store, each))
     if not left:
         return f"Interrupted. The workloads of this {what} were ended."
-    return f"Interrupted. A cluster could not be reached, and a workload may still run. Try `bench cancel {left}`."
+    return f"Interrupted. A workload may still run. Try `bench cancel {left}`."
 
 
 @contextmanager

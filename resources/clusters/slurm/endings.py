@@ -48,13 +48,15 @@ def ending_of(workload: Workload, job: Job | None, notes: Notes, end_of_log: str
     if notes.ended_as:
         return Ending(failure=notes.ended_as, message=f"An earlier launch ended it as `{notes.ended_as}`.")
     state = _state_of(job, notes, end_of_log)
-    lasted_s = (notes.ended_at or 0) - (notes.started_at or 0)
-    if state == "TIMEOUT" or (notes.started_at and lasted_s >= workload.stage.timeout and not notes.failure):
-        if (lasted_s or workload.stage.timeout) < workload.stage.timeout - 60 and notes.started_at:
-            return Ending(failure="time_limit", message=f"Slurm ended {name} at a time limit below its `timeout`.")
-        return workload.out_of_time()
+    if state == "TIMEOUT":
+        return _at_slurms_limit(workload, name, notes)
+    if notes.started_at and notes.ended_at and not notes.failure:
+        has_used_its_time = notes.ended_at - notes.started_at >= workload.stage.timeout
+        if has_used_its_time:
+            return workload.out_of_time()
     if state in ("NODE_FAIL", "BOOT_FAIL"):
-        nodes = f" It ran on {', '.join(notes.nodes[:8])}{' and more' * (len(notes.nodes) > 8)}." if notes.nodes else ""
+        more = " and more" if len(notes.nodes) > 8 else ""
+        nodes = f" It ran on {', '.join(notes.nodes[:8])}{more}." if notes.nodes else ""
         return Ending(failure="lost", message=f"A node of {name} failed.{nodes}", retryable=True)
     if did := {"PREEMPTED": "preempted", "REQUEUED": "requeued", "SUSPENDED": "suspended"}.get(state or ""):
         return Ending(failure="preempted", message=f"Slurm {did} {name}.", retryable=True)
@@ -68,6 +70,16 @@ def ending_of(workload: Workload, job: Job | None, notes: Notes, end_of_log: str
     if state == "CANCELLED":
         return Ending(failure="lost", message=f"Slurm was told to cancel {name}, so it is not started again.")
     return _ending_by_itself(name, job, notes, end_of_log, tasks)
+
+
+def _at_slurms_limit(workload: Workload, name: str, notes: Notes) -> Ending:
+    """Only the job's own times show whether that limit was its `timeout`, or an earlier one."""
+    own_end = notes.ended_at or notes.signalled_at
+    if not notes.started_at or not own_end:
+        return Ending(failure="time_limit", message=f"Slurm ended {name} at its time limit.")
+    if own_end - notes.started_at < workload.stage.timeout - 60:
+        return Ending(failure="time_limit", message=f"Slurm ended {name} at a time limit below its `timeout`.")
+    return workload.out_of_time()
 
 
 def _ending_by_itself(name: str, job: Job | None, notes: Notes, end_of_log: str, tasks: int | None) -> Ending:

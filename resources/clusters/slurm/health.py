@@ -85,8 +85,8 @@ def _partitions(node: LoginNode, settings: SlurmSettings) -> str:
 def _accounting(node: LoginNode) -> str:
     try:
         node.run("sacct", "--noheader", "--allocations", "--starttime=now", "--format=JobID", retry_timeout_s=0)
-    except ClusterError:
-        return "none, so a job that Slurm has forgotten is judged by its own notes"
+    except ClusterError as error:
+        return f"{error} So a job that Slurm has forgotten is judged by its own notes."
     return "sacct answers"
 
 
