@@ -12,7 +12,9 @@ pytestmark = pytest.mark.slurm
 SUCCEEDED = ("succeeded", None)
 BEGIN = f'{steps(2)}; [ "$NODE_RANK" != 0 ] || echo "$SLURM_JOB_ID" >> begun'
 # Only the first job waits, so that a retry runs through.
-UNTIL_GO = f'{BEGIN}; until [ -e go ] || [ "$(cat begun | wc -l)" -gt 1 ]; do sleep 0.2; done; {steps(3, start=2)}'
+UNTIL_GO = (
+    f'{BEGIN}; : >> begun; until [ -e go ] || [ "$(wc -l < begun)" -gt 1 ]; do sleep 0.2; done; {steps(3, start=2)}'
+)
 # The other task reports Slurm's SIGTERM, as torchrun does.
 ONE_FAILS = (
     'if [ "$NODE_RANK" = {} ]; then sleep 1; {}; fi; '
@@ -25,6 +27,13 @@ def finish(site, launch, outcomes):
     assert site.outcomes() == outcomes, said
     assert (len(site.sandbox.json("results")), site.leftovers()) == (outcomes.count(SUCCEEDED), []), said
     return said
+
+
+def assert_each_line_came_once(sandbox, count):
+    log = sandbox.invoke("logs", "s").stdout.splitlines()
+    printed = [line for line in log if not line.startswith("job: srun: ")]  # it may say that it had to wait
+    step = '{}: {{"step": {}, "step_time_s": 2.0, "loss": 2.5}}'
+    assert sorted(printed) == sorted(step.format(task, n) for task in (0, 1) for n in range(count))
 
 
 def preempt(slurm, job):
@@ -150,8 +159,7 @@ def test_an_outage_is_no_stall_and_loses_no_line(remote, sandbox, daemon):
     time.sleep(12)
     remote.slurm.start_sshd() if daemon == "sshd" else remote.slurm.start_controller()
     finish(remote, launch, [SUCCEEDED])
-    log = sandbox.invoke("logs", "s").stdout.splitlines()
-    assert (len(log), len({*log})) == (80, 80)
+    assert_each_line_came_once(sandbox, 40)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +202,8 @@ def test_a_killed_launch_is_adopted(site, sandbox):
     wait_to_hear(second, "adopting")
     sandbox.write("go", "")
     finish(site, second, [SUCCEEDED])
-    log = sandbox.invoke("logs", "s").stdout.splitlines()
-    assert (len(log), len({*log}), len(sandbox.lines("begun"))) == (10, 10, 1)
+    assert_each_line_came_once(sandbox, 5)
+    assert len(sandbox.lines("begun")) == 1
 
 
 @pytest.mark.parametrize(
