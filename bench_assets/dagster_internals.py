@@ -3,11 +3,16 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition as UnresolvedAssetJob
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.run_coordinator.queued_run_coordinator import RunQueueConfig
 from dagster._core.storage import tags
+from dagster._core.storage.local_compute_log_manager import LocalComputeLogManager
+
+from bench_core.whole_file import write_whole
 
 __all__ = ["RunQueueConfig", "UnresolvedAssetJob"]
 
@@ -18,6 +23,7 @@ K8S_CONFIG_TAG = "dagster-k8s/config"  # spelt out, since dagster-k8s takes a se
 NO_RETRIES = {tags.MAX_RETRIES_TAG: "0"}
 
 _DATA_VERSION_TAG = "dagster/data_version"
+_LATEST_BACKFILLS = 10
 
 # Dagster copies a sensor that has several jobs, and then warns about a beta parameter that it has passed itself.
 warnings.filterwarnings("ignore", "Parameter `owners`", module=r"dagster\._core\.definitions\.sensor_definition")
@@ -76,6 +82,25 @@ def is_under_way(run: dg.DagsterRun) -> bool:
 def has_ended_for_good(run: dg.DagsterRun) -> bool:
     """Say whether a run has ended, with no retry made or to come."""
     return run.is_finished and run.tags.get(tags.WILL_RETRY_TAG) != "true"
+
+
+def end_of_last_failed_backfill(instance: dg.DagsterInstance, asset: dg.AssetKey) -> float | None:
+    """Give when the latest backfill of an asset ended, of those that were cancelled or had a failure."""
+    statuses = [BulkActionStatus.COMPLETED_FAILED, BulkActionStatus.FAILED, BulkActionStatus.CANCELED]
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=statuses), limit=_LATEST_BACKFILLS)
+    ends = (each.backfill_end_timestamp for each in backfills if asset in (each.asset_selection or ()))
+    return max(filter(None, ends), default=None)
+
+
+def offer_for_download(instance: dg.DagsterInstance, name: str, extension: str, data: bytes) -> str | None:
+    """Put a file among the steps' logs, and give the address at which the webserver offers it. None if it cannot."""
+    logs = instance.compute_log_manager
+    if not isinstance(logs, LocalComputeLogManager):
+        return None
+    path = Path(logs.get_captured_local_path([name], extension))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, [data])
+    return f"/logs/{name}/{extension}"
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import base64
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 import yaml
@@ -26,6 +26,9 @@ from bench_core.profiles.sentences import (
 )
 from bench_engine.records.derive import Derived
 from resources.storage.attempts import Attempts
+
+if TYPE_CHECKING:
+    from bench_engine.monitoring.report import Report
 
 _TAIL_LINES = 30
 _TABLE_ROWS = 200
@@ -142,6 +145,22 @@ def of_profiles(attempt: Attempt, kept: KeptProfiles) -> Metadata:
         files=len(profile.files),
         warnings=" ".join(dict.fromkeys(warnings)) or None,
         **lineage,
+    )
+
+
+def of_the_report(report: "Report", link: str | None, uri: str, size: int) -> Metadata:
+    """Give the metadata of `report`: where it is, and what its first screen says."""
+    live = [card.incident for card in report.cards if card.is_live]
+    rows = [{"since": each.onset, "status": each.status, "incident": each.summary} for each in live[:_TABLE_ROWS]]
+    outcomes = ", ".join(f"{count} {status}" for status, count in report.tonight.items() if count)
+    return _known(
+        open=link and dg.MetadataValue.url(link),
+        last_night=report.last_night and f"{report.last_night}: {outcomes or 'no cell has an outcome'}",
+        open_incidents=sum(each.status == "open" for each in live),
+        suspect_incidents=sum(each.status == "suspect" for each in live),
+        needs_attention=_table(rows, dict.fromkeys(rows[0], "string")) if rows else None,
+        path=dg.MetadataValue.path(uri),
+        megabytes=round(size / 1e6, 1),
     )
 
 

@@ -114,7 +114,7 @@ def _slowdown(services: "Services") -> "Incident":
 def _bench(folder: Path, *arguments: str) -> None:
     """Run a command in the demo's project. Its progress, and a run's rows, are shown only if it fails."""
     click.secho(f"$ bench {shlex.join(arguments)}", fg="cyan")
-    command = [sys.executable, "-P", "-c", "from bench_cli.main import start; start()", "--project", ".", *arguments]
+    command = [sys.executable, "-P", "-m", "bench_cli", "--project", ".", *arguments]
     done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise click.ClickException(f"It ended with the status {done.returncode}.\n{done.stderr}{done.stdout}")

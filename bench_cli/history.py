@@ -90,7 +90,8 @@ def results(
         excluded = Corrections.read(services.project.root).exclusions
         rows = [row for row in rows if row["run_id"] not in excluded]
     if best:
-        from bench_engine.monitoring.neighbours import MAY_NOT_BE_BEST, best_points
+        from bench_core.mfu.best import MAY_NOT_BE_BEST
+        from bench_engine.monitoring.neighbours import best_points
 
         rows = best_points(services, rows)
     rows = rows[-last:] if last else rows

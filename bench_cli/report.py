@@ -14,9 +14,9 @@ from bench_core.whole_file import write_whole
 )
 def report(out: Path) -> None:
     """Write the report, as one HTML file that works offline."""
-    from bench_engine.monitoring.report import report_html
+    from bench_engine.monitoring.report import Report
 
-    html = report_html(load_history())
+    html = Report(load_history()).html()
     out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out.resolve() if out.is_symlink() and out.is_file() else out, [html.encode()])
     click.echo(f"Wrote {out.resolve().as_uri()}")

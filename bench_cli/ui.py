@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,10 +16,12 @@ from bench_cli.options import load_services
 from bench_cli.output import plain
 from bench_core.config.locate import PROJECT_VARIABLE
 from bench_core.errors import BadInput
+from bench_core.report.page import SERVED_AT
 from bench_core.whole_file import write_whole
 from resources.full_disk import full_disk_message, written_folders
 
 if TYPE_CHECKING:
+    from bench_cli.ui_front import Front
     from bench_core.project import Project
     from resources.services import Services
 
@@ -31,20 +34,27 @@ _LOCATIONS = {"bench": "jobs.definitions", _FILE_CHECK: "jobs.file_check"}
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, metavar="N")
 def ui(port: int) -> None:
-    """Start Dagster's UI and daemon on this machine."""
+    """Start Dagster's UI and daemon on this machine, and serve the report."""
+    from bench_engine.monitoring.ui_address import note_ui_address
+
     services = load_services()
-    _require_free(port)
     project = services.project
+    front = _listen(port, project)
+    address = f"http://{_HOST}:{port}"
     files = _watched_files(project.root)
     _prepare(services)
     for number in (signal.SIGINT, signal.SIGTERM):  # if it inherited an ignored SIGINT, Dagster would ignore both
         signal.signal(number, signal.default_int_handler)
-    server = _start_dagster(project, port)
+    note_ui_address(project, address)
+    server = _start_dagster(project, front.dagster_address[1])
+    threading.Thread(target=front.serve_forever, daemon=True).start()
     try:
         while server.poll() is None and not _ask(port, "{version}"):
             time.sleep(_POLL_S)
         if server.poll() is None:
-            click.echo(f"Dagster is at http://{_HOST}:{port}/asset-groups. Ctrl-C ends it.")
+            click.echo(
+                f"Dagster is at {address}/asset-groups, and the report at {address}{SERVED_AT}. Ctrl-C ends both."
+            )
         while server.poll() is None:
             time.sleep(_POLL_S)
             now = _watched_files(project.root)
@@ -76,6 +86,7 @@ def _watched_files(root: Path) -> _Files:
 
 
 def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":
+    from bench_assets.report import SERVED_VARIABLE
     from jobs import last_valid
     from jobs.instance import dagster_home
 
@@ -90,6 +101,7 @@ def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":
         "DAGSTER_HOME": str(home),
         PROJECT_VARIABLE: str(project.root),
         last_valid.VARIABLE: str(last_valid.keep_copies(project)),
+        SERVED_VARIABLE: "1",
         "PYTHONWARNINGS": _warnings(),
     }
     # Dagster imports from its working directory first, where a jobs.py of the user's would hide our package.
@@ -113,11 +125,11 @@ def _warnings() -> str:
     return ",".join(filter(None, [os.environ.get("PYTHONWARNINGS"), *filters]))
 
 
-def _require_free(port: int) -> None:
-    import socket
+def _listen(port: int, project: "Project") -> "Front":
+    from bench_cli.ui_front import Front
 
     try:
-        socket.create_server((_HOST, port)).close()
+        return Front((_HOST, port), project.root)
     except OSError as error:
         raise BadInput(
             f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another with --port."

@@ -19,7 +19,7 @@ from jobs.janitor import janitor_sensor, orphan_job, tidy_job
 from jobs.last_valid import load_project
 from jobs.project_resources import project_resources
 from jobs.recompute import recompute_job
-from jobs.report import report_job, report_sensor
+from jobs.report import backfill_sensor, report_job, report_sensor
 from resources.services import Services
 
 
@@ -59,6 +59,7 @@ def build_definitions(services: Services, prefix: str | None = None) -> dg.Defin
             incidents_sensor(scope),
             bisect_sensor(scope),
             report_sensor(scope),
+            backfill_sensor(scope),
             janitor_sensor(scope, tidy, orphan),
         ],
         resources=project_resources(scope, services),

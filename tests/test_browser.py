@@ -9,13 +9,16 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
+import dagster as dg
 import psutil
 import pytest
+import requests
 from playwright.sync_api import expect
 
 from tests.daemons import ask
 from tests.projects import CELL, GRAPH, REPOSITORY, benchmark, free_port, invoke, is_running, steps, wait_for
 from tests.sources import SLOW, Code, trainer
+from tests.tunnel import Tunnel
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(600)]
 
@@ -228,3 +231,48 @@ def test_plain_dagster_dev_loads_the_checkout():
         asset["assetKey"]["path"] != ["report"] for asset in assets
     ]
     assert len(assets) == len(GRAPH)
+
+
+def test_after_a_backfill_with_a_failure_one_click_opens_a_current_report_through_a_tunnel(sandbox, page):
+    sandbox.suite(
+        benchmark(f'[ "$N" = good ] || {{ echo it broke; exit 3; }}; {steps(5)}', sweep={"N": ["good", "bad"]})
+    )
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    sandbox.start("ui", "--port", port, stdout=None, stderr=None)
+    wait_for_assets(url)
+    page.set_viewport_size({"width": 1280, "height": 800})
+    launch(page, url, [f"{CELL}/n=good", f"{CELL}/n=bad"])
+    wait_for(lambda: sandbox.instance.get_latest_materialization_event(dg.AssetKey("report")), 300)
+
+    with Tunnel(port) as tunnel:
+        page.goto(f"{tunnel.url}/assets/report")
+        for words in ("1 succeeded, 1 failed", f"{CELL}/n=bad fails in train"):
+            expect(page.get_by_text(words).first).to_be_visible()
+        screenshot(page, "report-asset")
+        sandbox.suite(benchmark(variant="added-since"), name="later")
+        with page.expect_popup() as opened:
+            page.get_by_role("link", name="/bench-report").first.click()
+        report = opened.value
+        expect(report.locator("#cells")).to_contain_text("added-since")
+        report.locator("#attention a.run").click()
+        expect(report.locator("#log")).to_contain_text("it broke")
+        report.get_by_role("link", name="Open the run in Dagster").click()
+        expect(report.get_by_text(f"{CELL}/n=bad").first).to_be_visible()
+        assert report.url.startswith(f"{tunnel.url}/runs/")
+
+    page.goto(f"{url}/assets/mfu_row?view=partitions&partition={quote(f'{CELL}/n=good', safe='')}")
+    arithmetic = page.locator("pre", has_text="tokens/s")
+    expect(arithmetic).to_be_visible()
+    screenshot(page, "arithmetic")
+    is_whole = """(node) => {
+      const text = document.createRange();
+      text.selectNodeContents(node);
+      const {right} = text.getBoundingClientRect();
+      for (; node; node = node.parentElement) if (node.getBoundingClientRect().right < right) return false;
+      return true;
+    }"""
+    assert arithmetic.evaluate(is_whole)
+
+    sandbox.write("suites/later.yaml", "benchmarks: 3")
+    answer = requests.get(f"{url}/bench-report", timeout=60)
+    assert (answer.status_code, "later.yaml" in answer.text) == (503, True)

@@ -219,7 +219,10 @@ class Settings(Section):
     )
     notifiers: dict[Name, NotifierSettings] = Field({}, description="Where incidents are sent, in prod.")
     run_pod: RunPod = Field(default_factory=RunPod, description="What the pod of each hosted Dagster run requests.")
-    ui_url: Text = Field("http://127.0.0.1:3000", description="Dagster's address, for the links in notifications.")
+    ui_url: Text = Field(
+        "http://127.0.0.1:3000",
+        description="Dagster's address, for links. If it is not given, that of the last `bench ui` is preferred.",
+    )
     confirm_chip_hours: ChipHours = Field(100, description="For running suspect slowdowns again, in any 24 hours.")
     bisect_chip_hours: ChipHours = Field(0, description="For the bisections that a sensor starts, in any 24 hours.")
     ask_above_chip_hours: ChipHours = Field(1000, description="`bench run` asks first if its worst case is more.")

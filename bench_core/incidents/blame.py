@@ -115,6 +115,8 @@ class Inquiry:
         steady = [each for each in self._series_on[cluster] if _held_steady(each, episode)] if len(images) > 1 else []
         if len(images) > 1 and all(_image(each) in images for each in steady):
             return self._of_several_images(episode, unedited, images, len(steady))
+        if bool(episode.last_good["cluster"]) != bool(episode.first_slow["cluster"]):
+            return "undecided", cluster, "Its runs on one side were ingested, and may be from another cluster."
         if episode.last_good["cluster"] != episode.first_slow["cluster"]:
             return "undecided", cluster, f"It moved to the cluster {cluster} with that run."
         if episode.first_slow["image_digest"] and not _changed(episode, "image_digest"):
@@ -127,7 +129,8 @@ class Inquiry:
         for witness in (each for name in sorted(clusters) for each in self._series_on[name] if _image(each) != image):
             if _held_steady(witness, episode):
                 return "image", image, f"It slowed while {_image(witness)} did not, on the same cluster."
-        return "undecided", image, f"No image but {image} ran on {cluster} steadily enough to tell image from cluster."
+        where = f"on the cluster {cluster}" if episode.first_slow["cluster"] else "beside its ingested runs"
+        return "undecided", image, f"No image but {image} ran steadily enough {where} to tell image from cluster."
 
     def _of_several_images(
         self, episode: Episode, slowed: list[Episode], images: list[str], steady: int

@@ -9,7 +9,19 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-_SCRIPTS = ("dom.js", "charts.js", "cell.js", "overview.js")
+SERVED_AT = "/bench-report"  # by `bench ui`
+
+_SCRIPTS = (
+    "dom.js",
+    "address.js",
+    "charts.js",
+    "figures.js",
+    "run.js",
+    "cell.js",
+    "attention.js",
+    "tables.js",
+    "overview.js",
+)
 
 
 def packed(value: Any) -> str:
@@ -20,7 +32,7 @@ def packed(value: Any) -> str:
 def page(overview: dict[str, Any], histories: Sequence[str]) -> str:
     """Assemble the HTML page.
 
-    `histories` are `packed`, one for each summary. The page's security policy lets only our script run, and what it
+    `histories` are `packed`, one for each entry. The page's security policy lets only our script run, and what it
     starts.
     """
     here = files(__package__)
@@ -31,7 +43,7 @@ def page(overview: dict[str, Any], histories: Sequence[str]) -> str:
     return Template((here / "page.html").read_text(encoding="utf-8")).substitute(
         our_hash=base64.b64encode(hashlib.sha256(ours.encode()).digest()).decode(),
         styles=(here / "styles.css").read_text(encoding="utf-8"),
-        overview=_json(overview).replace("<", "\\u003c"),
+        overview=_json(overview | {"servedAt": SERVED_AT}).replace("<", "\\u003c"),
         histories=" ".join(histories),
         ours=ours,
         library=library,

@@ -1,136 +1,143 @@
-"""The report's comparisons and totals. A figure names the summary that it comes from by its position."""
+"""The report's comparisons of entries. A figure names the entry that it comes from by its index."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
 
-from bench_core.cell import Cell
 from bench_core.config.suite_file import axis_name
 from bench_core.incidents.comparison import change_pct, estimate, is_beyond_noise, recent_runs
-from bench_core.incidents.series import Series
+from bench_core.incidents.series import BASELINE
 from bench_core.logs.fields import number
-from bench_core.report.cells import rounded
-from bench_core.rows import AttemptRow, is_baseline
+from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
+from bench_core.report.entry import Entry, rounded
 
-NIGHTS = 30
-
-_NEVER_BEST = ("failing", "skipped", "below expectation", "loss changed")
 _POINT = "named point"  # as an axis. No variable has a space
+_CONTEMPORARY = timedelta(days=7)  # of two images' latest runs
 
-Summaries = Sequence[Mapping[str, Any]]
 
-
-def matrix(summaries: Summaries, cells: Mapping[str, Cell]) -> dict[str, Any]:
-    """Lay out the table with a row for each model and hardware, and a column for each image.
-
-    A sweep shows its best point.
-    """
-    rows: dict[tuple[str, ...], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, each in enumerate(summaries):
-        cell = cells[each["cell"]]
-        rest = _title(cell.benchmark.variant, training=each["training"])
-        rows[cell.model, cell.hardware, rest][cell.image].append(index)
+def matrix(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Lay out the table with a row for each model and hardware, and a column for each image."""
+    rows: dict[tuple[str, ...], dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries:
+        cell = entry.cell
+        rows[cell.model, cell.hardware, _title(cell.benchmark.variant, training=entry.training)][cell.image].append(
+            entry
+        )
     return {
         "images": list(dict.fromkeys(image for row in rows.values() for image in row)),
         "rows": [
-            {"name": name, "entries": {image: [_best(summaries, among), len(among)] for image, among in row.items()}}
-            for name, row in sorted(rows.items())
+            {"name": name, "groups": {image: _group(members) for image, members in row.items()}}
+            for name, row in sorted(rows.items(), key=lambda item: _with_whole_numbers(item[0]))
         ],
     }
 
 
-def image_pairs(summaries: Summaries, series: Sequence[Series], cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
-    """Compare the images of each benchmark, largest difference first.
+def image_pairs(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Compare the images of each benchmark: first the gaps that may be real, then the unknown, and then the noise.
 
-    Each is held against `stable`, or else against the first that its benchmark names, if they did the same work.
-    `series` are those of the summaries. The figure and the verdict are those of `bench compare`.
+    Each is held against `stable`, or else against the first that its benchmark names.
     """
-    alike: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
-    for index, each in enumerate(summaries):
-        model, hardware, image, *variant = each["cell"].split("/")
-        alike[model, hardware, *variant, each["training"]][image] = index
+    alike: dict[tuple[str, ...], dict[str, Entry]] = defaultdict(dict)
+    for entry in entries:
+        model, hardware, image, *variant = entry.cell.key.split("/")
+        alike[model, hardware, *variant, entry.training][image] = entry
     pairs = []
     for by_image in alike.values():
-        declared = cells[summaries[next(iter(by_image.values()))]["cell"]].benchmark.images
+        declared = next(iter(by_image.values())).cell.benchmark.images
         base = by_image[next(name for name in ("stable", *declared) if name in by_image)]
-        work = summaries[base]["work"]
-        for other in (index for index in by_image.values() if index != base):
-            if any(work.get(name, value) != value for name, value in summaries[other]["work"].items()):
-                continue
-            a, b = (estimate(series[index], recent_runs(series[index])) for index in (base, other))
-            change = rounded(change_pct(a, b)[0] / 100)
-            pairs.append({"base": base, "other": other, "change": change, "significant": is_beyond_noise(a, b)})
-    return sorted(pairs, key=lambda pair: -abs(pair["change"] or 0))
+        for other in by_image.values():
+            if other is not base and (base.series or other.series):
+                pairs.append({"base": base.index, "other": other.index} | _gap(base, other))
+    return sorted(pairs, key=lambda pair: (pair["significant"] is False, -abs(pair["change"] or 0)))
 
 
-def sweeps(summaries: Summaries, cells: Mapping[str, Cell]) -> list[dict[str, Any]]:
-    """Lay out a chart for each sweep.
+def _gap(base: Entry, other: Entry) -> dict[str, Any]:
+    """Give the figure and the verdict of `bench compare`, unless the cells' states forbid them."""
+    if doubt := _why_incomparable(base, other):
+        return {"change": None, "significant": None, "doubt": doubt}
+    sides = []
+    doubt = None
+    for entry in (base, other):
+        assert entry.series
+        runs = recent_runs(entry.series)
+        if entry.is_in("suspect"):  # its usual runs would hide that
+            runs = [run for run in runs if run["night"] == runs[-1]["night"]]
+            doubt = f"By the latest night of {entry.cell.image}, whose slowdown is not confirmed."
+        elif entry.is_in("switching"):
+            doubt = doubt or f"{entry.cell.image} switches between two levels."
+        sides.append(estimate(entry.series, runs))
+    significant = None if doubt else is_beyond_noise(*sides)
+    if not doubt and not significant:
+        doubt = "Too few nights to tell." if significant is None else "Could be noise."
+    return {"change": rounded(change_pct(*sides)[0] / 100), "significant": significant, "doubt": doubt}
+
+
+def _why_incomparable(base: Entry, other: Entry) -> str | None:
+    for entry in (other, base):
+        if not entry.is_sound:
+            return f"{entry.cell.image} has no figure that stands today."
+    assert base.result
+    assert other.result
+    one, two = base.result, other.result
+    if unlike := [name for name in BASELINE if one[name] and two[name] and one[name] != two[name]]:
+        return f"They differ in {', '.join(unlike)}, so their steps are not the same work."
+    if abs(date.fromisoformat(one["night"]) - date.fromisoformat(two["night"])) > _CONTEMPORARY:
+        return "Their latest runs are over a week apart."
+    return None
+
+
+def sweeps(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """Lay out a chart for each sweep that has a figure, with the best point of each image.
 
     It runs along the axis with the most values, with a curve for each image and each combination of the other axes.
     """
-    members: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    for index, each in enumerate(summaries):
-        if (cell := cells[each["cell"]]).sweep or cell.point_name:
-            key = (cell.model, cell.hardware, cell.benchmark.variant, each["training"], cell.suite_name, cell.index)
-            members[key].append(index)
-    found = []
-    for (model, hardware, variant, training, *_), among in members.items():
-        benchmark = cells[summaries[among[0]]["cell"]].benchmark
-        sweep = benchmark.sweep | ({_POINT: list(benchmark.points)} if benchmark.points else {})
-        axis = max(sweep, key=lambda name: len(sweep[name]))
-        curves: dict[str, list[tuple[str, int]]] = defaultdict(list)
-        is_numeric = all(number(value) is not None for value in sweep[axis])
-        for index in among:
-            cell = cells[summaries[index]["cell"]]
-            values = {k: v for k, v in (cell.sweep | {_POINT: cell.point_name or ""}).items() if k in sweep}
-            name = " ".join([cell.image, *(f"{axis_name(k)}={value}" for k, value in values.items() if k != axis)])
-            curves[name].append((values[axis], index))
-        for points in curves.values():
-            points.sort(key=lambda point: float(point[0]) if is_numeric else sweep[axis].index(point[0]))
-        title = _title(model, hardware, variant, training=training)
-        found.append(
-            {"title": title, "axis": axis_name(axis), "curves": list(curves.items()), "best": _best(summaries, among)}
-        )
-    return found
+    members: dict[tuple[Any, ...], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if (cell := entry.cell).sweep or cell.point_name:
+            members[cell.model, cell.hardware, entry.training, cell.suite_name, cell.index].append(entry)
+    return [_sweep(each) for each in members.values() if any(entry.series for entry in each)]
 
 
-def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
-    """Total the chip-hours of the latest nights. Those of attempts that failed or were cancelled count as lost."""
-    nights = [str(date.fromisoformat(last_night) - timedelta(days)) for days in reversed(range(NIGHTS))]
-    used: dict[str, float] = defaultdict(float)
-    lost: dict[str, float] = defaultdict(float)
-    causes: dict[str, float] = defaultdict(float)
-    counts = Counter[str]()
-    costs = []
-    unpriced = 0.0
-    of_experiments = 0.0
-    for row in attempts:
-        if not nights[0] <= row["night"] <= nights[-1]:
-            continue
-        hours = row["chip_hours"] or 0
-        if row["cost"] is None:
-            unpriced += hours
-        else:
-            costs.append(row["cost"])
-        if not is_baseline(row):
-            of_experiments += hours
-        if row["status"] in ("failed", "cancelled"):
-            cause = row["failure"] or row["status"]
-            lost[row["night"]] += hours
-            causes[cause] += hours
-            counts[cause] += 1
-        else:
-            used[row["night"]] += hours
+def _sweep(members: list[Entry]) -> dict[str, Any]:
+    first = members[0].cell
+    benchmark = first.benchmark
+    sweep = benchmark.sweep | ({_POINT: list(benchmark.points)} if benchmark.points else {})
+    axis = max(sweep, key=lambda name: len(sweep[name]))
+    is_numeric = all(number(value) is not None for value in sweep[axis])
+    order = sorted(sweep[axis], key=float) if is_numeric else list(sweep[axis])
+    curves: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    by_image = defaultdict(list)
+    for entry in members:
+        cell = entry.cell
+        values = {k: v for k, v in (cell.sweep | {_POINT: cell.point_name or ""}).items() if k in sweep}
+        name = " ".join([cell.image, *(f"{axis_name(k)}={value}" for k, value in values.items() if k != axis)])
+        curves[name].append((values[axis], entry.index))
+        by_image[cell.image].append(entry)
     return {
-        "nights": nights,
-        "cost": round(sum(costs), 2) if costs else None,
-        "unpriced": rounded(unpriced),
-        "experiments": rounded(of_experiments),
-        "used": [rounded(used[night]) for night in nights],
-        "lost": [rounded(lost[night]) for night in nights],
-        "causes": [[name, counts[name], rounded(hours)] for name, hours in sorted(causes.items(), key=lambda c: -c[1])],
+        "title": _title(first.model, first.hardware, benchmark.variant, training=members[0].training),
+        "axis": axis_name(axis),
+        "values": order,
+        "curves": [[name, sorted(points, key=lambda point: order.index(point[0]))] for name, points in curves.items()],
+        "groups": {image: _group(own) for image, own in by_image.items()},
     }
+
+
+def _group(members: Sequence[Entry]) -> dict[str, Any]:
+    """Name some entries, and the best of those that are sound, as `bench results --best` chooses it."""
+    sound = {entry.cell.key: entry for entry in members if entry.is_sound}
+    best = best_of([entry.result for entry in sound.values() if entry.result]) if sound else None
+    return {
+        "members": [entry.index for entry in members],
+        "best": best and sound[best["cell"]].index,
+        "doubt": MAY_NOT_BE_BEST if best and len(sound) > 1 and MAY_NOT_BE_BEST in best["warnings"] else None,
+    }
+
+
+def _with_whole_numbers(name: Sequence[str]) -> list[str]:
+    """Make h100-8 sort before h100-16."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part) for part in name]
 
 
 def _title(*parts: str | None, training: str) -> str:
@@ -138,18 +145,3 @@ def _title(*parts: str | None, training: str) -> str:
     if training != "main":
         parts = (*parts, training)
     return " · ".join(filter(None, parts))
-
-
-def _best(summaries: Summaries, among: list[int]) -> int:
-    """Pick the best summary by MFU, or without one, by the tokens that a chip trains on in a second.
-
-    One that no longer runs, or runs wrongly, comes last.
-    """
-
-    def merit(index: int) -> tuple[bool, float, float]:
-        each = summaries[index]
-        work = each["work"]
-        tokens = work.get("global_batch", 1) * work.get("seq_len", 1) / work.get("chips", 1)
-        return each["status"] not in _NEVER_BEST, each["usualMfu"] or 0, tokens / each["usualStep"]
-
-    return max(among, key=merit)

@@ -53,6 +53,7 @@ def run_experiment(plan: Plan, watcher: Watcher) -> Experiment:
             raise
         experiment.save(store)
         store.delete(keys.open_experiment(inputs_hash))
+    Ledger(services).note_a_change()  # for the report
     return experiment
 
 

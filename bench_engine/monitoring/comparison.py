@@ -21,6 +21,7 @@ from bench_core.regression.losses import Curve, loss_change
 from bench_core.regression.sequential import Shift
 from bench_core.rows import Difference, ResultRow, SeriesRun
 from bench_engine.monitoring.breakdowns import ComparedRuns, breakdowns_of
+from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.runs import facts_of
 from bench_engine.records.queries import latest_results, results_of_runs, selected_rows
@@ -122,8 +123,8 @@ def compare(services: Services, a: str, b: str) -> list[Comparison]:
             pairs += [(one, other) for one in ones for other in others if one["training"] == other["training"]]
     if not pairs:
         raise BadInput(f"{a} and {b} have no training of the same name.")
-    history = History(services, cell=[*first, *second])
-    return [_comparison(history, a, one, b, other) for one, other in pairs]
+    evidence = evidence_on(services, [*first, *second])
+    return [_comparison(evidence, a, one, b, other) for one, other in pairs]
 
 
 def _timed_results(services: Services, name: str) -> Results:
@@ -160,7 +161,8 @@ def _counterparts(a: str, first: Results, b: str, second: Results) -> list[tuple
     return pairs
 
 
-def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: ResultRow) -> Comparison:
+def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, b: ResultRow) -> Comparison:
+    history = evidence.history
     side_a, estimate_a = _side(history, name_a, a)
     side_b, estimate_b = _side(history, name_b, b)
     change, interval = change_pct(estimate_a, estimate_b)
@@ -173,6 +175,10 @@ def _comparison(history: History, name_a: str, a: ResultRow, name_b: str, b: Res
         f"{cell} switches between two levels, so a difference may only be the level at which its runs landed."
         for cell in sorted(switching)
     ]
+    for name, row in ((name_a, a), (name_b, b)):
+        states = evidence.states(row["cell"], row["training"]) if name != row["run_id"] else []
+        if hidden := [each.reason for each in states if not each.is_sound or each.name in ("suspect", "missed")]:
+            warnings.append(" ".join([f"The figure of {row['cell']} may not hold today.", *hidden]))
     usual = _curves(history, a, as_a_cell=True) if name_a == a["run_id"] else []
     curves = [_curves(history, row, as_a_cell=name != row["run_id"]) for name, row in ((name_a, a), (name_b, b))]
     loss = loss_change(curves[0], curves[1], like_before=usual)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from bench_core.catalogue.hardware import kind_of
+from bench_core.incidents.cell_states import why_unsound
 from bench_core.incidents.comparison import estimate, recent_runs
+from bench_core.mfu.best import best_of
 from bench_core.rows import ResultRow
-from bench_engine.monitoring.history import History
+from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
 from bench_engine.records.queries import latest_results
 from resources.services import Services
 
-MAY_NOT_BE_BEST = "It has the shortest step. Whether it is the best is unknown, since a point's batch is."
 _CONTEMPORARY = timedelta(days=30)  # runs further apart differ in their software too
 
 
@@ -38,42 +39,13 @@ def best_points(services: Services, rows: Sequence[ResultRow]) -> list[ResultRow
     project = services.project
     latest = [row for row in latest_results(services, rows) if row["cell"] in project.cells and row["step_time_s"]]
     cells = [project.cells[row["cell"]] for row in latest]
-    history = _history_with_smaller_points(services, latest)
+    evidence = evidence_on(services, [row["cell"] for row in latest])
     sweeps = defaultdict(list)
     for row, cell in zip(latest, cells, strict=True):
-        still_runs = not _what_is_wrong(history, cell.key)
+        still_runs = not why_unsound(evidence.states(cell.key, row["training"]))
         if still_runs and (cell.sweep or cell.point_name):
             sweeps[cell.suite_name, cell.index, cell.hardware, cell.image, row["training"]].append(row)
-    return [_best(points) for points in sweeps.values()]
-
-
-def _history_with_smaller_points(services: Services, rows: Sequence[ResultRow]) -> History:
-    project = services.project
-    keys = {row["cell"] for row in rows}
-    smaller = {each.key for key in keys & project.cells.keys() for each in project.smaller_points(project.cells[key])}
-    return History(services, cell=sorted(keys | smaller))
-
-
-def _what_is_wrong(history: History, key: str) -> str | None:
-    """Say why a cell's latest result does not stand for a sound run today, if it does not."""
-    if failure := history.last_failure(key):
-        return f"Its latest run has the failure {failure}."
-    if history.is_skipped(key):
-        return "It is now skipped, since a smaller point runs out of memory."
-    episodes = (each for _, group in history.numerics for each in group)
-    return "Its loss has changed." if any(e.series.cell == key and e.status == "open" for e in episodes) else None
-
-
-def _best(points: Sequence[ResultRow]) -> ResultRow:
-    """Pick by the first figure that all of them have. An MFU would favour the precision with the lower peak."""
-    if all(row["tflops_per_chip"] for row in points):
-        return max(points, key=lambda row: row["tflops_per_chip"] or 0)
-    if all(row["tokens_per_s"] for row in points):
-        return max(points, key=lambda row: row["tokens_per_s"] or 0)
-    if all(row["global_batch"] for row in points):
-        return max(points, key=lambda row: (row["global_batch"] or 0) / (row["step_time_s"] or 1))
-    fastest = min(points, key=lambda row: row["step_time_s"] or 0)
-    return {**fastest, "warnings": [*fastest["warnings"], MAY_NOT_BE_BEST]}
+    return [best_of(points) for points in sweeps.values()]
 
 
 def scaling(services: Services, rows: Sequence[ResultRow]) -> list[Scaling]:
@@ -82,10 +54,14 @@ def scaling(services: Services, rows: Sequence[ResultRow]) -> list[Scaling]:
     A cell stands for its recent nights, as in `bench compare`. `rows` are oldest first.
     """
     latest = latest_results(services, [row for row in rows if row["step_time_s"]])
-    history = _history_with_smaller_points(services, latest)
+    return scaling_of(evidence_on(services, [row["cell"] for row in latest]), latest)
+
+
+def scaling_of(evidence: CellEvidence, latest: Sequence[ResultRow]) -> list[Scaling]:
+    """Do as `scaling` does, given the latest result of each cell."""
     usual_s = {
         (each.runs[-1]["run_id"], each.training): estimate(each, recent_runs(each)).step_time_s
-        for each in history.series
+        for each in evidence.history.series
     }
     groups = defaultdict(list)
     for row in latest:
@@ -96,7 +72,7 @@ def scaling(services: Services, rows: Sequence[ResultRow]) -> list[Scaling]:
     for group in groups.values():
         group.sort(key=lambda row: row["chips"] or float("inf"))
         smallest = next((row for row in group if _per_chip(row)), None)
-        found += [_scaling(history, row, smallest, len(group)) for row in group]
+        found += [_scaling(evidence, row, smallest, len(group)) for row in group]
     return found
 
 
@@ -114,10 +90,16 @@ def _per_chip(row: ResultRow) -> float | None:
     return row["tokens_per_s"] / row["chips"] if row["tokens_per_s"] and row["chips"] else None
 
 
-def _scaling(history: History, row: ResultRow, smallest: ResultRow | None, count: int) -> Scaling:
+def _scaling(evidence: CellEvidence, row: ResultRow, smallest: ResultRow | None, count: int) -> Scaling:
     per_chip = _per_chip(row)
     base = smallest and _per_chip(smallest)
-    notes = [_what_is_wrong(history, row["cell"]), *(row["mismatches"] or ())]
+    states = evidence.states(row["cell"], row["training"])
+    notes = [
+        *(each.reason for each in states if not each.is_sound or each.name == "suspect"),
+        *(row["mismatches"] or ()),
+    ]
+    if smallest and smallest is not row and why_unsound(evidence.states(smallest["cell"], row["training"])):
+        notes.append(f"The smallest, {smallest['cell']}, has had no sound run since {smallest['night']}.")
     if not per_chip or not smallest:
         notes.append("Its tokens a second or its chips are unknown. `bench explain` says why.")
     elif abs(date.fromisoformat(row["night"]) - date.fromisoformat(smallest["night"])) > _CONTEMPORARY:

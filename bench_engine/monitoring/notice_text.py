@@ -10,6 +10,7 @@ from bench_core.incidents.code_lines import bisection_lines, commit_lines
 from bench_core.incidents.differences import describe
 from bench_core.incidents.step_patterns import where_it_went
 from bench_engine.monitoring.endings import Closing
+from bench_engine.monitoring.ui_address import ui_address
 from resources.notifiers import Notice
 from resources.services import Services
 
@@ -51,7 +52,7 @@ def bisection_notice(services: Services, incident: Incident) -> Notice:
 def _notice(services: Services, incident: Incident, title: str, lines: list[str]) -> Notice:
     title = _fit_to_send(services, " ".join(title.split()))
     details = "\n".join(_fit_to_send(services, line)[: 4 * _LINE_CHARS] for line in lines)
-    ui_url = services.project.settings.ui_url.rstrip("/")
+    ui_url = ui_address(services.project) or services.project.settings.ui_url
     link = f"{ui_url}/runs/{incident.dagster_run_id}" if incident.dagster_run_id else None
     return Notice(incident.id, title, details, link, (incident.bisection or {}).get("link") or incident.commits_link)
 

@@ -83,11 +83,12 @@ def account_of(services: Services, attempt: Attempt) -> Account:
         row=derived.row,
         standing=standing,
         why_no_row=why_no_row,
-        last_lines=_last_lines(services, attempt) if not standing or not standing.error else [],
+        last_lines=last_lines(services, attempt) if not standing or not standing.error else [],
     )
 
 
-def _last_lines(services: Services, attempt: Attempt) -> list[str]:
+def last_lines(services: Services, attempt: Attempt) -> list[str]:
+    """Give the end of an attempt's log, with secrets hidden."""
     if attempt.status != "running" and attempt.cluster:
         return services.attempts.tail(attempt, LAST_LINES) if attempt.logs else []
     lines: deque[str] = deque(maxlen=LAST_LINES)  # an ingested log may be packed, and a live one be on its cluster

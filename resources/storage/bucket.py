@@ -137,7 +137,10 @@ class BucketStore:
         with self._bucket(key, "create, and to overwrite, storage.objects.delete") as bucket:
             blob = bucket.blob(self._prefix + key, chunk_size=_CHUNK_BYTES)
             blob.upload_from_file(
-                file, rewind=True, size=size, content_type="text/html" if key == keys.REPORT else "text/plain"
+                file,
+                rewind=True,
+                size=size,
+                content_type="text/html" if key in (keys.REPORT, keys.DEV_REPORT) else "text/plain",
             )
 
     @contextmanager

@@ -30,12 +30,12 @@ class Warehouse(Protocol):
         *,
         nights: Nights | None = None,
         columns: Sequence[str] = (),
-        **among: str | Sequence[str],
+        **among: str | Sequence[str] | Sequence[int],
     ) -> list[RowT]:
         """Read a table's rows, oldest first.
 
-        `among` gives the values that some text columns must have. With `columns`, each row has only those keys,
-        although its type lists them all.
+        `among` gives the values that some text or integer columns must have. With `columns`, each row has only those
+        keys, although its type lists them all.
         """
 
     def check(self) -> None:

@@ -66,7 +66,7 @@ class SqliteWarehouse:
         *,
         nights: Nights | None = None,
         columns: Sequence[str] = (),
-        **among: str | Sequence[str],
+        **among: str | Sequence[str] | Sequence[int],
     ) -> list[RowT]:
         """Read a table's rows, as `Warehouse.rows` describes."""
         conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among]

@@ -30,7 +30,7 @@ def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates:
     return rows
 
 
-def listed(among: Mapping[str, str | Sequence[str]]) -> dict[str, list[str]]:
+def listed(among: Mapping[str, str | Sequence[str] | Sequence[int]]) -> dict[str, list[Any]]:
     """Give each column's allowed values as a list, even where there is only one."""
     return {name: [values] if isinstance(values, str) else list(values) for name, values in among.items()}
 

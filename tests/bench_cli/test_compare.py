@@ -1,11 +1,9 @@
 """`bench compare` says no more than the runs show, and the report says the same."""
 
-import json
-import re
-
 import pytest
 
 from tests.projects import CELL, benchmark, steps
+from tests.troubled_fleet import overview
 
 OTHER = "llama2-7b/h100-8/other"
 
@@ -51,7 +49,6 @@ def test_the_report_gives_the_commands_figure_and_verdict(sandbox, story, nights
         story.store(night)
         story.store(night, 2 * slower, OTHER)
     (found,) = sandbox.json("compare", CELL, OTHER)
-    sandbox.invoke("report", "--out", page := sandbox.root / "report.html")
-    (pair,) = json.loads(re.search('id="overview">(.*?)</script>', page.read_text())[1])["pairs"]
+    (pair,) = overview(sandbox)["pairs"]
     assert 100 * pair["change"] == pytest.approx(found["change_pct"], rel=1e-4)
     assert pair["significant"] is found["significant"] is significant

@@ -1,14 +1,13 @@
 """`bench ingest` of many files, of one file twice, and for a night that has not come."""
 
 import gzip
-import json
-import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.projects import CELL, benchmark
 from tests.stories import day, log_of
+from tests.troubled_fleet import overview
 
 NEXT_YEAR = str(datetime.now(UTC).date() + timedelta(300))
 
@@ -83,10 +82,9 @@ def test_a_night_to_come_is_stored_with_a_warning_and_is_never_the_latest(sandbo
     assert [row["run_id"] for row in sandbox.json("explain", CELL)] == [real]
     assert sandbox.json("compare", real, CELL)[0]["change_pct"] == 0
     assert story.statuses() == ["open"]
-    sandbox.invoke("report", "--out", page := sandbox.root / "report.html")
-    overview = json.loads(re.search('id="overview">(.*?)</script>', page.read_text())[1])
-    assert overview["lastNight"] == day(1)
-    assert [each["run"] for each in overview["series"]] == [real]
+    shown = overview(sandbox)
+    assert shown["lastNight"] == day(1)
+    assert [(each["run"], each["latest"]) for each in shown["entries"]] == [(real, real)]
     assert [row["night"] for row in sandbox.json("ingest", CELL, typo, "--night", day(2))] == [day(2)]
 
 

@@ -130,9 +130,8 @@ def test_sensors_run_by_default_only_in_prod(sandbox):
     for environment, status in (("dev", "STOPPED"), ("prod", "RUNNING")):
         sandbox.configure(environment=environment)
         found = {sensor.name: sensor.default_status.name for sensor in build_definitions(sandbox.services).sensors}
-        assert found == dict.fromkeys(
-            ("suite_a_b", "confirm", "watch", "bisect_incidents", "refresh_report", "janitor"), status
-        )
+        names = ("suite_a_b", "confirm", "watch", "bisect_incidents", "refresh_report", "report_after_backfill")
+        assert found == dict.fromkeys((*names, "janitor"), status)
 
 
 @pytest.mark.parametrize("arrival_s", range(60, 120, 20))

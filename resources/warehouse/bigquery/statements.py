@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from google.cloud.bigquery import (
     ArrayQueryParameter,
@@ -47,14 +48,14 @@ class Statement:
 
 
 def select(
-    name: str, table: AnyTable, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
+    name: str, table: AnyTable, columns: Sequence[Column], among: Mapping[str, list[Any]], nights: Nights | None
 ) -> Statement:
     """Build the query for a table's rows. `name` is the table as SQL spells it."""
     where = "night BETWEEN @first AND @last"
     parameters = _between(nights or _ALL_NIGHTS)
     for column, values in among.items():
         where += f" AND {column} IN UNNEST(@{column})"
-        parameters.append(ArrayQueryParameter(column, "STRING", values))
+        parameters.append(ArrayQueryParameter(column, TYPES[table.chosen([column])[0].kind], values))
     return Statement(
         f"SELECT {_names(columns)} FROM {name} WHERE {where} ORDER BY {', '.join(table.order)}", parameters
     )

@@ -58,7 +58,7 @@ class BigQueryWarehouse:
         *,
         nights: Nights | None = None,
         columns: Sequence[str] = (),
-        **among: str | Sequence[str],
+        **among: str | Sequence[str] | Sequence[int],
     ) -> list[RowT]:
         """Read a table's rows, as `Warehouse.rows` describes."""
         chosen = table.chosen(columns)

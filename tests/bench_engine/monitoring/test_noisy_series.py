@@ -6,7 +6,7 @@ import pytest
 
 from bench_assets.checks import check_history
 from bench_engine.monitoring.history import History
-from bench_engine.monitoring.report import report_html
+from bench_engine.monitoring.report import Report
 from tests.bench_core.regression.test_real_noise import noisy, two_levels
 from tests.bench_engine.monitoring.test_slowdowns import IMAGES, NIGHTLY, STABLE, store
 from tests.projects import benchmark
@@ -81,5 +81,5 @@ def test_every_view_of_a_switching_series_says_so_and_no_rerun_is_wanted(sandbox
     assert "switches between two levels" in comparison["warnings"][0]
 
     history = History(sandbox.services)
-    assert '"status":"switching"' in report_html(history)
+    assert '"states":[["switching",' in Report(history).html()
     assert [episode.wants_a_rerun for episode in history.series[0].episodes] == [False]

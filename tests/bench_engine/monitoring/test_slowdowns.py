@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 from datetime import date, timedelta
 
 import pytest
@@ -15,6 +14,7 @@ from bench_engine.records.ledger import Ledger
 from jobs.build import build_definitions
 from tests.projects import benchmark
 from tests.servers import Server
+from tests.troubled_fleet import overview
 
 STABLE, NIGHTLY = (f"llama2-7b/h100-8/{image}" for image in ("stable", "nightly"))
 IMAGES = {"stable": "example/stable", "nightly": "example/nightly:{date}"}
@@ -147,13 +147,13 @@ def test_the_report_compares_and_ranks_by_the_work_done(sandbox, slack):
         range(2),
         lambda cell, night: (int(cell.sweep["B"]) ** 0.5, {"global_batch": batches[cell.sweep["B"], cell.image]}),
     )
-    sandbox.invoke("report", "--out", str(out := sandbox.root / "report.html"))
-    data = json.loads(re.search('id="overview">(.*?)</script>', out.read_text())[1])
-    keys = [each["cell"].removeprefix("my-model/h100-8/") for each in data["series"]]
-    assert (keys[data["sweeps"][0]["best"]], [keys[pair["other"]] for pair in data["pairs"]]) == (
-        "stable/b=8",
-        ["nightly/b=2"],
-    )
+    data = overview(sandbox)
+    keys = [each["cell"].removeprefix("my-model/h100-8/") for each in data["entries"]]
+    assert keys[data["sweeps"][0]["groups"]["stable"]["best"]] == "stable/b=8"
+    assert [(keys[pair["other"]], pair["doubt"]) for pair in data["pairs"]] == [
+        ("nightly/b=2", "Too few nights to tell."),
+        ("nightly/b=8", "They differ in global_batch, so their steps are not the same work."),
+    ]
 
 
 def test_a_lone_image_is_undecided_and_an_edit_is_blamed_on_the_recipe(sandbox, slack):
@@ -215,4 +215,6 @@ def test_the_report_is_an_asset_too(sandbox):
     job = build_definitions(sandbox.services).resolve_job_def("write_report")
     (made,) = job.execute_in_process(instance=sandbox.instance).asset_materializations_for_node("report")
     assert made.metadata["path"].value == str(sandbox.root / ".bench/artifacts/report.html")
-    assert '"untimed":[["llama2-7b/h100-8/host",null]]' in (sandbox.root / ".bench/artifacts/report.html").read_text()
+    assert '"states":[["never ran",' in (page := (sandbox.root / ".bench/artifacts/report.html").read_text())
+    assert made.metadata["open"].value == "/logs/report/html"
+    assert (sandbox.root / ".bench/dagster/storage/report.html").read_text() == page

@@ -11,6 +11,7 @@ from tests.releases import CUT_DOWN, DISAGREES, as_stored_before, measure_with
 from tests.sources import BROKEN, SLOW, Code, store_an_incident, trainer
 from tests.stories import day, log_of
 from tests.traces import kineto
+from tests.troubled_fleet import overview
 
 pytestmark = pytest.mark.browser
 
@@ -24,18 +25,6 @@ def fleet(tmp_path_factory):
     return root / "report.html"
 
 
-@pytest.fixture
-def show(page):
-    complaints = []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or complaints.append(request.url))
-    page.context.set_offline(True)
-    expect.set_options(timeout=20_000)
-    yield lambda path: page.goto(path.as_uri())
-    assert complaints == []
-
-
 @pytest.mark.parametrize(("scheme", "background"), [("light", "rgb(246, 247, 249)"), ("dark", "rgb(17, 21, 28)")])
 @pytest.mark.parametrize("width", [1280, 360])
 def test_it_draws_every_chart_and_fits_the_screen(page, show, fleet, scheme, background, width):
@@ -45,11 +34,12 @@ def test_it_draws_every_chart_and_fits_the_screen(page, show, fleet, scheme, bac
     expect(page.locator("body")).to_have_css("background-color", background)
     for words in ("Blame the image nightly", "fails in train: oom", "10 cells of nightly", "Add deepseek-v3"):
         expect(page.locator("#attention")).to_contain_text(words)
-    for section, points in (("images", 10), ("sweeps", 10), ("chips", 60)):
+    for section, points in (("images", 9), ("sweeps", 10), ("chips", 60)):
         expect(page.locator(f"#{section} .cartesianlayer .point")).to_have_count(points)
     page.locator("#mfu a", has_text="slower").first.click()
     expect(page.locator("dialog .annotation")).to_contain_text("+")
-    expect(page.locator("dialog .chart").last.locator(".cartesianlayer .point")).to_have_count(30)
+    for chart in ("steps", "loss"):
+        expect(page.locator(f"#{chart} .cartesianlayer .point")).to_have_count(30)
     assert (
         page.evaluate("[document.documentElement, cell].map((each) => each.scrollWidth <= each.clientWidth)")
         == [True] * 2
@@ -58,9 +48,9 @@ def test_it_draws_every_chart_and_fits_the_screen(page, show, fleet, scheme, bac
 
 def test_the_keyboard_reaches_a_figures_steps_arithmetic_and_lineage(page, show, fleet):
     show(fleet)
-    for _ in range(60):
+    for _ in range(90):
         page.keyboard.press("Tab")
-        if page.evaluate("document.activeElement.className") == "heat":
+        if page.evaluate("document.activeElement.matches('.heat')"):
             break
     figure = page.locator(":focus b").inner_text()
     page.keyboard.press("Enter")
@@ -93,10 +83,16 @@ def test_markup_in_a_name_or_a_log_stays_text(page, show, sandbox):
     assert sandbox.run("run", "s").returncode == 1
     sandbox.invoke("report", "--out", sandbox.root / "report.html")
     show(sandbox.root / "report.html")
-    for place in ("#attention p.mono", "#attention li >> nth=-1", "#sweeps .xtick", "#cells tbody"):
+    for place in ("#attention p.mono", "#attention li >> nth=-1", "#sweeps .xtick >> nth=0", "#cells tbody"):
         expect(page.locator(place)).to_contain_text(HOSTILE)
-    page.locator("#mfu a").click()
+    page.locator("#mfu a.heat").click()
     expect(page.locator("dialog h2")).to_contain_text(HOSTILE)
+    page.keyboard.press("Escape")
+    page.locator("#attention a.run").click()
+    for words in ("#outcome", "#log"):
+        expect(page.locator(words)).to_contain_text(HOSTILE)
+    page.evaluate("(text) => location.hash = new URLSearchParams({cell: text, filter: text, state: text})", HOSTILE)
+    expect(page.locator("#unknown")).to_contain_text("no such cell")
     assert (page.evaluate("window.hacked"), page.locator("img, a[href=x]").count()) == (None, 0)
 
 
@@ -158,3 +154,32 @@ def test_a_bisection_shows_its_culprit_as_text_with_its_link_and_a_chart_of_its_
     page.get_by_text("List them").click()
     expect(page.locator(".commits li")).to_have_count(8)
     assert page.evaluate("[window.hacked, document.documentElement.scrollWidth]") == [None, width]
+
+
+def test_a_first_report_has_axes_that_suit_its_figures(page, show, sandbox):
+    sandbox.suite(benchmark(sweep={"B": [1]}))
+    sandbox.json("ingest", f"{CELL}/b=1", sandbox.write("log", log_of()), "--night", day(0))
+    (mfu,) = [each["mfu"] for each in overview(sandbox)["entries"]]
+    show(sandbox.root / "report.html")
+    expect(page.locator("#sweeps .point")).to_have_count(1)
+    page.locator("#mfu a").click()
+    expect(page.locator("#loss .cartesianlayer .point")).to_have_count(5)
+    ranges = "(each) => each.layout.yaxis.range"
+    assert page.locator("#sweeps .chart").evaluate(ranges) == pytest.approx([0, 1.15 * mfu])
+    assert page.locator(".chart.history").evaluate(ranges) == pytest.approx([1.96, 2.04])
+    expect(page.locator(".chart.history .xtick")).to_have_text(["Feb 28", "Mar 1", "Mar 2"])
+
+
+def test_an_experiment_and_a_bisection_of_no_incident_are_listed(page, show, sandbox):
+    sandbox.suite(trainer(), benchmark(steps(5, "${T:-2}"), variant="tried"))
+    commits = Code(sandbox.root / "code").history(4, {3: SLOW})
+    sandbox.json("bisect", CELL, "--good", "main~4", "--bad", "main")
+    sandbox.json("try", f"{CELL}/tried", "--env", "T=2.2", "--env", f"X={HOSTILE}")
+    overview(sandbox)
+    show(sandbox.root / "report.html")
+    experiment, bisection = page.locator("#investigations article").all()
+    for words in ("slower", "+10.0%", "against the control", f"{CELL}/tried"):
+        expect(experiment).to_contain_text(words)
+    expect(bisection).to_contain_text(f'The first bad commit is {commits[3][:7]} "Change 3"')
+    expect(page.locator("#cells .tag")).to_have_text(["never ran"] * 2)
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]

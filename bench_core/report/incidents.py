@@ -1,0 +1,104 @@
+"""The report's incidents. Each names, for every one of its cells, that cell's own runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from bench_core.incidents import Incident
+from bench_core.incidents.blame import Cause
+from bench_core.incidents.differences import describe
+from bench_core.incidents.failures import Streak
+from bench_core.incidents.numerics import LossEpisode
+from bench_core.profiles.sentences import PART_NAMES
+from bench_core.report.entry import rounded
+from bench_core.rows import RunRow
+
+
+@dataclass(frozen=True)
+class Card:
+    """An incident, with the runs that its card leads to."""
+
+    incident: Incident
+    runs: list[tuple[str | None, dict[str, RunRow]]]  # a training or None for any, and its runs by their labels
+    loss_episode: LossEpisode | None = None
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it may need a person."""
+        return self.incident.status in ("open", "suspect")
+
+    def shown(self) -> dict[str, Any]:
+        """Give it as the page's script takes it."""
+        links = [
+            {
+                "cell": next(iter(runs.values()))["cell"],
+                "training": training,
+                "runs": [[label, run["run_id"], run["night"]] for label, run in runs.items()],
+            }
+            for training, runs in self.runs
+        ]
+        return asdict(self.incident) | {
+            "changed": list(map(describe, self.incident.changed)),
+            "profile": _bars(self.incident.profile),
+            "losses": self.loss_episode and _curves(self.loss_episode),
+            "links": sorted(links, key=lambda link: str(link["cell"])),
+        }
+
+
+def of_a_slowdown(incident: Incident, cause: Cause) -> Card:
+    """Lead to each cell's first slow run, and to its last good one."""
+    return Card(
+        incident,
+        [
+            (each.series.training, {"first slow run": each.first_slow, "last good run": each.last_good})
+            for each in cause.episodes
+        ],
+    )
+
+
+def of_a_changed_loss(incident: Incident, episodes: Sequence[LossEpisode]) -> Card:
+    """Lead to each cell's first run with another loss, and to its last good one."""
+    return Card(
+        incident,
+        [
+            (each.series.training, {"first changed run": each.runs[0], "last good run": each.last_good})
+            for each in episodes
+        ],
+        episodes[0],
+    )
+
+
+def of_a_failure(incident: Incident, streak: Streak) -> Card:
+    """Lead to each cell's latest failed run or missed night, and to the first if that is another."""
+    noun = "miss" if incident.failure == "missed" else "failure"
+    runs: dict[str, dict[str, RunRow]] = {}
+    for row in streak:
+        first = runs.setdefault(row["cell"], {noun: row})
+        if (earliest := list(first.values())[-1]) is not row:
+            runs[row["cell"]] = {f"latest {noun}": row, f"first {noun}": earliest}
+    return Card(incident, [(None, each) for each in runs.values()])
+
+
+def newest_first(cards: Sequence[Card]) -> list[Card]:
+    """Order cards by their onsets. Of one night the open come first, and those in quarantine are last of all."""
+
+    def urgency(card: Card) -> tuple[bool, str, bool, float]:
+        incident = card.incident
+        return not incident.quarantined, incident.onset, incident.status == "open", incident.change_pct or 0
+
+    return sorted(cards, key=urgency, reverse=True)
+
+
+def _bars(difference: Mapping[str, Any] | None) -> list[list[Any]] | None:
+    """Give each part of a profiled step, with its seconds before and after."""
+    parts = difference["parts"] if difference and difference["is_for_a_step"] else []
+    return [[PART_NAMES[each["part"]], rounded(each["before_s"]), rounded(each["after_s"])] for each in parts] or None
+
+
+def _curves(episode: LossEpisode) -> dict[str, Any]:
+    runs = {"last good": episode.last_good, "latest changed": episode.runs[-1]}
+    curves = [
+        [f"{label}, {run['night']}", sorted([int(step), rounded(loss)] for step, loss in (run["losses"] or {}).items())]
+        for label, run in runs.items()
+    ]
+    return {"cell": episode.series.cell, "curves": curves}

@@ -1,0 +1,59 @@
+"""Sort a history by cell, into the evidence that decides each cell's states."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from bench_core.incidents.cell_states import CellState, Evidence
+from bench_core.incidents.numerics import LossEpisode
+from bench_core.incidents.series import Series
+from bench_core.rows import AttemptRow
+from bench_engine.monitoring.history import History
+from resources.services import Services
+
+
+class CellEvidence:
+    """Answers for the cells of a history, which must also hold the smaller points of their searches."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._attempts: dict[str, list[AttemptRow]] = defaultdict(list)
+        self._baselines: dict[str, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
+        self._loss_episodes: dict[tuple[str, str], list[LossEpisode]] = defaultdict(list)
+        for row in history.attempts:
+            if not history.future.includes(row["cell"], row["night"], row["created_at"]):
+                self._attempts[row["cell"]].append(row)
+        for series in history.series:
+            self._baselines[series.cell][series.training].append(series)
+        for episode in (each for _, group in history.numerics for each in group):
+            self._loss_episodes[episode.series.cell, episode.series.training].append(episode)
+
+    def attempts(self, key: str) -> list[AttemptRow]:
+        """Give a cell's attempts of the nights that have come, oldest first."""
+        return self._attempts[key]
+
+    def trainings(self, key: str) -> list[str]:
+        """Name the trainings of a cell. One that has no step time has only `main`."""
+        return list(self._baselines[key]) or ["main"]
+
+    def of(self, key: str, training: str) -> Evidence:
+        """Give the evidence on one training of a cell."""
+        attempts = self._attempts[key]
+        counted = (row for row in reversed(attempts) if not row["excluded"])
+        return Evidence(
+            outcomes=self.history.outcomes.get(key, []),
+            latest_attempt=next(counted, attempts[-1] if attempts else None),
+            is_skipped=self.history.is_skipped(key),
+            baselines=self._baselines[key].get(training, []),
+            loss_episodes=self._loss_episodes[key, training],
+        )
+
+    def states(self, key: str, training: str) -> list[CellState]:
+        """Give the states of one training of a cell, the most urgent first."""
+        return self.of(key, training).states()
+
+
+def evidence_on(services: Services, keys: Collection[str]) -> CellEvidence:
+    """Read the history of some cells, and of the smaller points of their searches."""
+    project = services.project
+    smaller = {each.key for key in keys if key in project.cells for each in project.smaller_points(project.cells[key])}
+    return CellEvidence(History(services, cell=sorted({*keys, *smaller})))

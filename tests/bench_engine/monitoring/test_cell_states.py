@@ -1,0 +1,93 @@
+"""One place decides a cell's states, and the report and the commands all follow it."""
+
+import base64
+import json
+import re
+import zlib
+
+import pytest
+
+from bench_engine.monitoring.ui_address import note_ui_address
+from tests.projects import CELL, Sandbox, benchmark
+from tests.stories import day
+from tests.troubled_fleet import CELL_OF, GROUP, SWEPT, night, overview, troubled_fleet
+
+
+def test_a_troubled_fleets_figures_carry_their_states(tmp_path):
+    troubled_fleet(box := Sandbox(tmp_path))
+    data = overview(box)
+    keys = [each["cell"] for each in data["entries"]]
+    states = {each["cell"]: [name for name, _, _ in each["states"]] for each in data["entries"] if each["states"]}
+    assert states == {key: ["slower"] for key in GROUP} | {
+        CELL_OF("late", "stable"): ["missed"],
+        CELL_OF("late", "nightly"): ["missed"],
+        SWEPT.format("nightly", 4): ["failing"],
+        CELL_OF("sudden", "nightly"): ["suspect"],
+        CELL_OF("broken", "nightly"): ["failing"],
+        CELL_OF("hopeless", "stable"): ["failing"],
+        CELL_OF("hopeless", "nightly"): ["failing"],
+        CELL_OF("cancelled", "stable"): ["cancelled"],
+        CELL_OF("idle", "stable"): ["never ran"],
+        CELL_OF("diverged", "stable"): ["loss changed"],
+        CELL_OF("picky", "stable"): ["below expectation"],
+    }
+
+    (sweep,) = data["sweeps"]
+    best = [keys[group["best"]] for group in sweep["groups"].values()]
+    assert best == [SWEPT.format("stable", 4), SWEPT.format("nightly", 2)]
+    assert sorted(best) == sorted(row["cell"] for row in box.json("results", "--best"))
+
+    pairs = {keys[pair["other"]]: pair for pair in data["pairs"]}
+    broken, sudden = pairs[CELL_OF("broken", "nightly")], pairs[CELL_OF("sudden", "nightly")]
+    assert (broken["change"], broken["doubt"]) == (None, "nightly has no figure that stands today.")
+    assert (sudden["change"], "not confirmed" in sudden["doubt"]) == (pytest.approx(0.15, abs=0.01), True)
+    for variant, words in (("broken", f"has not passed on 5 nights, since {night(5)}"), ("sudden", "not confirmed")):
+        (found,) = box.json("compare", CELL_OF(variant, "stable"), CELL_OF(variant, "nightly"))
+        assert words in found["warnings"][0]
+
+    efficiencies = {keys[row["entry"]]: row["efficiency"] for row in data["scaling"]}
+    expected = {row["cell"]: row["efficiency"] for row in box.json("scaling", "llama2-13b/*")}
+    assert efficiencies == pytest.approx(expected, rel=1e-4)
+    assert [(when, len(cells)) for when, _, cells in data["missed"]] == [(night(1), 2), (night(2), 2)]
+    assert data["tonight"] == {"succeeded": 15, "failed": 5, "missed": 2, "cancelled": 1, "running": 0}
+    assert [each["onset"] for each in data["incidents"][:3]] == [night(1), night(2), night(4)]
+
+
+def test_a_sweep_whose_every_point_fails_has_no_best(sandbox, story):
+    sandbox.suite(benchmark(sweep={"B": [1, 2]}))
+    for point in (1, 2):
+        story.store(0, cell=f"{CELL}/b={point}")
+        story.fail(1, cell=f"{CELL}/b={point}")
+    assert overview(sandbox)["sweeps"][0]["groups"] == {"host": {"members": [0, 1], "best": None, "doubt": None}}
+
+
+def test_a_cell_whose_runs_are_all_excluded_did_run(sandbox, story):
+    sandbox.invoke("exclude", run_id := story.store(0), "--reason", "a trial")
+    assert overview(sandbox)["entries"][0]["states"] == [["excluded", "Every one of its runs is excluded.", run_id]]
+
+
+def test_ingested_runs_are_not_said_to_have_run_on_the_declared_cluster(sandbox, story):
+    story.slow_down()
+    assert "No image but host ran steadily enough beside its ingested runs" in sandbox.json("incidents")[0]["message"]
+
+
+def test_links_go_to_the_stated_address_else_to_the_last_ui_else_nowhere(sandbox):
+    sandbox.suite(benchmark())
+    assert overview(sandbox)["uiUrl"] is None
+    note_ui_address(sandbox.services.project, "http://127.0.0.1:4000")
+    assert overview(sandbox)["uiUrl"] == "http://127.0.0.1:4000"
+    sandbox.configure(ui_url="https://dagster.example.com/")
+    assert overview(sandbox)["uiUrl"] == "https://dagster.example.com"
+
+
+@pytest.mark.parametrize("interval", [1, 10])
+def test_a_long_run_is_drawn_from_steps_all_along_it(either, interval):
+    either.suite(benchmark(steps=None))
+    numbers = [1, *range(10, 10 + 2100 * interval, interval)]
+    log = "".join(json.dumps({"step": n, "step_time_s": 2.0, "loss": 1 / n}) + "\n" for n in numbers)
+    (row,) = either.json("ingest", CELL, either.write("log", log), "--night", day(0))
+    overview(either)
+    packed = re.search('id="histories">(.*?)</script>', (either.root / "report.html").read_text())[1]
+    shown = json.loads(zlib.decompress(base64.b64decode(packed)))["details"][row["run_id"]]
+    drawn = [step for step, *_ in shown["steps"]]
+    assert (drawn[0], drawn[-1], 100 <= len(drawn) <= 120, shown["isThinned"]) == (1, numbers[-1], True, True)
