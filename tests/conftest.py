@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import sqlite3
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,24 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     collect_less_often()
+    reuse_dagsters_engines()
+
+
+def reuse_dagsters_engines():
+    """Dagster makes an engine for each event, and so compiles each statement again. That is 30% of a short run."""
+    from dagster._core.storage.event_log.sqlite import sqlite_event_log
+    from dagster._core.storage.runs.sqlite import sqlite_run_storage
+
+    create = sqlite_event_log.create_engine
+
+    @lru_cache(16)
+    def engine(url, poolclass, connect_args):  # it has no pool, so it keeps no file open
+        return create(url, poolclass=poolclass, connect_args=dict(connect_args))
+
+    def create_engine(url, poolclass, connect_args=None):
+        return engine(url, poolclass, tuple((connect_args or {}).items()))
+
+    sqlite_event_log.create_engine = sqlite_run_storage.create_engine = create_engine
 
 
 @pytest.fixture
@@ -113,9 +132,9 @@ def make_site(slurms, sandbox, monkeypatch):
         each.slurm.reset()
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
 
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "chromium is not on PATH"
@@ -124,11 +143,18 @@ def page():
             executable_path=chromium,
             args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
         )
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.set_default_timeout(60_000)
-        expect.set_options(timeout=60_000)
-        yield page
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    from playwright.sync_api import expect
+
+    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+        context.set_default_timeout(60_000)
+        expect.set_options(timeout=60_000)
+        yield context.new_page()
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,8 @@ def night(ago):
 
 def overview(box):
     """The data of the report, as its script gets it."""
-    assert box.invoke("report", "--out", page := box.root / "report.html").exit_code == 0
+    page = box.root / "report.html"
+    assert box.invoke("report", "--out", page).exit_code == 0
     return json.loads(re.search('id="overview">(.*?)</script>', page.read_text())[1])
 
 

@@ -84,7 +84,8 @@ function investigationCard({id, kind, date, cells, chipHours, subject, headline,
 }
 
 function investigations(filter) {
-  const {listed, more} = data.investigations, found = listed.filter((each) => filter.finds(each.cells, `${each.id} ${each.subject ?? ""}`));
+  const {listed, more} = data.investigations, onCards = data.incidents.filter(isLive).map((each) => each.bisection?.id);
+  const found = listed.filter((each) => !onCards.includes(each.id) && filter.finds(each.cells, `${each.id} ${each.subject ?? ""}`));
   return found.length > 0 && [cards(found, investigationCard, 4), more > 0 && el("p.soft", {}, `${amount(more)} earlier ones are left out. `, el("code", {}, "bench results --experiments"), " lists their runs.")];
 }
 

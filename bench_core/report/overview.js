@@ -6,7 +6,7 @@ const SECTIONS = [
   ["images", "Image against image", "By the median of up to 14 nights since each cell's last change, as in bench compare. Longer is slower.", pairs],
   ["sweeps", "Sweeps", "By each point's latest run. A star marks the most TFLOP/s among those that still run as they should.", sweeps],
   ["scaling", "Scaling", "Each chip's throughput against that on the fewest of the same chips, as in bench scaling.", scaling],
-  ["investigations", "Experiments and bisections", "Those of the last 30 nights.", investigations],
+  ["investigations", "Experiments and bisections", "Those of the last 30 nights, but for a bisection that an incident above shows.", investigations],
   ["chips", "Chip-hours and cost", "Those of attempts that failed or were cancelled are lost.", spending],
   ["cells", "All cells", "", allCells],
 ];
@@ -52,6 +52,7 @@ document.getElementById("top").append(el("div", {},
   data.lastNight && tiles(),
   el("div.bar", {}, words, state, found),
   nav));
-document.getElementById("top").onclick = ({target}) => target.closest("a")?.hash === location.hash && followAddress();
+// A link to the address that is already there changes nothing by itself.
+document.getElementById("top").addEventListener("click", ({target}) => target.closest("a")?.hash === location.hash && followAddress());
 addEventListener("hashchange", followAddress);
 followAddress();

@@ -19,7 +19,8 @@ LINKS = """() => [...document.querySelectorAll("main a[href*='cell=']")].map((li
   const row = link.closest("tr"), section = link.closest("section").id;
   return {
     section, href: link.hash, text: link.textContent, kind: link.classList[0],
-    key: link.closest("li")?.querySelector(".key")?.textContent ?? link.closest("td")?.querySelector("a.cell")?.textContent
+    key: link.closest("li")?.querySelector(".key")?.textContent
+      ?? link.closest("td")?.querySelector("a.cell")?.textContent
       ?? row?.querySelector("a.cell")?.textContent,
     row: row?.firstChild.textContent, column: link.closest("td")?.dataset.heading,
     card: link.closest("article")?.querySelector("h3").textContent, line: link.closest(".best")?.firstChild.textContent,
@@ -143,6 +144,8 @@ def test_the_filter_finds_every_failing_cell_and_is_in_the_address(page, show, f
     page.get_by_role("link", name="All cells").click()
     expect(page.locator("#cells")).to_be_in_viewport()
     expect(cells).to_have_count(3)
+    page.locator(".tiles a", has_text="passed on").click()
+    expect(cells).to_have_count(25)
 
 
 @pytest.mark.parametrize("width", [1280, 360])
