@@ -1,8 +1,7 @@
-"""What each asset shows in Dagster. Text from a log or a suite goes only into plain values and code blocks."""
+"""What each asset shows in Dagster. Text from a log or a suite goes only into plain values and code."""
 
 import base64
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -103,14 +102,14 @@ def of_rows(derived: Derived) -> Metadata:
     several = len(rows) > 1
     working = []
     for row in rows:
-        lines = "\n".join(map(_wrapped, arithmetic(vars(row))))
-        working.append(f"{row.training}\n{lines}" if several else lines)
+        lines = [("training", row.training)] if several else []
+        working.append("  \n".join(map(_labelled, [*lines, *arithmetic(vars(row))])))
     columns = {"training": "string"} | dict.fromkeys(_FIGURES, "float") | _FINDINGS
     return _known(
         **{name: getattr(rows[0], name) for name in (*_FIGURES, *_FINDINGS)},
         trainings=_table([vars(row) for row in rows], columns) if several else None,
         cost_per_billion_tokens=next((row["cost_per_billion_tokens"] for row in derived.results), None),
-        arithmetic=_code("\n\n".join(working)),
+        arithmetic=dg.MetadataValue.md("\n\n".join(working)),
         warnings=" ".join(dict.fromkeys(warning for row in rows for warning in row.warnings)) or None,
         run_id=derived.attempt.run_id,
         night=derived.attempt.night,
@@ -168,9 +167,10 @@ def _picture(title: str, svg: bytes) -> dg.MetadataValue[Any]:
     return dg.MetadataValue.md(f"![{title}](data:image/svg+xml;base64,{base64.b64encode(svg).decode()})")
 
 
-def _wrapped(labelled: tuple[str, str]) -> str:
-    """Dagster cuts off a code block's long lines."""
-    return textwrap.fill(labelled[1], 76, initial_indent=f"{labelled[0]:<14}", subsequent_indent=" " * 14)
+def _labelled(line: tuple[str, str]) -> str:
+    """Write a line as inline code, which wraps at any width. Dagster cuts off a code block's long lines."""
+    label, text = line
+    return f"**{label}** {_fence(text)} {' '.join(text.split())} {_fence(text)}"
 
 
 def _known(**values: Any) -> Metadata:
@@ -178,8 +178,11 @@ def _known(**values: Any) -> Metadata:
 
 
 def _code(text: str, language: str = "") -> dg.MetadataValue[Any]:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
+    return dg.MetadataValue.md(f"{_fence(text)}{language}\n{text}\n{_fence(text)}")
+
+
+def _fence(text: str) -> str:
+    return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def _table(rows: Sequence[Mapping[str, Any]], columns: dict[str, str]) -> dg.MetadataValue[Any]:

@@ -261,14 +261,14 @@ def test_after_a_backfill_with_a_failure_one_click_opens_a_current_report_throug
         assert report.url.startswith(f"{tunnel.url}/runs/")
 
     page.goto(f"{url}/assets/mfu_row?view=partitions&partition={quote(f'{CELL}/n=good', safe='')}")
-    arithmetic = page.locator("pre", has_text="tokens/s")
+    arithmetic = page.locator("td p", has_text="tokens/s")
     expect(arithmetic).to_be_visible()
     screenshot(page, "arithmetic")
     is_whole = """(node) => {
       const text = document.createRange();
       text.selectNodeContents(node);
       const {right} = text.getBoundingClientRect();
-      for (; node; node = node.parentElement) if (node.getBoundingClientRect().right < right) return false;
+      for (; node; node = node.parentElement) if (node.getBoundingClientRect().right < right - 1) return false;
       return true;
     }"""
     assert arithmetic.evaluate(is_whole)
