@@ -50,6 +50,7 @@ def incidents(with_closed: bool, as_json: bool) -> None:
                 ("nights", f"{each.nights}, from {each.onset} to {each.last_night}"),
                 ("owner", ", ".join(each.owners) or None),
                 ("cells", ", ".join(each.cells) if len(each.cells) > 1 else None),
+                ("runs", ", after the good ".join(filter(None, (each.run_id, each.last_good_run_id))) or None),
                 *(("" if index else "why", line) for index, line in enumerate((each.message or "").splitlines())),
                 *(("" if index else "bisection", line) for index, line in enumerate(bisection_lines(each.bisection))),
                 *(("" if index else "commits", line) for index, line in enumerate(commit_lines(each))),

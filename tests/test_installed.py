@@ -1,16 +1,15 @@
-"""From a wheel and from a git URL, in an empty folder outside the checkout, on the oldest and the newest Python."""
+"""The guides, from a wheel and from a git URL, in an empty folder outside the checkout, on two other Pythons."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.daemons import ask
-from tests.projects import REPOSITORY, free_port, strict_json, wait_for
+from tests.guides import Reader
+from tests.projects import REPOSITORY, strict_json
 
-pytestmark = [pytest.mark.installed, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.installed, pytest.mark.timeout(900)]
 
 UV = REPOSITORY / ".tools/uv/bin/uv"
 
@@ -20,43 +19,36 @@ def python(version):
     return found[-1] if found else version
 
 
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize(("source", "version"), [("wheel", "3.13"), ("git", "3.12")])
-def test_the_readmes_commands_work(tmp_path, source, version):
-    subprocess.run([UV, "venv", "-q", "--python", python(version), tmp_path / "env"], check=True)
+def installed(folder, source, version):
+    """Installs the package into a new environment, and gives a reader whose shell has it."""
+    subprocess.run([UV, "venv", "-q", "--python", python(version), folder / "env"], check=True)
     package = f"git+{REPOSITORY.as_uri()}"  # its last commit
     if source == "wheel":
-        subprocess.run([UV, "build", "-q", "--wheel", "--out-dir", tmp_path, REPOSITORY], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    subprocess.run([UV, "pip", "install", "-q", "--python", tmp_path / "env/bin/python", package], check=True)
-    environment = os.environ | {"PATH": f"{tmp_path / 'env/bin'}:{os.environ['PATH']}"}
+        subprocess.run([UV, "build", "-q", "--wheel", "--out-dir", folder, REPOSITORY], check=True)
+        (package,) = folder.glob("*.whl")
+    subprocess.run([UV, "pip", "install", "-q", "--python", folder / "env/bin/python", package], check=True)
+    environment = os.environ | {"PATH": f"{folder / 'env/bin'}:{os.environ['PATH']}", "COLUMNS": "110"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return Reader(folder, environment)
 
-    def shell(script, folder):
-        return subprocess.run(
-            ["bash", "-ec", script], cwd=folder, env=environment, check=True, stdout=subprocess.PIPE
-        ).stdout
 
-    (own_project,) = (block for block in blocks("README.md", "sh") if "bench init" in block)
-    shell("\n".join(line for line in own_project.splitlines() if not line.startswith(("pip", "bench ui"))), tmp_path)
-    project = tmp_path / "my-benchmarks"
-    assert len(strict_json(shell("bench results --json", project))) == 4
-    assert (project / "report.html").read_text().count('"runs":1,') == 4
+def test_from_a_wheel_the_demo_finds_its_commit_and_its_incident_can_be_worked(tmp_path):
+    reader = installed(tmp_path, "wheel", "3.13")
+    assert (
+        strict_json(
+            reader.run("bench init --production all > /dev/null; bench --project all validate --json 2> /dev/null")
+        )["suites"]
+        == 6
+    )
+    reader.follow("work-an-incident")
+    assert '"Use the exact GELU"' in (tmp_path / "morning.txt").read_text().partition("# The follow-up")[2]
+    assert '"entries":[{"cell":"tiny-mlp/cpu/host"' in (tmp_path / "morning/report.html").read_text()
+    assert reader.run("bench ui").startswith("Dagster is at")
 
-    with subprocess.Popen(["bench", "ui", "--port", str(port := free_port())], cwd=project, env=environment) as ui:
-        try:
-            assets = wait_for(
-                lambda: (ask(f"http://127.0.0.1:{port}", "{assetNodes {id}}") or {}).get("assetNodes"), 180
-            )
-        finally:
-            ui.terminate()
-    assert len(assets) == 8
-    (morning,) = (block for block in blocks("README.md", "sh") if "bench demo" in block)
-    if source == "wheel":
-        follow_up = shell(morning, tmp_path).decode().partition("# The follow-up")[2]
-        assert '"Use the exact GELU"' in follow_up
-    shell("bench init --production all", tmp_path)
-    assert strict_json(shell("bench validate --json", tmp_path / "all"))["suites"] == 6
+
+def test_from_a_git_address_the_other_guides_can_be_followed(tmp_path):
+    reader = installed(tmp_path, "git", "3.12")
+    Reader(tmp_path, reader.environment).follow("go-to-production")
+    for name in ("first-run", "add-a-benchmark", "try-a-change", "extend-it"):
+        reader.follow(name)
+    assert (reader.folder / "report.html").read_text().count('"runs":1,') == 4

@@ -52,9 +52,18 @@ def test_the_docs_describe_every_field_command_and_flag():
 
 
 def test_links_between_the_docs_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
+    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").rglob("*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_each_guide_is_followed_by_a_test_and_runs_the_readmes_commands():
+    guides = list((REPOSITORY / "docs/guides").glob("*.md"))
+    tests = (REPOSITORY / "tests/test_installed.py").read_text()
+    assert [page.name for page in guides if f'"{page.stem}"' not in tests] == []
+    followed = "".join(page.read_text() for page in guides)
+    lines = [line.partition("#")[0].strip() for block in examples("README.md", "sh") for line in block.splitlines()]
+    assert [line for line in lines if line.startswith("bench") and f"$ {line}" not in followed] == []
 
 
 def examples(page, language):
