@@ -66,8 +66,8 @@ def _print(found: "Comparison") -> None:
         print_labelled([("step time", heading)])
     else:
         click.secho(plain(heading), bold=True)
-    if found.significant is None:
-        click.echo("  Whether that is noise is unknown: telling that takes six nights of each cell.")
+    if found.why_undecided:
+        click.echo(plain(f"  Whether that is noise is unknown. {found.why_undecided}"))
     _print_side("A", found.a)
     _print_side("B", found.b)
     print_labelled([("loss", f"{loss_text(found.loss_changed)}. {found.loss_reason}")])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 from itertools import takewhile
 
 from bench_core.incidents.numerics import LossEpisode
@@ -9,7 +10,17 @@ from bench_core.incidents.series import Episode, Series
 from bench_core.rows import AttemptRow, SeriesRun
 
 # In these, a cell's latest figure does not stand for a sound run today.
-_UNSOUND = ("failing", "below expectation", "out of memory", "skipped", "loss changed", "no step time", "retired")
+_UNSOUND = (
+    "failing",
+    "below expectation",
+    "out of memory",
+    "skipped",
+    "loss changed",
+    "no step time",
+    "retired",
+    "stale",
+)
+_STALE = timedelta(days=7)  # behind another point of its sweep
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class Evidence:
     outcomes: Sequence[AttemptRow]  # as `outcomes_by_cell` gives them
     latest_attempt: AttemptRow | None  # of any status. An excluded one only if all are
     is_skipped: bool
+    sweeps_last_night: str | None  # on which any point of its sweep was timed, on the same hardware and image
     baselines: Sequence[Series]
     loss_episodes: Sequence[LossEpisode]
 
@@ -62,8 +74,15 @@ class Evidence:
         elif last and (not series or _time_of(last) > _time_of(series.runs[-1])):
             why = "It only compiles" if last["stage"] == "compile" else "Its latest run did not time this training"
             yield CellState("no step time", f"{why}.", last["run_id"])
+        elif series and not self.is_skipped and self._is_left_behind(series):
+            reason = f"It was last timed on {series.runs[-1]['night']}, and its sweep on {self.sweeps_last_night}."
+            yield CellState("stale", reason, series.runs[-1]["run_id"])
         if self.is_skipped:
             yield CellState("skipped", "It is now skipped, since a smaller point runs out of memory.")
+
+    def _is_left_behind(self, series: Series) -> bool:
+        own = series.runs[-1]["night"]
+        return date.fromisoformat(self.sweeps_last_night or own) - date.fromisoformat(own) > _STALE
 
     def _of_its_loss(self) -> Iterator[CellState]:
         latest = {each.status: each for each in self.loss_episodes}
@@ -77,11 +96,19 @@ class Evidence:
         episodes = [episode for series in self.baselines for episode in series.episodes]
         latest = {each.status: each for each in episodes if not each.switches}
         if episode := latest.get("open"):
-            yield CellState("slower", f"{_slower(episode)}.", episode.first_slow["run_id"])
+            yield CellState("slower", f"{self._slower(episode)}.", episode.first_slow["run_id"])
         if episode := latest.get("suspect"):
-            yield CellState("suspect", f"{_slower(episode)}, which is not confirmed.", episode.first_slow["run_id"])
+            yield CellState(
+                "suspect", f"{self._slower(episode)}, which is not confirmed.", episode.first_slow["run_id"]
+            )
         if any(each.switches and each.status == "suspect" for each in episodes):
             yield CellState("switching", "It switches between two levels.")
+
+    def _slower(self, episode: Episode) -> str:
+        subject = (
+            "It is" if episode.series is self.series else "With an earlier batch, length, precision or size, it was"
+        )
+        return f"{subject} {episode.size:.1%} slower since {episode.first_slow['night']}"
 
     def _of_its_attempts(self) -> Iterator[CellState]:
         if missed := list(takewhile(lambda row: row["status"] == "missed", reversed(self.outcomes))):
@@ -105,10 +132,6 @@ class Evidence:
 def why_unsound(states: Sequence[CellState]) -> str | None:
     """Say why a cell's latest figure does not stand for a sound run today, if it does not."""
     return next((each.reason for each in states if not each.is_sound), None)
-
-
-def _slower(episode: Episode) -> str:
-    return f"It is {episode.size:.1%} slower since {episode.first_slow['night']}"
 
 
 def _time_of(run: AttemptRow | SeriesRun) -> tuple[str, str]:

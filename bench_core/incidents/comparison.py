@@ -10,6 +10,7 @@ from bench_core.incidents.series import Series
 from bench_core.rows import ResultRow, SeriesRun
 
 _RECENT_NIGHTS = 14
+_UNUSUAL_SIGMAS = 4
 _MEDIAN_ERROR = 1.253  # a median's standard error, against a mean's
 _IQR_IN_SIGMAS = 1.349
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)  # at 95%, from one degree of freedom on
@@ -24,6 +25,7 @@ class Estimate:
     margin: float | None  # at 95%, of its logarithm
     basis: str
     knows_noise: bool = False  # its margin holds the noise between runs
+    is_unsettled: bool = False  # it is of a latest night that contradicts those before
 
 
 def recent_runs(series: Series) -> list[SeriesRun]:
@@ -53,6 +55,23 @@ def estimate(series: Series | None, runs: Sequence[SeriesRun]) -> Estimate:
     error = series.analysis.noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
     basis = f"the noise between its {len(series.runs)} runs"
     return Estimate(median(times), len(runs), _student(max(nights - 1, 1)) * error, basis, knows_noise=True)
+
+
+def estimate_today(series: Series) -> tuple[Estimate, list[SeriesRun]]:
+    """Estimate a series' step time as it stands, and give the runs that were used.
+
+    Those are its recent runs, unless the latest night contradicts them. Their median would hide that, and one night
+    cannot tell a change from a bad host, so that night then stands alone, with no margin.
+    """
+    runs = recent_runs(series)
+    usual = estimate(series, runs)
+    latest = [run for run in runs if run["night"] == runs[-1]["night"]]
+    (latest_s,) = nightly_times(latest)
+    limit = max(series.smallest, _UNUSUAL_SIGMAS * (series.analysis.noise or 0))
+    if series.analysis.switching or abs(math.log(latest_s / usual.step_time_s)) <= limit:
+        return usual, runs
+    basis = f"its latest night alone, whose steps differ by {latest_s / usual.step_time_s - 1:+.1%} from the usual"
+    return Estimate(latest_s, len(latest), None, basis, is_unsettled=True), latest
 
 
 def with_margin_from_steps(unsure: Estimate, result: ResultRow) -> Estimate:

@@ -3,17 +3,18 @@
 const isLive = (incident) => ["open", "suspect"].includes(incident.status);
 const pressing = data.incidents.filter((each) => isLive(each) && !each.quarantined);
 // A night's runs may span two dates, and a run by day begins a new one.
-const isNew = (incident) => pressing.includes(incident) && Date.parse(data.lastNight) - Date.parse(incident.onset) <= DAY_MS;
+const isNew = (incident) => pressing.includes(incident) && Date.parse(data.lastNight) - Date.parse(incident.began) <= DAY_MS;
 
 function keyLink(cell, training) {
   const entry = findEntry(cell, training) ?? findEntry(cell);
   return entry ? cellLink(entry, training ? undefined : cell) : `${cell} (in no suite now)`;
 }
 
-function runLinks({cell, training, runs}) {
+function runLinks({cell, training, slowdown, runs}, isOneOfSeveral) {
   const entry = findEntry(cell, training);
   const link = ([label, id, night]) => (entry ? el("a.run", {href: addressOf(entry, id)}, `${label}, ${night}`) : [`${label}, `, command("explain", id)]);
-  return [el("span.key", {}, entry ? (training ? nameOf(entry) : cell) : `${cell} (in no suite now)`), el("div.soft", {}, joined(runs.map(link)))];
+  return [el("span.key", {}, entry ? (training ? nameOf(entry) : cell) : `${cell} (in no suite now)`),
+    isOneOfSeveral && slowdown != null && ` ${signed(slowdown)}`, el("div.soft", {}, joined(runs.map(link)))];
 }
 
 function bisectionPart(bisection) {
@@ -35,8 +36,8 @@ function commitsPart({commits, commits_summary: summary, commits_link: link, bis
 }
 
 function incidentCard(incident) {
-  const {id, kind, status, summary, onset, nights, owners, message, changed, links, profile, losses, bisection} = incident;
-  const facts = [`Since ${onset}`, plural(nights, "night"), ...owners, incident.quarantined && "in quarantine", id];
+  const {id, kind, status, summary, onset, began, failure, nights, owners, message, changed, links, profile, losses, bisection} = incident;
+  const facts = [`Since ${onset}`, plural(nights, "night"), began !== onset && `${failure} since ${began}`, ...owners, incident.quarantined && "in quarantine", id];
   return el(`article.card.notice.${incident.quarantined ? "" : TONES[status] ?? ""}`, {},
     el("h3", {}, isNew(incident) && tag("new"), tag(status), summary),
     el("p.soft", {}, joined(facts)),
@@ -46,7 +47,7 @@ function incidentCard(incident) {
     profile && chart("The parts of a profiled step, before and since", () => splitFigure(["before", "since"], profile), "split"),
     losses && [links.length > 1 && el("p.soft", {}, `The loss of ${losses.cell}:`), chart("The loss before and since", () => lossFigure(losses.curves), "probes")],
     listOf(changed, 3, (change) => el("code", {}, change)),
-    listOf(links, 3, runLinks));
+    listOf(links, 3, (link) => runLinks(link, links.length > 1)));
 }
 
 function attention(filter) {
@@ -69,8 +70,8 @@ function attention(filter) {
   ];
 }
 
-function findingLine({cell, training, verdict, change, against, loss, notes}) {
-  const figures = [verdict !== "failed" && `${change} against the ${against}`, loss === "changed" ? tag("loss changed") : `loss ${loss}`];
+function findingLine({cell, training, verdict, change, against, loss, lastRun, notes}) {
+  const figures = [verdict !== "failed" && `${change} against the ${against}`, loss === "changed" ? tag("loss changed") : `loss ${loss}`, lastRun && ["its last run: ", command("explain", lastRun)]];
   return [tag(verdict), keyLink(cell, training), el("div.soft", {}, joined(figures)), notes.map((note) => el("div.soft", {}, note))];
 }
 
@@ -92,6 +93,7 @@ function investigations(filter) {
 function tiles() {
   const {succeeded, ...others} = data.tonight, [used, lost] = [sum(data.spending.used), sum(data.spending.lost)];
   const rest = Object.entries(others).filter(([, count]) => count).map(([status, count]) => `${amount(count)} ${status}`);
+  const ran = sum(Object.values(data.tonight)), idle = data.cells - ran;
   const tile = (parts, figure, label, tone = "") => el(`a.card.${tone}`, {href: address({filter: null, state: null, ...parts})}, el("b", {}, figure), el("span.soft", {}, label));
   function ofKind(kind, noun) {
     const own = pressing.filter((each) => each.kind === kind), open = own.filter((each) => each.status === "open").length, suspect = own.length - open;
@@ -101,8 +103,9 @@ function tiles() {
   const fresh = pressing.filter(isNew), isOld = daysSince(data.lastNight) > 7;
   return el("div.grid.tiles", {},
     fresh.length > 0 && tile({at: "attention"}, `${amount(fresh.length)} new`, fresh[0].summary + (fresh.length > 1 ? `, and ${fresh.length - 1} more` : ""), "bad"),
-    tile({at: "cells"}, `${amount(succeeded)} of ${amount(sum(Object.values(data.tonight)))}`,
-      [`passed on ${data.lastNight.replaceAll("-", "\u2011")} (${ageOf(data.lastNight)})`, ...rest].join(", "), rest.length || isOld || !succeeded ? "warn" : "good"),
+    tile({at: "cells"}, `${amount(succeeded)} of ${amount(ran)}`,
+      [`passed on ${data.lastNight.replaceAll("-", "\u2011")} (${ageOf(data.lastNight)})`, ...rest].join(", ") + (idle ? `. ${plural(idle, "cell")} had no run then` : ""),
+      rest.length || isOld || !succeeded ? "warn" : idle ? "" : "good"),
     ofKind("slowdown", "slowdowns"), ofKind("numerics", "changed losses"), ofKind("failure", "failures"),
     used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost ? `, ${percent(lost / (used + lost), 0)} lost` : ""}`));
 }

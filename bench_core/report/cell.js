@@ -16,7 +16,7 @@ async function historyOf(entry) {
     });
   });
   const untimed = past.untimed.map(([id, night, stage, status, failure, excluded]) => ({id, night, stage, status, failure, excluded}));
-  past.runs = [...untimed, ...timed].sort((one, other) => one.night.localeCompare(other.night) || one.id.localeCompare(other.id));
+  past.runs = [...untimed, ...timed].sort((one, other) => one.night.localeCompare(other.night) || past.reruns.indexOf(one.id) - past.reruns.indexOf(other.id));
   return past;
 }
 

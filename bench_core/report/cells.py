@@ -1,5 +1,6 @@
 """What the report shows of each entry: a summary for the tables, and a history that is unpacked when it is opened."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import pairwise
@@ -51,7 +52,11 @@ def untimed_attempts(entry: Entry, evidence: Evidence, attempts: Sequence[Attemp
 
 
 def history(
-    entry: Entry, evidence: Evidence, untimed: Sequence[AttemptRow], details: Mapping[str, Any]
+    entry: Entry,
+    evidence: Evidence,
+    attempts: Sequence[AttemptRow],
+    untimed: Sequence[AttemptRow],
+    details: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Gather what the page shows when an entry is opened. `details` are those of some of its runs, by id."""
     failed = {row["run_id"]: row["failure"] for row in evidence.outcomes if row["status"] == "failed"}
@@ -61,22 +66,26 @@ def history(
         for run in series.runs
         if run["run_id"] in failed
     }
+    nights = Counter(row["night"] for row in attempts)
+    baselines = sorted(evidence.baselines, key=lambda each: each is entry.series)
+    unlike = [name for name in BASELINE if len({each.runs[0][name] for each in baselines}) > 1]
     columns = ("run_id", "night", "stage", "status", "failure", "excluded")
     return {
-        "baselines": [_baseline(each) for each in sorted(evidence.baselines, key=lambda each: each is entry.series)],
+        "baselines": [_baseline(each, unlike) for each in baselines],
+        "reruns": [row["run_id"] for row in attempts if nights[row["night"]] > 1],  # in their order
         "untimed": [[row.get(name) for name in columns] for row in untimed],
         "faults": faults,  # of runs that have a step time all the same
         "details": details,
     }
 
 
-def _baseline(series: Series) -> dict[str, Any]:
+def _baseline(series: Series, labelled_by: Sequence[str]) -> dict[str, Any]:
     """Give one series' points and changes. A year of a thousand cells must stay small, so nights are given as gaps."""
     runs = series.runs
     days = [date.fromisoformat(run["night"]).toordinal() for run in runs]
     changes = [each for each in series.analysis.changes if each.evidence >= FOUND]
     return {
-        "label": ", ".join(f"{name} {runs[0][name]}" for name in BASELINE if runs[0][name]),
+        "label": ", ".join(f"{name} {runs[0].get(name) or 'unknown'}" for name in labelled_by),
         "firstNight": runs[0]["night"],
         "gaps": [later - earlier for earlier, later in pairwise([days[0], *days])],
         "runs": [run["run_id"] for run in runs],

@@ -40,8 +40,10 @@ def of_a_result(result: ResultRow, steps: Sequence[StepRow], profile: ProfileRow
     }
 
 
-def of_an_attempt(row: AttemptRow, last_lines: Sequence[str] | None) -> dict[str, Any]:
-    """Gather what shows how an attempt went. `last_lines` is None if its log was not read."""
+def of_an_attempt(
+    row: AttemptRow, last_lines: Sequence[str] | None = None, problem: str | None = None
+) -> dict[str, Any]:
+    """Gather how an attempt went. `last_lines` is None if its log was not read, as after a `problem`."""
     facts = {
         "exit status": row["exit_code"],
         "queued for": row["queue_s"] and duration(row["queue_s"]),
@@ -56,6 +58,7 @@ def of_an_attempt(row: AttemptRow, last_lines: Sequence[str] | None) -> dict[str
         "facts": [[label, str(value)] for label, value in facts.items() if value],
         "hasLog": bool(row["log_uri"]),
         "lastLines": last_lines and [line[:_LINE_CHARS] for line in last_lines],
+        "logProblem": problem,
         "lineage": _lineage(row, has_run=row["status"] != "missed"),
         "dagsterRun": row["dagster_run_id"],
     }

@@ -4,7 +4,7 @@
 const data = JSON.parse(document.getElementById("overview").textContent);
 const TONES = Object.fromEntries(Object.entries({
   bad: ["open", "slower", "loss changed", "below expectation", "failing", "failed", "new"],
-  warn: ["suspect", "loss suspect", "switching", "missed", "disagrees"],
+  warn: ["suspect", "loss suspect", "switching", "missed", "stale", "disagrees"],
   good: ["resolved", "agrees", "faster"],
 }).flatMap(([tone, names]) => names.map((name) => [name, tone])));
 // A gap between two images has a tone only if it is beyond the noise.
@@ -24,7 +24,7 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const percent = (value, digits = 1) => (value == null ? "–" : `${(100 * value).toFixed(digits)}%`);
 const signed = (value) => (value > 0 ? "+" : "") + percent(value);
 const seconds = (value) => `${value.toPrecision(4)}\u00a0s`;
-const amount = (value) => value.toLocaleString("en", {maximumFractionDigits: value < 10 ? 2 : 0});
+const amount = (value) => value.toLocaleString("en", value < 1 ? {maximumSignificantDigits: 2} : {maximumFractionDigits: value < 10 ? 2 : 0});
 const money = (value) => value.toLocaleString("en", {minimumFractionDigits: 2, maximumFractionDigits: 2});
 const plural = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
 const tag = (status, text = status) => status && el(`span.tag.${TONES[status] ?? ""}`, {}, text);

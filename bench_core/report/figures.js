@@ -130,8 +130,8 @@ function pairsFigure(pairs) {
 // A point whose figure no longer stands is a grey cross, which no line joins.
 function sweepFigure({axis, values, curves, groups}) {
   const timed = curves.map(([name, points]) => [name, points.map(([value, index]) => [value, data.entries[index]]).filter(([, entry]) => entry.run)]);
-  const all = timed.flatMap(([, points]) => points), hasMfu = all.some(([, entry]) => entry.mfu != null);
-  const best = Object.values(groups).map((group) => data.entries[group.best]);
+  const all = timed.flatMap(([, points]) => points), best = Object.values(groups).map((group) => data.entries[group.best]);
+  const hasMfu = all.some(([, entry]) => entry.mfu != null) && best.every((entry) => !entry || entry.mfu != null);
   const trace = (name, points) => ({
     name: literal(name), x: points.map(([value]) => literal(value)), y: points.map(([, entry]) => (hasMfu ? entry.mfu : entry.step)),
     customdata: points.map(([, entry]) => addressOf(entry, entry.run)),

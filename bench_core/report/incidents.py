@@ -15,11 +15,21 @@ from bench_core.rows import RunRow
 
 
 @dataclass(frozen=True)
+class Part:
+    """One cell's part in an incident."""
+
+    runs: dict[str, RunRow]  # by their labels
+    training: str | None = None  # a failure is of all
+    slowdown: float | None = None
+
+
+@dataclass(frozen=True)
 class Card:
     """An incident, with the runs that its card leads to."""
 
     incident: Incident
-    runs: list[tuple[str | None, dict[str, RunRow]]]  # a training or None for any, and its runs by their labels
+    parts: list[Part]
+    began: str  # the night since which it is as it is. A failure's class may have changed after its onset
     loss_episode: LossEpisode | None = None
 
     @property
@@ -31,60 +41,58 @@ class Card:
         """Give it as the page's script takes it."""
         links = [
             {
-                "cell": next(iter(runs.values()))["cell"],
-                "training": training,
-                "runs": [[label, run["run_id"], run["night"]] for label, run in runs.items()],
+                "cell": next(iter(part.runs.values()))["cell"],
+                "training": part.training,
+                "slowdown": rounded(part.slowdown),
+                "runs": [[label, run["run_id"], run["night"]] for label, run in part.runs.items()],
             }
-            for training, runs in self.runs
+            for part in self.parts
         ]
         return asdict(self.incident) | {
             "changed": list(map(describe, self.incident.changed)),
             "profile": _bars(self.incident.profile),
             "losses": self.loss_episode and _curves(self.loss_episode),
+            "began": self.began,
             "links": sorted(links, key=lambda link: str(link["cell"])),
         }
 
 
 def of_a_slowdown(incident: Incident, cause: Cause) -> Card:
     """Lead to each cell's first slow run, and to its last good one."""
-    return Card(
-        incident,
-        [
-            (each.series.training, {"first slow run": each.first_slow, "last good run": each.last_good})
-            for each in cause.episodes
-        ],
-    )
+    parts = [
+        Part({"first slow run": each.first_slow, "last good run": each.last_good}, each.series.training, each.size)
+        for each in cause.episodes
+    ]
+    return Card(incident, parts, incident.onset)
 
 
 def of_a_changed_loss(incident: Incident, episodes: Sequence[LossEpisode]) -> Card:
     """Lead to each cell's first run with another loss, and to its last good one."""
-    return Card(
-        incident,
-        [
-            (each.series.training, {"first changed run": each.runs[0], "last good run": each.last_good})
-            for each in episodes
-        ],
-        episodes[0],
-    )
+    parts = [
+        Part({"first changed run": each.runs[0], "last good run": each.last_good}, each.series.training)
+        for each in episodes
+    ]
+    return Card(incident, parts, incident.onset, episodes[0])
 
 
 def of_a_failure(incident: Incident, streak: Streak) -> Card:
     """Lead to each cell's latest failed run or missed night, and to the first if that is another."""
     noun = "miss" if incident.failure == "missed" else "failure"
-    runs: dict[str, dict[str, RunRow]] = {}
-    for row in streak:
-        first = runs.setdefault(row["cell"], {noun: row})
-        if (earliest := list(first.values())[-1]) is not row:
-            runs[row["cell"]] = {f"latest {noun}": row, f"first {noun}": earliest}
-    return Card(incident, [(None, each) for each in runs.values()])
+    firsts = {row["cell"]: row for row in reversed(streak)}
+    lasts = {row["cell"]: row for row in streak}
+    parts = [
+        Part({noun: last} if last is firsts[key] else {f"latest {noun}": last, f"first {noun}": firsts[key]})
+        for key, last in lasts.items()
+    ]
+    return Card(incident, parts, next(row["night"] for row in streak if row["failure"] == streak[-1]["failure"]))
 
 
 def newest_first(cards: Sequence[Card]) -> list[Card]:
-    """Order cards by their onsets. Of one night the open come first, and those in quarantine are last of all."""
+    """Order cards by when they began. Of one night the open come first, and those in quarantine are last of all."""
 
     def urgency(card: Card) -> tuple[bool, str, bool, float]:
         incident = card.incident
-        return not incident.quarantined, incident.onset, incident.status == "open", incident.change_pct or 0
+        return not incident.quarantined, card.began, incident.status == "open", incident.change_pct or 0
 
     return sorted(cards, key=urgency, reverse=True)
 

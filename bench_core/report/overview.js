@@ -3,9 +3,9 @@
 const SECTIONS = [
   ["attention", "Needs attention", "", attention],
   ["mfu", "MFU", "Each cell's latest figure, which opens its run. One that is struck out does not stand for a sound run today, and its tag says why.", matrix],
-  ["images", "Image against image", "By the median of up to 14 nights since each cell's last change, as in bench compare. Longer is slower.", pairs],
+  ["images", "Image against image", "By the median of up to 14 nights since each cell's last change, unless the latest contradicts them, as in bench compare. Longer is slower.", pairs],
   ["sweeps", "Sweeps", "By each point's latest run. A star marks the most TFLOP/s among those that still run as they should.", sweeps],
-  ["scaling", "Scaling", "Each chip's throughput against that on the fewest of the same chips, as in bench scaling.", scaling],
+  ["scaling", "Scaling", "Each chip's throughput against that on the fewest of the same chips, over recent nights as in bench scaling.", scaling],
   ["investigations", "Experiments and bisections", "Those of the last 30 nights, but for a bisection that an incident above shows.", investigations],
   ["chips", "Chip-hours and cost", "Those of attempts that failed or were cancelled are lost.", spending],
   ["cells", "All cells", "", allCells],

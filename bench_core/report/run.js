@@ -11,7 +11,7 @@ const lineageCard = (detail) => labelled("Lineage", detail.lineage, el("p", {}, 
 function outcomeOf({time, mfu, status, failure, stage, excluded}) {
   if (excluded) return "excluded";
   if (time) return joined([seconds(time), `MFU ${percent(mfu)}`, failure]).join("");
-  return status === "succeeded" ? `${stage} succeeded, with no step time` : status === "missed" ? status : `${status} in ${stage}${failure ? `: ${failure}` : ""}`;
+  return status === "succeeded" ? `${stage} succeeded, with no step time for this training` : status === "missed" ? status : `${status} in ${stage}${failure ? `: ${failure}` : ""}`;
 }
 
 function flopsCard({whyNoMfu, flopsCheck, flopsCheckReason, peakMemory}) {
@@ -43,8 +43,8 @@ function resultParts(run, detail) {
     detail.profile && profileCard(detail.profile, run.id))];
 }
 
-function logCard(run, {lastLines}) {
-  const lines = lastLines?.length ? el("pre.mono", {tabIndex: 0}, lastLines.join("\n")) : el("p", {}, lastLines ? "Its log is empty or missing." : "This page does not hold it.");
+function logCard(run, {lastLines, logProblem}) {
+  const lines = lastLines?.length ? el("pre.mono", {tabIndex: 0}, lastLines.join("\n")) : el("p", {}, lastLines ? "Its log is empty or missing." : logProblem ?? "This page has no room for it.");
   return el("section.card", {id: "log"}, el("h3", {}, "The end of its log"), lines, el("p.soft", {}, "All of it: ", command("logs", run.id)));
 }
 

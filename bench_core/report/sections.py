@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from bench_core.config.suite_file import axis_name
-from bench_core.incidents.comparison import change_pct, estimate, is_beyond_noise, recent_runs
+from bench_core.incidents.comparison import change_pct, estimate_today, is_beyond_noise
 from bench_core.incidents.series import BASELINE
 from bench_core.logs.fields import number
 from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
@@ -61,13 +61,13 @@ def _gap(base: Entry, other: Entry) -> dict[str, Any]:
     doubt = None
     for entry in (base, other):
         assert entry.series
-        runs = recent_runs(entry.series)
-        if entry.is_in("suspect"):  # its usual runs would hide that
-            runs = [run for run in runs if run["night"] == runs[-1]["night"]]
-            doubt = f"By the latest night of {entry.cell.image}, whose slowdown is not confirmed."
+        sides.append(estimate_today(entry.series)[0])
+        if sides[-1].is_unsettled:
+            doubt = f"Not confirmed: {entry.cell.image} is by {sides[-1].basis}."
+        elif entry.is_in("suspect"):
+            doubt = doubt or f"{entry.cell.image} has a slowdown that is not confirmed."
         elif entry.is_in("switching"):
             doubt = doubt or f"{entry.cell.image} switches between two levels."
-        sides.append(estimate(entry.series, runs))
     significant = None if doubt else is_beyond_noise(*sides)
     if not doubt and not significant:
         doubt = "Too few nights to tell." if significant is None else "Could be noise."

@@ -18,6 +18,7 @@ def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
     lost: dict[str, float] = defaultdict(float)
     causes: dict[str, float] = defaultdict(float)
     counts = Counter[str]()
+    measured = set()  # the causes of which some attempt's chip-hours are known
     costs = []
     unpriced = 0.0
     of_experiments = 0.0
@@ -36,6 +37,8 @@ def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
             lost[row["night"]] += hours
             causes[cause] += hours
             counts[cause] += 1
+            if row["chip_hours"] is not None:
+                measured.add(cause)
         else:
             used[row["night"]] += hours
     return {
@@ -45,5 +48,8 @@ def spending(attempts: Iterable[AttemptRow], last_night: str) -> dict[str, Any]:
         "experiments": rounded(of_experiments),
         "used": [rounded(used[night]) for night in nights],
         "lost": [rounded(lost[night]) for night in nights],
-        "causes": [[name, counts[name], rounded(hours)] for name, hours in sorted(causes.items(), key=lambda c: -c[1])],
+        "causes": [
+            [name, counts[name], rounded(hours) if name in measured else None]
+            for name, hours in sorted(causes.items(), key=lambda c: -c[1])
+        ],
     }

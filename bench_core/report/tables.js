@@ -66,9 +66,10 @@ function scaling(filter) {
   const found = data.scaling.filter((row) => filter.has(row.entry)), hasCost = found.some((row) => row.cost != null);
   const cellsOf = ({entry: index, base, chips, perChip, efficiency, cost, note}) => {
     const entry = data.entries[index];
+    const shown = (value, write, stands = entry.isSound) => (value == null ? "unknown" : el(`td.${stands ? "" : "past"}`, {}, write(value)));
     return [
-      [cellLink(entry), standing(entry), note && el("div.soft.reason", {}, note)], chips == null ? "unknown" : amount(chips), perChip == null ? "unknown" : amount(perChip),
-      index === base ? "the smallest" : efficiency == null ? "unknown" : percent(efficiency), ...(hasCost ? [cost == null ? "unknown" : money(cost)] : []),
+      [cellLink(entry), standing(entry), note && el("div.soft.reason", {}, note)], shown(chips, amount, true), shown(perChip, amount),
+      index === base ? "the smallest" : shown(efficiency, percent, entry.isSound && data.entries[base].isSound), ...(hasCost ? [shown(cost, money)] : []),
     ];
   };
   return found.length > 0 && table(["Cell", "Chips", "Tokens/s a chip", "Efficiency", ...(hasCost ? ["Cost of 1B tokens"] : [])], found, cellsOf, 10);
@@ -85,7 +86,7 @@ function spending(filter) {
   const hasHours = sum([...used, ...lost]) > 0;
   return (hasHours || cost > 0) && el("div.grid", {},
     el("div.card", {}, hasHours && chart("Chip-hours used and lost, by night", () => spendingFigure(data.spending)), facts.length > 0 && el("p.soft", {id: "cost"}, facts.join(" "))),
-    causes.length > 0 && table(["Lost to", "Attempts", "Chip-hours"], causes, ([name, count, hours]) => [name, count, amount(hours)]));
+    causes.length > 0 && table(["Lost to", "Attempts", "Chip-hours"], causes, ([name, count, hours]) => [name, count, hours == null ? "unknown" : amount(hours)]));
 }
 
 function allCells({entries}) {

@@ -19,11 +19,14 @@ class CellEvidence:
         self._attempts: dict[str, list[AttemptRow]] = defaultdict(list)
         self._baselines: dict[str, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
         self._loss_episodes: dict[tuple[str, str], list[LossEpisode]] = defaultdict(list)
+        self._last_nights: dict[object, str] = {}
         for row in history.attempts:
             if not history.future.includes(row["cell"], row["night"], row["created_at"]):
                 self._attempts[row["cell"]].append(row)
         for series in history.series:
             self._baselines[series.cell][series.training].append(series)
+            sweep = self._sweep_of(series.cell)
+            self._last_nights[sweep] = max(self._last_nights.get(sweep, ""), series.runs[-1]["night"])
         for episode in (each for _, group in history.numerics for each in group):
             self._loss_episodes[episode.series.cell, episode.series.training].append(episode)
 
@@ -32,8 +35,9 @@ class CellEvidence:
         return self._attempts[key]
 
     def trainings(self, key: str) -> list[str]:
-        """Name the trainings of a cell. One that has no step time has only `main`."""
-        return list(self._baselines[key]) or ["main"]
+        """Name the trainings of a cell. Those that it no longer runs come last. With no step time, it has `main`."""
+        own = self._baselines[key]
+        return sorted(own, key=lambda name: not any(each.is_current for each in own[name])) or ["main"]
 
     def of(self, key: str, training: str) -> Evidence:
         """Give the evidence on one training of a cell."""
@@ -43,6 +47,7 @@ class CellEvidence:
             outcomes=self.history.outcomes.get(key, []),
             latest_attempt=next(counted, attempts[-1] if attempts else None),
             is_skipped=self.history.is_skipped(key),
+            sweeps_last_night=self._last_nights.get(self._sweep_of(key)),
             baselines=self._baselines[key].get(training, []),
             loss_episodes=self._loss_episodes[key, training],
         )
@@ -50,6 +55,10 @@ class CellEvidence:
     def states(self, key: str, training: str) -> list[CellState]:
         """Give the states of one training of a cell, the most urgent first."""
         return self.of(key, training).states()
+
+    def _sweep_of(self, key: str) -> object:
+        cell = self.history.cells.get(key)
+        return (cell.suite_name, cell.index, cell.hardware, cell.image) if cell else key
 
 
 def evidence_on(services: Services, keys: Collection[str]) -> CellEvidence:

@@ -9,8 +9,8 @@ from bench_core.incidents.comparison import (
     Estimate,
     change_pct,
     estimate,
+    estimate_today,
     is_beyond_noise,
-    recent_runs,
     with_margin_from_steps,
 )
 from bench_core.incidents.differences import differences
@@ -28,7 +28,7 @@ from bench_engine.records.queries import latest_results, results_of_runs, select
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
 
-_TAKES_SIX_NIGHTS = "Telling that takes six nights of each cell."
+_NOISE_UNKNOWN = "Telling the noise between runs takes six nights of each cell."
 
 Results = dict[str, list[ResultRow]]  # those of one run of each cell, by its key
 
@@ -59,7 +59,8 @@ class Comparison:
     b: Side
     change_pct: float
     interval_pct: list[float] | None  # at 95%; None where a side's uncertainty is unknown
-    significant: bool | None  # None where the noise between a side's runs is unknown
+    significant: bool | None
+    why_undecided: str | None  # where `significant` is None
     changed: list[Difference]
     profile: dict[str, Any] | None
     steps_show: list[str]
@@ -80,7 +81,7 @@ class Comparison:
         shift = Shift(for_a_token(self.change_pct), (interval[0], interval[1]) if interval else None)
         if self.significant is None and limit_pct is not None and not shift.exceeds(limit_pct):
             interval = None  # a run's own steps cannot rule a slowdown out
-        doubts = [] if self.significant is not None else [f"The noise between runs is unknown. {_TAKES_SIX_NIGHTS}"]
+        doubts = [self.why_undecided] if self.why_undecided else []
         if self.efficiency and self.a.hardware != self.b.hardware:
             doubts.insert(
                 0, f"On {self.b.hardware}, a chip has {self.efficiency:.1%} of the throughput of {self.a.hardware}'s."
@@ -184,6 +185,9 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
     loss = loss_change(curves[0], curves[1], like_before=usual)
     throughput = side_a.tokens_per_s and side_b.tokens_per_s and side_b.tokens_per_s / side_a.tokens_per_s
     significant = is_beyond_noise(estimate_a, estimate_b)
+    why_undecided = _NOISE_UNKNOWN if significant is None else None
+    if unsettled := [side.cell for side, each in ((side_a, estimate_a), (side_b, estimate_b)) if each.is_unsettled]:
+        why_undecided = f"The latest night of {' and of '.join(unsettled)} is unlike those before, and may not last."
     before, after = (_runs_of(history, name, row) for name, row in ((name_a, a), (name_b, b)))
     sides = ComparedRuns(before=before[::-1], after=after[::-1], change=change / 100, is_certain=bool(significant))
     return Comparison(
@@ -199,6 +203,7 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
         change_pct=change,
         interval_pct=interval,
         significant=significant,
+        why_undecided=why_undecided,
         changed=differences(facts[a["run_id"], a["training"]], facts[b["run_id"], b["training"]]),
         warnings=warnings,
     )
@@ -219,14 +224,15 @@ def _series_of(history: History, result: ResultRow) -> Series | None:
 def _runs_of(history: History, name: str, result: ResultRow) -> list[SeriesRun]:
     """Give the runs that `name` stands for, oldest first: a cell's recent ones, or the one that it names."""
     series = _series_of(history, result)
-    return recent_runs(series) if series and name != result["run_id"] else [cast(SeriesRun, result)]
+    return estimate_today(series)[1] if series and name != result["run_id"] else [cast(SeriesRun, result)]
 
 
 def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimate]:
     """Estimate the step time of what `name` stands for, and scale the result's rates to that time."""
     run = cast(SeriesRun, result)
-    estimated = estimate(_series_of(history, result), _runs_of(history, name, result))
-    if not estimated.knows_noise and estimated.runs == 1:
+    series = _series_of(history, result)
+    estimated = estimate_today(series)[0] if series and name != result["run_id"] else estimate(series, [run])
+    if not estimated.knows_noise and not estimated.is_unsettled and estimated.runs == 1:
         estimated = with_margin_from_steps(estimated, result)
 
     def scaled(rate: float | None) -> float | None:

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from bench_core.catalogue.hardware import kind_of
 from bench_core.incidents.cell_states import why_unsound
-from bench_core.incidents.comparison import estimate, recent_runs
+from bench_core.incidents.comparison import Estimate, estimate_today
 from bench_core.mfu.best import best_of
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
@@ -59,15 +59,12 @@ def scaling(services: Services, rows: Sequence[ResultRow]) -> list[Scaling]:
 
 def scaling_of(evidence: CellEvidence, latest: Sequence[ResultRow]) -> list[Scaling]:
     """Do as `scaling` does, given the latest result of each cell."""
-    usual_s = {
-        (each.runs[-1]["run_id"], each.training): estimate(each, recent_runs(each)).step_time_s
-        for each in evidence.history.series
-    }
+    estimates = {(each.runs[-1]["run_id"], each.training): estimate_today(each)[0] for each in evidence.history.series}
     groups = defaultdict(list)
     for row in latest:
         model, hardware, *rest = row["cell"].split("/")
-        speed = (row["step_time_s"] or 1) / usual_s.get((row["run_id"], row["training"]), row["step_time_s"] or 1)
-        groups[model, row["chip"] or kind_of(hardware), *rest, row["training"]].append(_at_speed(row, speed))
+        estimate = estimates.get((row["run_id"], row["training"]))
+        groups[model, row["chip"] or kind_of(hardware), *rest, row["training"]].append(_as_estimated(row, estimate))
     found = []
     for group in groups.values():
         group.sort(key=lambda row: row["chips"] or float("inf"))
@@ -76,13 +73,16 @@ def scaling_of(evidence: CellEvidence, latest: Sequence[ResultRow]) -> list[Scal
     return found
 
 
-def _at_speed(row: ResultRow, speed: float) -> ResultRow:
+def _as_estimated(row: ResultRow, estimate: Estimate | None) -> ResultRow:
+    """Scale a result's rates to the step time that stands for its cell. Its warnings say only if that is in doubt."""
+    speed = row["step_time_s"] / estimate.step_time_s if estimate and row["step_time_s"] else 1
     cost = row["cost_per_billion_tokens"]
     return {
         **row,
         "tokens_per_s": row["tokens_per_s"] and row["tokens_per_s"] * speed,
         "mfu": row["mfu"] and row["mfu"] * speed,
         "cost_per_billion_tokens": cost and cost / speed,
+        "warnings": [f"{row['cell']} is by {estimate.basis}."] if estimate and estimate.is_unsettled else [],
     }
 
 
@@ -95,11 +95,12 @@ def _scaling(evidence: CellEvidence, row: ResultRow, smallest: ResultRow | None,
     base = smallest and _per_chip(smallest)
     states = evidence.states(row["cell"], row["training"])
     notes = [
-        *(each.reason for each in states if not each.is_sound or each.name == "suspect"),
+        *(each.reason for each in states if not each.is_sound),
         *(row["mismatches"] or ()),
     ]
     if smallest and smallest is not row and why_unsound(evidence.states(smallest["cell"], row["training"])):
-        notes.append(f"The smallest, {smallest['cell']}, has had no sound run since {smallest['night']}.")
+        notes.append(f"The figure of the smallest, {smallest['cell']}, does not stand today.")
+    notes += dict.fromkeys([*row["warnings"], *(smallest["warnings"] if smallest else ())])
     if not per_chip or not smallest:
         notes.append("Its tokens a second or its chips are unknown. `bench explain` says why.")
     elif abs(date.fromisoformat(row["night"]) - date.fromisoformat(smallest["night"])) > _CONTEMPORARY:

@@ -71,7 +71,7 @@ class Report:
             for key in self._history.cells
             for training in self._evidence.trainings(key)
         }
-        named = [run for card in self.cards for _, runs in card.runs for run in runs.values()]
+        named = [run for card in self.cards for part in card.parts for run in part.runs.values()]
         results = ResultDetails(
             self._services,
             [series for each in evidence.values() for series in each.baselines],
@@ -88,8 +88,9 @@ class Report:
         for entry, its_evidence, rows in zip(entries, evidence.values(), untimed, strict=True):
             details = results.of(entry.cell.key, entry.training)
             details |= {row["run_id"]: attempts[row["run_id"]] for row in rows if row["run_id"] in attempts}
+            own = self._evidence.attempts(entry.cell.key)
             summaries.append(cells.summary(entry, its_evidence, details))
-            histories.append(packed(cells.history(entry, its_evidence, rows, details)))
+            histories.append(packed(cells.history(entry, its_evidence, own, rows, details)))
         return page(self._overview(entries) | {"entries": summaries}, histories)
 
     def _entries(self, evidence: dict[tuple[str, str], Evidence], results: ResultDetails) -> Iterator[Entry]:
@@ -125,6 +126,7 @@ class Report:
             "uiUrl": ui_address(self._services.project),
             "lastNight": self.last_night,
             "tonight": self.tonight,
+            "cells": len(history.cells),
             "incidents": [card.shown() for card in self.cards],
             "missed": self._missed(),
             "advice": [asdict(each) for each in history.advice],

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any, cast
@@ -110,21 +109,18 @@ def attempt_details(services: Services, attempts: Iterable[AttemptRow]) -> dict[
 
 def _read_attempts(services: Services, questions: list[dict[str, Any]]) -> list[dict[str, Any] | None]:
     rows = {row["run_id"]: row for row in rows_of(services, ATTEMPTS, cast(list[AttemptRow], questions))}
-    found = []
-    for question in questions:
-        row = rows.get(question["run_id"])
-        found.append(
-            row and details.of_an_attempt(row, _end_of_log(services, row) if question["with_its_log"] else None)
-        )
-    return found
+    found = ((rows.get(each["run_id"]), each["with_its_log"]) for each in questions)
+    return [
+        row and (_with_its_log(services, row) if has_room else details.of_an_attempt(row)) for row, has_room in found
+    ]
 
 
-def _end_of_log(services: Services, row: AttemptRow) -> list[str] | None:
-    with suppress(BadInput, StoreError):  # a damaged record costs only the end of its log
-        if (
-            row["log_uri"]
-            and row["status"] != "running"
-            and (found := services.attempts.get(row["cell"], row["run_id"]))
-        ):
-            return last_lines(services, found)
-    return None
+def _with_its_log(services: Services, row: AttemptRow) -> dict[str, Any]:
+    if not row["log_uri"] or row["status"] == "running":
+        return details.of_an_attempt(row, problem="It has not ended.")
+    try:
+        if attempt := services.attempts.get(row["cell"], row["run_id"]):
+            return details.of_an_attempt(row, last_lines(services, attempt))
+    except (BadInput, StoreError) as error:
+        return details.of_an_attempt(row, problem=str(error))
+    return details.of_an_attempt(row, problem="The artifact store has no record of this attempt.")

@@ -66,6 +66,7 @@ def _experiment(services: Services, experiment_id: str) -> dict[str, Any]:
             "name": name_of(each),
             "verdict": each.verdict,
             "change": change_text(each),
+            "lastRun": each.run_ids[-1] if each.run_ids else None,
             "against": each.against,
             "loss": loss_text(each.loss_changed),
             "notes": [*where_it_went(each.profile, each.steps_show)[:1], *each.warnings],

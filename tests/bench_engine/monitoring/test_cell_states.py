@@ -40,7 +40,7 @@ def test_a_troubled_fleets_figures_carry_their_states(tmp_path):
     pairs = {keys[pair["other"]]: pair for pair in data["pairs"]}
     broken, sudden = pairs[CELL_OF("broken", "nightly")], pairs[CELL_OF("sudden", "nightly")]
     assert (broken["change"], broken["doubt"]) == (None, "nightly has no figure that stands today.")
-    assert (sudden["change"], "not confirmed" in sudden["doubt"]) == (pytest.approx(0.15, abs=0.01), True)
+    assert (sudden["change"], "Not confirmed" in sudden["doubt"]) == (pytest.approx(0.15, abs=0.01), True)
     for variant, words in (("broken", f"has not passed on 5 nights, since {night(5)}"), ("sudden", "not confirmed")):
         (found,) = box.json("compare", CELL_OF(variant, "stable"), CELL_OF(variant, "nightly"))
         assert words in found["warnings"][0]
@@ -59,6 +59,42 @@ def test_a_sweep_whose_every_point_fails_has_no_best(sandbox, story):
         story.store(0, cell=f"{CELL}/b={point}")
         story.fail(1, cell=f"{CELL}/b={point}")
     assert overview(sandbox)["sweeps"][0]["groups"] == {"host": {"members": [0, 1], "best": None, "doubt": None}}
+
+
+def test_a_point_that_its_sweep_has_left_behind_is_not_best(sandbox, story):
+    sandbox.suite(benchmark(sweep={"B": [1, 2]}))
+    story.store(0, 1.5, f"{CELL}/b=2")
+    for night_number, best in ((7, 2), (8, 1)):
+        story.store(night_number, 2.0, f"{CELL}/b=1")
+        assert [row["cell"] for row in sandbox.json("results", "--best")] == [f"{CELL}/b={best}"]
+    assert overview(sandbox)["entries"][1]["states"][0][0] == "stale"
+
+
+@pytest.mark.parametrize(
+    ("times", "change"),
+    [([2] * 4 + [3], 0.5), ([2] * 10 + [1.5], -0.25), ([2] * 10 + [2.6] * 2, 0.3), ([2] * 10 + [2.6] * 4 + [2], 0)],
+    ids=["young", "faster", "two nights", "recovered"],
+)
+def test_a_latest_night_that_contradicts_the_others_gives_the_figure_and_no_verdict(sandbox, story, times, change):
+    other = "llama2-7b/h100-8/other"
+    sandbox.suite(benchmark(images=["host", "other"]))
+    for night_number, seconds in enumerate(times):
+        story.store(night_number)
+        story.store(night_number, seconds, other)
+    (pair,), (found,) = overview(sandbox)["pairs"], sandbox.json("compare", CELL, other, "--fail-if-slower", "2%")
+    assert [pair["change"], found["change_pct"] / 100] == pytest.approx([change] * 2, abs=0.01)
+    assert (pair["significant"], found["significant"], other in found["why_undecided"]) == (None, None, True)
+    scaled = {row["cell"]: row for row in sandbox.json("scaling", "s")}
+    assert scaled[CELL]["tokens_per_s"] / scaled[other]["tokens_per_s"] == pytest.approx(1 + change, abs=0.01)
+    assert "latest night alone" in scaled[other]["note"]
+
+
+def test_a_failure_that_takes_another_class_is_new_again(sandbox, story):
+    for night_number in range(4):
+        story.fail(night_number)
+    story.store(4, loss=float("nan"))
+    (card,) = overview(sandbox)["incidents"]
+    assert (card["onset"], card["began"], card["failure"]) == (day(0), day(4), "nan_loss")
 
 
 def test_a_cell_whose_runs_are_all_excluded_did_run(sandbox, story):
