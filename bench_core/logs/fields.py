@@ -9,12 +9,13 @@ from typing import Any
 
 from bench_core.logs.model import Config
 
+LARGEST = 1e15  # of a plausible figure
+
 _NUMBER = (
     r"[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.?\d*(?:e[-+]?\d+)?|(?:nan|inf)(?:inity|\.0)?)"  # Lightning prints nan.0
 )
 _VALUE = rf"((?>(?i:{_NUMBER})))(?=,\D|[^\w.,+-])"
 _LABELLED = re.compile(rf"(?:^|(?<=[|,\s]))([A-Za-z](?:[\w/().-]| (?! )){{0,60}}?) ?[:=] *{_VALUE}", re.ASCII)
-_LARGEST = 1e15
 _LOOSE_NUMBER = re.compile(r'": ?(-?)(nan\b|inf\b|\.(?=\d))', re.IGNORECASE | re.ASCII)
 _NOT_FINITE = re.compile(r"\b(?:nan|inf|infinity)\b", re.IGNORECASE)
 _BETWEEN_RECORDS = re.compile(r'(?<=\})(?= {0,3}\{")')
@@ -54,6 +55,8 @@ def labelled_numbers(line: str, start: str) -> dict[str, float]:
 
 def number(value: Any) -> float | None:
     """Read a value as a float, which may be NaN or infinite."""
+    if value is None:  # as most are, and raising an error for each is slow
+        return None
     try:
         return None if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -71,7 +74,7 @@ def json_loss(value: Any) -> float | None:
 def positive(value: Any) -> float | None:
     """Read a value as a number above zero and of a plausible size."""
     found = number(value)
-    return found if found is not None and 1 / _LARGEST < found < _LARGEST else None
+    return found if found is not None and 1 / LARGEST < found < LARGEST else None
 
 
 def from_gibibytes(value: Any) -> float | None:
@@ -83,7 +86,7 @@ def from_gibibytes(value: Any) -> float | None:
 def whole(value: Any) -> int | None:
     """Read a value as a whole number, zero or more. Some trainers print their step as a float."""
     found = number(value)
-    return int(found) if found is not None and 0 <= found < _LARGEST and found == math.floor(found) else None
+    return int(found) if found is not None and 0 <= found < LARGEST and found == math.floor(found) else None
 
 
 def count(config: Config, *keys: str) -> int | None:

@@ -16,7 +16,8 @@ from typing import IO
 from bench_core.errors import BadInput
 from bench_core.logs import cloud_logging
 from bench_core.logs.model import Log
-from bench_core.logs.reader import COLOUR, LogReader
+from bench_core.logs.plain_text import COLOUR
+from bench_core.logs.reader import LogReader
 from bench_core.logs.registry import KNOWN_FORMATS, PARSERS
 from bench_core.logs.timestamps import date_of_epoch, date_of_line
 from bench_core.secrecy import Hide

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, NamedTuple
 
 FIRST_SIZE = "the size of the first step"  # a key of our own, which stands in for a config where a log has none
+SAME_PACE = 1.1  # the ratio of the times in two reports of one step, up to which they agree
 
 LogFailure = Literal["nan_loss", "oom", "time_limit", "preempted", "collective_timeout", "crashed"]
 Config = Mapping[str, str]

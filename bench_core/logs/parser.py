@@ -1,7 +1,7 @@
 """What the module of a log format offers: the rules for its lines, and its tags in TensorBoard."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bench_core.logs.model import Format
 from bench_core.logs.stream import Stream
@@ -47,19 +47,21 @@ class Document:
     read: Callable[[str, Stream], None]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class RepeatedStep:
-    """The start of a step line that every host prints, so that its repeats can be passed over in bulk.
+    """Describes a step line that every host may print, so that its repeats can be passed over in bulk.
 
-    The line holds `marker`, the step's number and `after_number`, with nothing between them. Repeats are told by as
-    many bytes as `after_number` has and one more, so it must be longer than any step's number.
-
-    Nothing is passed over in a piece of the log that holds `before_loss` and then a NaN or an infinity.
+    Its rule must keep nothing from one line to the next, and must find no failure in a line by its digits alone.
+    A label is a pattern for what comes just before a figure. It must match once in a line, and cannot depend on digits.
     """
 
-    marker: bytes
-    after_number: bytes
-    before_loss: bytes
+    format: Format
+    markers: frozenset[bytes]  # all that such a line may hold
+    number: bytes  # the label of the step's number
+    # The labels of the loss and of the time or rate, by their fields in `Step`. None if the rule calls `skip_repeat`.
+    compared: Mapping[str, bytes] = field(default_factory=dict)
+    memory: bytes = b""  # the label of the memory that a device holds
+    memory_unit: int = 1  # in bytes
 
 
 @dataclass(frozen=True, kw_only=True)

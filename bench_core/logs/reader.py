@@ -6,38 +6,39 @@ rule ever sees one.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from bench_core.errors import BadInput
 from bench_core.logs import failures, libraries
-from bench_core.logs.markers import FAILURE_MARKERS, PATTERN_MARKER, RULES, TRACEBACK_MARKER, find_markers
+from bench_core.logs.ending import Ending
+from bench_core.logs.markers import FAILURE_MARKERS, PATTERN_MARKER, RULES, TRACEBACK_MARKER, Match, find_markers
 from bench_core.logs.model import Evidence, Log, Setup, Training
 from bench_core.logs.pattern_steps import PatternStream, candidate_lines
+from bench_core.logs.plain_text import plain_text
 from bench_core.logs.quoting import excerpt, last_error
 from bench_core.logs.registry import PARSERS
-from bench_core.logs.repeats import Repeats
 from bench_core.logs.sizes import with_counts
 from bench_core.logs.stream import RunFindings, Stream, agree
-from bench_core.logs.tasks import Tasks, task_at
+from bench_core.logs.tasks import POD_PREFIX, Tasks, task_at
 from bench_core.secrecy import Hide, hider
 from bench_core.step_pattern import StepPattern
+
+if TYPE_CHECKING:
+    from bench_core.logs.repeats import Repeats
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
 
-COLOUR = re.compile(rb"(?:\x1b|\\u001b|#033)\[[0-9;?]{0,40}[A-Za-z]")
 _STAMPED_LINE = re.compile(rb"^[^\n]{0,200}?\d\d:\d\d:\d\d[^\n]{0,100}", re.MULTILINE)
-_POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
-_SLURMS_ECHO = re.compile(
-    rb"srun: (?:.*Terminating |Job step aborted|error: \S+ tasks? )|\*\*\* STEP .* CANCELLED AT \S+ \*"
-)
+_CLOCK = re.compile(rb":\d\d:\d\d")  # a quick test for such a line
 _RAY_SUFFIX = re.compile(r" ?\[repeated \d+x across cluster\].*")
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _OPENING_BYTES = 1 << 16
-_ENDING_BYTES = 1 << 14
-_ENDING_LINES = 10
+_PART_BYTES = 1 << 18  # read in full at a time, until the log has shown many repeats
+_BULK_BYTES = 1 << 15  # the least in which looking for repeats is worthwhile
 _TRACEBACK_LINES = 20_000  # of all pods together, in which to look for an exception
 
 
@@ -65,11 +66,10 @@ class LogReader:
         self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars, ignores_signals)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
-        self._repeats = Repeats()
+        self._repeats: Repeats | None = None
         self._tasks: dict[str, Tasks] = defaultdict(Tasks)
         self._after_return: set[str] = set()  # sources whose last piece may have ended inside a CRLF
-        self._ending = b""  # the last lines of the source that was read last
-        self._ending_source = ""
+        self._ending = Ending()
         self._tracing: dict[str, set[Stream]] = defaultdict(set)  # of each source: the streams with an open traceback
         self._traced_lines = 0
 
@@ -123,7 +123,7 @@ class LogReader:
         trainings = [training for training, _ in judged]
         blocks = [setup(block) for stream in streams for setup, block in stream.blocks.items()]
         evidence = (found for stream in streams for found in failures.causes(stream.evidence))
-        last_lines = self._last_lines()
+        last_lines = [excerpt(self._decoded(line)) for line in self._ending.lines(self._is_wanted)]
         return Log(
             trainings=trainings,
             failure=None if trainings else failures.most_telling(evidence),
@@ -160,29 +160,11 @@ class LogReader:
         judged.config = self.run.flags | judged.config
         return libraries.completed(judged, streams), late
 
-    def _last_lines(self) -> list[str]:
-        lines = (
-            line for line in self._ending.split(b"\n") if line.strip() and self._is_wanted(_POD_PREFIX.match(line))
-        )
-        printed = list(lines)
-        own = [line for line in printed if not _SLURMS_ECHO.search(line)] or printed
-        return [excerpt(self._decoded(line)) for line in own[-_ENDING_LINES:]]
-
-    def _keep_ending(self, source: str, text: bytes, start: int, stop: int) -> None:
-        """Remember the last whole lines, up to those between two offsets."""
-        if source != self._ending_source:
-            self._ending_source = source
-            self._ending = b""
-        if stop - start > _ENDING_BYTES:
-            self._ending = b""
-            start = max(start, text.rfind(b"\n", 0, stop - _ENDING_BYTES) + 1)
-        ending = self._ending + text[start:stop]
-        self._ending = ending[ending.rfind(b"\n", 0, max(0, len(ending) - _ENDING_BYTES)) + 1 :]
-
     def _decoded(self, line: bytes) -> str:
         return self.hide(line.decode(errors="replace"))
 
-    def _is_wanted(self, pod: re.Match[bytes] | None) -> bool:
+    def _is_wanted(self, line: bytes) -> bool:
+        pod = POD_PREFIX.match(line)
         return not pod or self._pods is None or pod[0][5:-1].partition(b"/")[0] in self._pods
 
     def _of_task(self, source: str, task: bytes | None) -> Stream:
@@ -198,7 +180,7 @@ class LogReader:
         tracing = self._tracing[source]
         while tracing and start < stop:
             end = text.find(b"\n", start, stop) + 1 or stop
-            pod = _POD_PREFIX.match(text, start)
+            pod = POD_PREFIX.match(text, start)
             stream = self._streams.get((source, pod[0])) if pod else self._of_task(source, task_at(text, start))
             if stream in tracing:
                 line = self._decoded(text[start:end])
@@ -213,80 +195,129 @@ class LogReader:
                 tracing.clear()
             start = end
 
-    def _scan(self, source: str, text: bytes, done: int, stop: int) -> None:
-        """Apply the rules to the lines between two offsets. The line before them is context."""
-        if b"\x1b" in text or (b"\\" in text and b"\\u001b" in text) or (b"#" in text and b"#033" in text):
-            done = len(COLOUR.sub(b"", text[:done]))
-            text = COLOUR.sub(b"", text[:stop])
-            stop = len(text)
-        if b"\xc2" in text and _NO_BREAK_SPACE in text:  # as in a log copied from a web page
-            done = len(text[:done].replace(_NO_BREAK_SPACE, b" "))
-            text = text[:stop].replace(_NO_BREAK_SPACE, b" ")
-            stop = len(text)
-        self._keep_ending(source, text, done, stop)
-        plain = self.stream(source)
-        if not plain.opening_line and (stamped := _STAMPED_LINE.search(text, 0, _OPENING_BYTES)):
-            plain.opening_line = stamped[0].decode(errors="replace")
-        matches, repeated_step = find_markers(memoryview(text)[:stop])
-        if self._pattern:
-            starts = candidate_lines(self._pattern, text, done, stop)
-            matches = sorted([*((PATTERN_MARKER, at, at) for at in starts), *matches], key=itemgetter(1))
-        elif repeated_step:
-            streams = [stream for (name, _), stream in self._streams.items() if name == source]
-            matches = self._repeats.thin(text, matches, repeated_step, streams)
-        line = ""
-        stream = plain
-        start = end = 0  # of the line
-        tried: set[int] = set()  # the markers already found in it
-        tracing = self._tracing[source]
-        traced = done
-        hide = self.hide
-        tasks = self._tasks[source]
-        task = None
-        for marker, at, _ in matches:
-            if at < done:
-                continue
-            if at >= end:
-                start = text.rfind(b"\n", 0, at) + 1
-                end = text.find(b"\n", at) + 1 or len(text)
-                if tracing:
-                    self._trace(source, text, traced, end)
-                traced = end
-                line = hide(text[start:end].decode(errors="replace"))
-                pod = _POD_PREFIX.match(text, start)
-                if self._pods is not None and not self._is_wanted(pod):
-                    done = end
-                    continue
-                if "across cluster]" in line:
-                    line = _RAY_SUFFIX.sub("", line)
-                stream = self.stream(source, pod[0]) if pod else plain
-                if task := (None if pod else task_at(text, start)):
-                    stream = self._of_task(source, task)
-                stream.opening_line = stream.opening_line or plain.opening_line
-                tried.clear()
-            elif marker in tried:
-                continue
-            if task and tasks.repeats_another(task, marker) and not self._starts_with_its_step(line):
-                tasks.apart.add(task)
-                stream = self.stream(source, task)
-                stream.opening_line = plain.opening_line
-                stream.tasks = plain.tasks = plain.tasks or [plain]
-                stream.tasks.append(stream)
-            reports = stream.reports
-            if marker == PATTERN_MARKER and isinstance(stream, PatternStream):
-                stream.match(line)
+    def _scan(self, source: str, text: bytes, start: int, stop: int) -> None:
+        """Read the lines between two offsets: in full, or in bulk once the log has shown many repeats."""
+        self._ending.keep(source, text, start, stop)
+        _note_opening_line(self.stream(source), text)
+        while start < stop:
+            if self.run.has_many_repeats and not self._pattern and text.rfind(b"\n", 0, stop) - start >= _BULK_BYTES:
+                end = text.rfind(b"\n", 0, stop) + 1
+                self._read_in_bulk(source, text, start, end)
             else:
-                tried.add(marker)
-                if marker in FAILURE_MARKERS:
-                    previous = text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
-                    stream.previous_line = self._decoded(previous)
-                for rule in RULES[marker]:
-                    if rule(line, stream):
-                        done = end
-                        break
+                end = text.find(b"\n", start + _PART_BYTES, stop) + 1 or stop
+                self._read(source, text, start, end)
+            start = end
+
+    def _read_in_bulk(self, source: str, text: bytes, start: int, stop: int) -> None:
+        from bench_core.logs.repeats import Repeats, Source  # NumPy is slow to import, and short logs need none
+
+        reading = Source(
+            read=partial(self._read, source),
+            wants_every_line=lambda: bool(self._tracing[source]),
+            stream_of=partial(self._decided_stream, source),
+        )
+        self._repeats = self._repeats or Repeats()
+        self._repeats.read(reading, text, start, stop)
+
+    def _decided_stream(self, source: str, prefix: bytes, markers: Sequence[int]) -> Stream | None:
+        """The stream of a step line with this prefix and these markers, unless the line may start a new one."""
+        task = task_at(prefix, 0)
+        if task is None:
+            return self._streams.get((source, prefix))
+        return self._of_task(source, task) if self._tasks[source].is_decided(task, markers) else None
+
+    def _read(self, source: str, text: bytes, start: int, stop: int) -> None:
+        """Apply the rules to the lines between two offsets. The line before them is context."""
+        context = plain_text(_line_before(text, start))
+        text = context + plain_text(text[start:stop])
+        tracing = self._tracing[source]
+        traced = len(context)
+        for start, end, markers in _marked_lines(text, self._matches(text, traced), traced):
+            if tracing:
+                self._trace(source, text, traced, end)
+            traced = end
+            self._read_line(source, text, start, end, markers)
+        self._trace(source, text, traced, len(text))
+
+    def _matches(self, text: bytes, start: int) -> list[Match]:
+        matches = find_markers(text)
+        if self._pattern:
+            starts = candidate_lines(self._pattern, text, start, len(text))
+            return sorted([*((PATTERN_MARKER, at, at) for at in starts), *matches], key=itemgetter(1))
+        return matches
+
+    def _read_line(self, source: str, text: bytes, start: int, end: int, markers: Sequence[int]) -> None:
+        """Give a line to the rules of its markers, until one has understood it."""
+        line = self.hide(text[start:end].decode(errors="replace"))
+        if self._pods is not None and not self._is_wanted(text[start:end]):
+            return
+        if "across cluster]" in line:
+            line = _RAY_SUFFIX.sub("", line)
+        pod = POD_PREFIX.match(text, start)
+        task = None if pod else task_at(text, start)
+        stream = self.stream(source, pod[0]) if pod else self._of_task(source, task)
+        stream.opening_line = stream.opening_line or self.stream(source).opening_line
+        for marker in markers:
+            if task and self._tasks[source].repeats_another(task, marker) and not self._starts_with_its_step(line):
+                stream = self._set_apart(source, task)
+            reports = stream.reports
+            if marker in FAILURE_MARKERS:
+                stream.previous_line = self._decoded(_line_before(text, start))
+            is_understood = _apply(marker, line, stream)
             if task and stream.reports != reports:
-                tasks.note_report(task, marker)
+                self._tasks[source].note_report(task, marker)
             if (marker == TRACEBACK_MARKER and stream.open_traceback) or stream.follower:
-                tracing.add(stream)
+                self._tracing[source].add(stream)
                 self._traced_lines = 0
-        self._trace(source, text, traced, stop)
+            if is_understood:
+                return
+
+    def _set_apart(self, source: str, task: bytes) -> Stream:
+        """Read a task as a host of its own from now on."""
+        self._tasks[source].apart.add(task)
+        plain = self.stream(source)
+        stream = self.stream(source, task)
+        stream.opening_line = plain.opening_line
+        stream.tasks = plain.tasks = plain.tasks or [plain]
+        stream.tasks.append(stream)
+        return stream
+
+
+def _note_opening_line(stream: Stream, text: bytes) -> None:
+    """Give a source its first line that has a time, from which its start-up is measured."""
+    if not stream.opening_line:
+        opening = plain_text(text[: 2 * _OPENING_BYTES])[:_OPENING_BYTES]
+        if _CLOCK.search(opening) and (stamped := _STAMPED_LINE.search(opening)):
+            stream.opening_line = stamped[0].decode(errors="replace")
+
+
+def _line_before(text: bytes, start: int) -> bytes:
+    return text[text.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
+
+
+def _marked_lines(text: bytes, matches: Iterable[Match], first: int) -> Iterator[tuple[int, int, list[int]]]:
+    """Give the start, the end and the distinct markers of each line that has any, from an offset on."""
+    start = end = first
+    markers: list[int] = []
+    for marker, at, _ in matches:
+        if at >= end:
+            if markers:
+                yield start, end, markers
+            start = text.rfind(b"\n", 0, at) + 1
+            end = text.find(b"\n", at) + 1 or len(text)
+            markers = [marker]
+        elif at >= first and marker not in markers:
+            markers.append(marker)
+    if markers:
+        yield start, end, markers
+
+
+def _apply(marker: int, line: str, stream: Stream) -> bool:
+    """Give a line to a marker's rules, and say whether one understood it."""
+    if marker == PATTERN_MARKER and isinstance(stream, PatternStream):
+        stream.match(line)
+        return False
+    for rule in RULES[marker]:  # noqa: SIM110  # a generator for each line is slower
+        if rule(line, stream):
+            return True
+    return False

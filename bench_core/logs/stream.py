@@ -7,14 +7,19 @@ that the stream has already shown, which is how they are told from a further tra
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from bench_core.errors import BadInput
 from bench_core.logs.model import FIRST_SIZE, Config, Count, Evidence, Format, Setup, Step, Training
 from bench_core.logs.quoting import OpenTraceback, excerpt
 from bench_core.logs.timestamps import seconds_between
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 State = TypeVar("State")
+Loss = TypeVar("Loss", float, "NDArray[np.float64]")
 
 MAX_STEPS = 1_000_000
 MAX_TRAININGS = 200
@@ -28,7 +33,7 @@ _GENERATED = re.compile(
     r"0x[0-9a-f]{6,}|(?<![\d.])(?:20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T:]?\d\d){0,3}|1\d{9})(?!\d)", re.ASCII
 )
 _ADVICE = "If these logs are of different runs, give each on its own."
-_DISAGREEMENT = f"Repeats of one step show different losses. {_ADVICE}"
+LOSSES_DIFFER = f"Repeats of one step show different losses. {_ADVICE}"
 _REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
 _MAX_WARNINGS = 5
 _COMPARED_REPEATS = 2000  # of a run, wherever they are, before any is taken by its number alone
@@ -56,6 +61,11 @@ class RunFindings:
     repeats_compared: int = 0
     unreadable_lines: int = 0
     first_unreadable: str = ""  # why, and the line
+
+    @property
+    def has_many_repeats(self) -> bool:
+        """Whether so many repeats of steps have been compared that further ones may be passed over."""
+        return self.repeats_compared >= _COMPARED_REPEATS
 
     @property
     def left_out(self) -> str | None:
@@ -108,6 +118,12 @@ class Stream:
         if self.training:
             self.training.setup = setup.filled_from(self.training.setup)
 
+    def observe_size(self, global_batch: int | None, total_steps: int | None = None) -> None:
+        """Like `observe`, for the two facts that each step line may repeat. It costs little unless they change."""
+        known = self.training and self.training.setup
+        if known and not (global_batch in (None, known.global_batch) and total_steps in (None, known.total_steps)):
+            self.observe(Setup(global_batch=global_batch, total_steps=total_steps))
+
     def hold(self, memory_bytes: float | None) -> None:
         """Note how much memory a device has held."""
         holder = self.training or self
@@ -125,18 +141,28 @@ class Stream:
         """Whether a config block has come since the last step."""
         return self.training is not None and self.training.format.setup in self.blocks
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether it has shown no failure and no config since its last step."""
+        return not self.evidence and not self.starting_another
+
+    @property
+    def has_been_compared(self) -> bool:
+        """Whether enough of its repeats, and of the run's, have been compared to pass over its further ones."""
+        return self._steps_compared >= 3 and self.run.has_many_repeats
+
     def skip_repeat(self, number: int, diverged: bool) -> bool:
         """Take a step by its number alone if all else about it is known, and say whether that was done.
 
         `diverged` says that this report's loss is not finite. Such a report is never skipped.
         """
         training = self.training
-        if diverged or training is None or self.evidence or number < training.first + COMPARED_STEPS:
-            return False
-        if self._steps_compared < 3 or self.run.repeats_compared < _COMPARED_REPEATS:
+        if diverged or training is None or number < training.first + COMPARED_STEPS:
             return False
         known = training.steps.get(number)
-        if known is None or known.time_s is None or known.loss is None or training.format.setup in self.blocks:
+        if known is None or known.time_s is None or known.loss is None:
+            return False
+        if not self.is_steady or not self.has_been_compared:
             return False
         self.last_step = number
         return True
@@ -314,10 +340,15 @@ def _merge_repeat(training: Training, format: Format, known: Step, repeat: Step)
         not repeat.diverged
         and known.loss
         and repeat.loss
-        and abs(repeat.loss - known.loss) > 0.05 * abs(known.loss) + 0.01
+        and abs(repeat.loss - known.loss) > loss_tolerance(known.loss)
     ):
-        _warn(training, _DISAGREEMENT)
+        _warn(training, LOSSES_DIFFER)
     return known
+
+
+def loss_tolerance(loss: Loss) -> Loss:
+    """By how much another report of a step may differ from its loss."""
+    return 0.05 * abs(loss) + 0.01
 
 
 def _time_ratio(known: Step, repeat: Step, resolution_s: float) -> float | None:

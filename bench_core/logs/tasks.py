@@ -1,6 +1,9 @@
-"""Tell apart the tasks in one log of `srun --label`, where they print the same things."""
+"""Tell apart the hosts in one log: its pods, and the tasks of `srun --label` where they print the same things."""
 
 import re
+from collections.abc import Sequence
+
+POD_PREFIX = re.compile(rb"\[pod/[^\]\n]{0,400}\]")  # from kubectl logs --prefix
 
 _LABEL = re.compile(rb" {0,5}(\d{1,6}): ")
 _MOST_APART = 4096
@@ -10,6 +13,12 @@ def task_at(text: bytes, start: int) -> bytes | None:
     """Give the number of the task whose label starts a line, if one does."""
     label = _LABEL.match(text, start)
     return label[1] if label else None
+
+
+def host_prefix(line: bytes) -> bytes:
+    """The start of a line that names its pod or its task, which is empty if it names neither."""
+    found = POD_PREFIX.match(line) or _LABEL.match(line)
+    return found[0] if found else b""
 
 
 class Tasks:
@@ -26,6 +35,10 @@ class Tasks:
     def note_report(self, task: bytes, marker: int) -> None:
         """Note that a task's line with this marker held a config or a step."""
         self._reporters.setdefault(marker, task)
+
+    def is_decided(self, task: bytes, markers: Sequence[int]) -> bool:
+        """Say whether a task's line with these markers, of which the last holds a step, would change nothing here."""
+        return markers[-1] in self._reporters and not any(self.repeats_another(task, marker) for marker in markers)
 
     def repeats_another(self, task: bytes, marker: int) -> bool:
         """Say whether a task that is not yet apart should be, for printing this marker."""

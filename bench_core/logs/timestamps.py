@@ -97,8 +97,9 @@ def _stamp(style: re.Pattern[str], line: str) -> datetime | None:
     found = style.search(line, 0, _PREFIX_CHARS)
     if not found:
         return None
-    year, month, day, hour, minute, second = (int(part or 2000) for part in found.groups()[:6])  # glog has no year
+    year, month, day, hour, minute, second, fraction = found.groups("")
     try:
-        return datetime(year, month, day, hour, minute, second, int((found[7] or "").ljust(6, "0")), UTC)
+        clock = (int(hour), int(minute), int(second), int(fraction.ljust(6, "0")))
+        return datetime(int(year or 2000), int(month), int(day), *clock, tzinfo=UTC)  # glog has no year
     except ValueError:
         return None

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from statistics import median
 
-from bench_core.logs.model import Training
+from bench_core.logs.model import SAME_PACE, Training
 from bench_core.mfu.window import ENOUGH_STEPS
 
-_TOLERANCE = 1.1  # the ratio of two reports of one step
 _LASTING_STEPS = 5  # a host may be late for one step and early for the next, and a restart warms up again
 
 
@@ -30,6 +29,6 @@ def time_disagreement(training: Training, window: Sequence[int], times: Mapping[
 
 
 def _side(ratio: float) -> str | None:
-    if ratio > _TOLERANCE:
+    if ratio > SAME_PACE:
         return "slower"
-    return "faster" if ratio < 1 / _TOLERANCE else None
+    return "faster" if ratio < 1 / SAME_PACE else None

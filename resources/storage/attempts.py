@@ -219,7 +219,7 @@ class Attempts:
 
 
 def _without_secrets(secrets: LogSecrets, data: bytes) -> str:
-    from bench_core.logs.reader import COLOUR
+    from bench_core.logs.plain_text import COLOUR
 
     data = COLOUR.sub(b"", data.replace(b"\0", b""))  # a colour, or UTF-16's zeros, would disguise a secret
     return hide_named(secrets.hide(data.decode(errors="replace")))

@@ -199,5 +199,5 @@ PARSER = Parser(
         tflops_per_device=RATE_TAGS[1],
         tokens_per_s_per_device=RATE_TAGS[2],
     ),
-    repeated_step=RepeatedStep(marker=STEP_MARKER, after_number=b", seconds:", before_loss=b"loss: "),
+    repeated_step=RepeatedStep(format=OUTPUT, markers=frozenset({STEP_MARKER}), number=STEP_MARKER),
 )

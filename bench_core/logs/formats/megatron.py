@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from bench_core.logs.fields import Field, count, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
-from bench_core.logs.model import Evidence, Format, Setup, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser
+from bench_core.logs.model import Evidence, Format, Step, is_diverged
+from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.quoting import excerpt
 from bench_core.logs.stream import Stream, finished
 
@@ -35,7 +35,7 @@ def _step(line: str, stream: Stream) -> bool:
     seconds = milliseconds / 1000 if milliseconds else positive(_SECONDS(line))
     batch = whole(_BATCH(line)) or None
     stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line)), batch=batch), line, batch)
-    stream.observe(Setup(global_batch=batch, total_steps=int(found[2]) or None))
+    stream.observe_size(batch, int(found[2]) or None)
     # fp16 skips a step whose gradient overflows, and a later step clears the suspicion.
     if (loss is None and _NANS(line)) or (_NORM_NOT_FINITE.search(line) and not _SKIPPED(line)):
         stream.suspect(Evidence("nan_loss", excerpt(line, chars=1000)))
@@ -86,5 +86,8 @@ PARSER = Parser(
         step_time_s="iteration-time",
         loss="lm loss",
         tflops_per_device="throughput",
+    ),
+    repeated_step=RepeatedStep(
+        format=OUTPUT, markers=frozenset({b"elapsed time per iteration"}), number=rb"iteration +(?=\d+/)"
     ),
 )

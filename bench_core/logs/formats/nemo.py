@@ -4,8 +4,8 @@ import re
 
 from bench_core.logs.fields import Field, json_loss, json_object, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
-from bench_core.logs.model import Format, Setup, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser
+from bench_core.logs.model import Format, Step, is_diverged
+from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream, finished
 
 TIME_TAG = "train_step_timing in s"
@@ -24,19 +24,19 @@ _FOUR_DIGITS_AT_END = re.compile(r": (?:[1-9][\d.]{4}|0\.\d{4})$")
 
 
 def _step(line: str, stream: Stream) -> bool:
-    text = line + "\n" if _FOUR_DIGITS_AT_END.search(line) else line  # 2.x prints no more than four
+    text = line + "\n" if _FOUR_DIGITS_AT_END.search(line[-10:]) else line  # 2.x prints no more than four
     step = whole(_STEP(text))
     seconds = positive(_SECONDS(text))
     if step is None or (seconds is None and not line.endswith("\n")):
         return False
-    counter = _COUNTER.search(line)
-    if counter and _ROUNDED_STEP.search(line) and abs(int(counter[1]) - step) <= 0.05 * step:
+    counter = _COUNTER.search(line) if _ROUNDED_STEP.search(line) else None
+    if counter and abs(int(counter[1]) - step) <= 0.05 * step:
         step = int(counter[1])  # exact, but it starts again with each epoch
     loss = _LOSS(text)
     if not stream.skip_repeat(step, is_diverged(loss)):
         batch = whole(_BATCH(text)) or None
         stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), batch=batch), line, batch)
-        stream.observe(Setup(global_batch=batch))
+        stream.observe_size(batch)
     if "memory" in line:
         stream.hold(positive(_MEMORY(text)))
     return True
@@ -82,4 +82,10 @@ PARSER = Parser(
         b"DLLL {": _dllogger,
     },
     event_tags=EventTags(format=DLLOGGER, step_time_s=TIME_TAG, loss=LOSS_TAG, tflops_per_device=TFLOPS_TAG),
+    repeated_step=RepeatedStep(
+        format=OUTPUT,
+        markers=frozenset({b"reduced_train_loss: ", b"global_batch_size:"}),
+        number=b"global_step: ",
+        memory=b"(?:max_memory_reserved|peak_memory_usage): ",
+    ),
 )

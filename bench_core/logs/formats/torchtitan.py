@@ -7,7 +7,7 @@ from typing import Any
 from bench_core.logs import sizes
 from bench_core.logs.fields import Field, count, from_gibibytes, labelled_numbers, positive, whole
 from bench_core.logs.model import Config, Count, Evidence, Format, Setup, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser
+from bench_core.logs.parser import EventTags, Parser, RepeatedStep
 from bench_core.logs.quoting import excerpt
 from bench_core.logs.start_up import stating
 from bench_core.logs.stream import Stream, finished
@@ -186,5 +186,13 @@ PARSER = Parser(
         loss="loss_metrics/global_avg_loss",
         tflops_per_device="tflops",
         tokens_per_s_per_device="throughput(tps)",
+    ),
+    repeated_step=RepeatedStep(
+        format=OUTPUT,
+        markers=frozenset({b"tps: ", b"wps: "}),
+        number=b"step: *",
+        compared={"loss": b"loss: *", "tokens_per_s_per_device": b"[tw]ps: *"},
+        memory=b"memory: *",
+        memory_unit=2**30,
     ),
 )

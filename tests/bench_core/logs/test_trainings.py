@@ -3,7 +3,7 @@ from itertools import chain, zip_longest
 import pytest
 
 from bench_core.catalogue import Catalogue
-from bench_core.logs import files, repeats
+from bench_core.logs import files, reader
 from bench_core.mfu.facts import Declared
 from bench_core.mfu.measurement import measure
 from tests.log_samples import (
@@ -119,22 +119,18 @@ def test_logs_of_different_runs_are_not_merged_in_silence():
 @pytest.mark.parametrize(("crashes_at", "failure"), [(899, "oom"), (150, None)])
 def test_passing_over_repeats_changes_nothing(monkeypatch, in_turn, crashes_at, failure):
     times = [2 + (n * 7 % 13) / 100 for n in range(900)]
-    pods = [on(pod, maxtext_steps(times)).splitlines(keepends=True) for pod in "abc"]
+    pods = [on(pod, maxtext_steps(times)).splitlines(keepends=True) for pod in "abce"]
     pods.append(on("d", maxtext_steps(times[: crashes_at + 1])).splitlines(keepends=True))
     lines = chain(*pods) if in_turn else chain(*zip_longest(*pods, fillvalue=""))
     text = "".join(lines) + "idle\n" * 20_000 + on("d", "CUDA out of memory")
-    plain = row(text)
-    monkeypatch.setattr(files, "CHUNK_BYTES", 20_000)
-    thinned, thin = [], repeats.Repeats.thin
-
-    def counted(self, text, matches, line, streams):
-        kept = thin(self, text, matches, line, streams)
-        thinned.append(len(matches) - len(kept))
-        return kept
-
-    monkeypatch.setattr(repeats.Repeats, "thin", counted)
+    with monkeypatch.context() as in_full:
+        in_full.setattr(reader, "_BULK_BYTES", len(text))
+        plain = row(text)
+    monkeypatch.setattr(files, "CHUNK_BYTES", 40_000)
+    lines_read, read_line = [], reader.LogReader._read_line
+    monkeypatch.setattr(reader.LogReader, "_read_line", lambda *given: lines_read.append(read_line(*given)))
     assert (row(text), plain.failure, plain.steps) == (plain, failure, 900)
-    assert sum(thinned) > 100
+    assert len(lines_read) < text.count("completed step") - 100
 
 
 def test_configs_that_differ_between_files_are_named():
