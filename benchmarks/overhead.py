@@ -1,5 +1,6 @@
 """What we add to Dagster: a cell's CPU, loading the definitions, and rebuilding rows. Each is a whole process."""
 
+import inspect
 import json
 import os
 import resource
@@ -10,6 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench_cli.main import collect_less_often
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import Verdict
 from benchmarks.reading import BENCH
@@ -20,6 +22,8 @@ ROUNDS, STORED_RUNS, STEPS = 3, 1_000, 30
 
 _LOG = "".join(json.dumps({"step": n, "step_time_s": 2.0, "loss": 2.5}) + "\n" for n in range(STEPS))
 _LOAD = "from jobs.definitions import defs; defs.get_repository_def().load_all_definitions()"
+# The setting is given as source, since importing it would add the start-up of `bench` to the baseline.
+_COLLECTING = f"import atexit, gc\n{inspect.getsource(collect_less_often)}\ncollect_less_often()\n"
 _BARE = """
 import dagster as dg
 cells = dg.StaticPartitionsDefinition(["cell"])
@@ -61,7 +65,7 @@ def ratio(name: str, ours: float, baseline: float, goal: float) -> Line:
 
 def measure(folder: Path) -> Iterator[Line]:
     one = project(folder / "one", 1)
-    ours, bare = cost(one, BENCH, "run", "s")[0], cost(one, sys.executable, "-c", _BARE)[0]
+    ours, bare = cost(one, BENCH, "run", "s")[0], cost(one, sys.executable, "-c", _COLLECTING + _BARE)[0]
     yield ratio("The CPU of `bench run` of a cell, against a Dagster run of seven empty assets", ours, bare, 1.5)
     many, few = (cost(project(folder / str(cells), cells), sys.executable, "-c", _LOAD)[1] for cells in (10_000, 10))
     yield ratio("Loading the definitions of 10,000 cells, against 10", many, few, 2)
