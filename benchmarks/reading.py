@@ -1,12 +1,14 @@
-"""How fast logs are read, each figure beside its baseline. it needs 2 GB in the temp folder."""
+"""How fast logs are read, each figure beside its baseline. It needs 3 GB in the temp folder."""
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 
@@ -16,10 +18,14 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from bench_core.logs.files import read_logs
 from benchmarks.table import Line, print_table
+from benchmarks.trainer_logs import TRAINERS, Trainer, reports
 
 BENCH = Path(sys.executable).with_name("bench")
 HOSTS, REPEATS, GIGABYTE = 64, 3, 10**9
 EVENT_STEPS = 10_000
+ONE_HOST_STEPS = 100_000
+MANY_HOST_STEPS = 40_000
+FEWER_STEPS = {"DeepSpeed": 1_500, "Hugging Face Trainer": 500}  # every host's line of these is read in full
 EVENT_TAGS = ("perf/step_time_seconds", "learning/loss", *(f"learning/other_{n}" for n in range(10)))
 
 _STEP = (
@@ -31,17 +37,22 @@ _CHATTER = (
 )
 
 
+def cpu_s() -> float:
+    """The CPU time of this process and of its children so far. Other work on the machine moves it less than a clock."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def best_of(action: Callable[[], object]) -> float:
     def once() -> float:
-        start = time.perf_counter()
+        start = cpu_s()
         action()
-        return time.perf_counter() - start
+        return cpu_s() - start
 
     return min(once() for _ in range(REPEATS))
 
 
 def run(*command: str | Path) -> tuple[float, bytes]:
-    """The best time, and the output. The output is read, since grep stops early when it goes to /dev/null."""
+    """The least CPU time, and the output. The output is read, since grep stops early when it goes to /dev/null."""
     outputs = []
     seconds = best_of(lambda: outputs.append(subprocess.check_output(command, cwd=tempfile.gettempdir())))
     return seconds, outputs[-1]
@@ -93,6 +104,43 @@ def measure_text(folder: Path) -> Iterator[Line]:
         yield "The same, against four times 250 MB", *_ratio(whole_s - start_s, 4 * quarter_s, 1.2)
         memory_mb = peak_memory_mb(BENCH, "mfu", log)
         yield "The same, peak memory", f"{memory_mb:.0f} MB", "200 MB", memory_mb <= 200
+    log.unlink()
+
+
+def write_hosts(folder: Path, trainer: Trainer, hosts: int, steps: int) -> tuple[Path, Path]:
+    """Write the same lines as two logs: with the hosts interleaved, and with one host after another."""
+    interleaved, in_turn = folder / "interleaved", folder / "in_turn"
+    with ExitStack() as stack:
+        together = stack.enter_context(interleaved.open("wb"))
+        apart = [stack.enter_context(tempfile.TemporaryFile(dir=folder)) for _ in range(hosts)]
+        for host, report in reports(hosts, steps):
+            lines = trainer.lines(host, report).encode()
+            together.write(lines)
+            apart[host].write(lines)
+        joined = stack.enter_context(in_turn.open("wb"))
+        for file in apart:
+            file.seek(0)
+            joined.write(file.read())
+    return interleaved, in_turn
+
+
+def against_grep(log: Path, trainer: Trainer, steps: int) -> tuple[str, str, bool]:
+    seconds, output = run(BENCH, "mfu", log, "--json")
+    (row,) = json.loads(output)
+    assert row["steps"] == steps
+    assert row["failure"] is None
+    return _ratio(seconds, run("grep", "-c", trainer.marker, log)[0], 25)
+
+
+def measure_trainers(folder: Path) -> Iterator[Line]:
+    for name, trainer in TRAINERS.items():
+        steps = FEWER_STEPS.get(name, MANY_HOST_STEPS)
+        interleaved, in_turn = write_hosts(folder, trainer, HOSTS, steps)
+        yield f"{name}, {HOSTS} hosts, against `grep -c`", *against_grep(interleaved, trainer, steps)
+        if name not in FEWER_STEPS:
+            yield "The same, one host after another", *against_grep(in_turn, trainer, steps)
+        alone, _ = write_hosts(folder, trainer, 1, ONE_HOST_STEPS)
+        yield "The same, one host", *against_grep(alone, trainer, ONE_HOST_STEPS)
 
 
 def measure_events(folder: Path) -> Iterator[Line]:
@@ -117,12 +165,14 @@ def measure_events(folder: Path) -> Iterator[Line]:
 
 
 def _ratio(ours_s: float, baseline_s: float, goal: float) -> tuple[str, str, bool]:
-    return f"{ours_s:.2f} s / {baseline_s:.2f} s = {ours_s / baseline_s:.2f}", f"{goal:g}", ours_s / baseline_s <= goal
+    return f"{ours_s:.2f} s / {baseline_s:.2g} s = {ours_s / baseline_s:.2f}", f"{goal:g}", ours_s / baseline_s <= goal
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        return print_table(chain(measure_text(Path(folder)), measure_events(Path(folder))))
+        return print_table(
+            chain(measure_text(Path(folder)), measure_trainers(Path(folder)), measure_events(Path(folder)))
+        )
 
 
 if __name__ == "__main__":
