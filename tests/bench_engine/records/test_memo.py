@@ -1,13 +1,14 @@
 """Memos must never change an answer. They are kept only for BigQuery, so here SQLite is said to bill."""
 
 import json
+import re
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from bench_engine.monitoring.comparison import compare
 from bench_engine.monitoring.history import History
-from bench_engine.monitoring.report import _details
+from bench_engine.monitoring.report import Report
 from bench_engine.records import memo
 from resources.errors import StoreError
 from resources.warehouse.connections import Warehouses
@@ -135,7 +136,7 @@ def test_incidents_and_details_are_the_same_from_a_memo_as_from_the_rows(story, 
 
     def read():
         history = History(story.sandbox.services)
-        return history.incidents, json.dumps(list(_details(history, history.series).items()))
+        return history.incidents, re.search('id="histories">(.*?)<', Report(history).html())[1]
 
     first = read()
     with monkeypatch.context() as during:
