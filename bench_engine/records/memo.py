@@ -42,8 +42,10 @@ def remembered(
     Both must be JSON. An answer is kept until `forget_memos` is called, or the corrections or `period` change. That is
     today's date by default. None is no answer, and is not kept. A warehouse that bills nothing has no memos.
     """
+    if not questions:
+        return []
     # Read before the rows are, so that a rewrite which overtakes us leaves this memo out of date.
-    rewrite = _last_rewrite(services) if services.warehouses.bills_queries and questions else None
+    rewrite = _last_rewrite(services) if services.warehouses.bills_queries else None
     if rewrite is None:
         return list(answer(list(questions)))
     store = services.artifacts.store
