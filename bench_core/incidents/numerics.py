@@ -10,7 +10,7 @@ from bench_core.config.accepted_file import Acceptance, AcceptedFile
 from bench_core.hashing import short_hash
 from bench_core.incidents import Incident, Status
 from bench_core.incidents.series import MOST_RERUNS, Series
-from bench_core.regression.losses import Band, Curve, Departure, last_step
+from bench_core.regression.losses import Band, Curve, Departure, are_all_alike, last_step
 from bench_core.rows import SeriesRun
 
 _LEARNING_NIGHTS = 5
@@ -58,6 +58,10 @@ class LossHistory:
         self._visit: list[SeriesRun] = []  # the latest runs, while they are at a curve that comes and goes
         self._ongoing: LossEpisode | None = None
         self._last_good = series.runs[0]
+        if are_all_alike([curve for run in series.runs if (curve := run["losses"])]):  # as most are, so spare the bands
+            by_night = {run["night"]: curve for run in series.runs if (curve := run["losses"])}
+            self._curves = dict(list(by_night.items())[-_REMEMBERED_NIGHTS:])
+            return
         for run in series.runs:
             if run["losses"]:
                 self._take(run, run["losses"])
@@ -73,7 +77,8 @@ class LossHistory:
         return list(self._curves.values())
 
     def _take(self, run: SeriesRun, curve: Curve) -> None:
-        self._settle_acceptance(run["night"])
+        if self._ongoing:
+            self._settle_acceptance(run["night"])
         if self._curves and last_step(curve) != last_step(next(reversed(self._curves.values()))):
             self._retire(f"Since {run['night']}, {run['cell']} ends at another step, and so has another curve.")
             self._curves = {}

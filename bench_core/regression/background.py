@@ -37,16 +37,17 @@ def simplest_account(y: Floats, nights: Floats, runs: Floats, places: list[int],
         [np.ones(len(y)), nights - nights.mean(), runs[:, None] >= np.array(places), y - y.mean()]
     )
     accounts = []
-    for memory, drifts in product(_MEMORIES, (False, True)):
-        fresh = np.vstack([columns[:1] * math.sqrt(1 - memory**2), columns[1:] - memory * columns[:-1]])
-        gram = fresh.T @ fresh
+    grams = {memory: _gram(columns, memory) for memory in _MEMORIES}
+    for (memory, gram), drifts in product(grams.items(), (False, True)):
         fixed = [0, 1] if drifts else [0]  # the columns of the level and the drift, which are never dropped
         kept = [*fixed, *range(2, 2 + len(places))]
         while True:
-            inverse = np.linalg.inv(gram[np.ix_(kept, kept)] + 1e-9 * np.eye(len(kept)))
-            sizes = inverse @ gram[kept, -1]
-            left = max(gram[-1, -1] - sizes @ gram[kept, -1], len(y) * (least_noise / 2) ** 2)
-            gains = (len(y) / 2 * np.log1p(sizes**2 / np.diag(inverse) / left))[len(fixed) :]
+            rows = gram.take(kept, axis=0)
+            inverse = np.linalg.inv(rows.take(kept, axis=1) + 1e-9 * np.eye(len(kept)))
+            with_y = rows[:, -1].copy()
+            sizes = inverse @ with_y
+            left = max(gram[-1, -1] - sizes @ with_y, len(y) * (least_noise / 2) ** 2)
+            gains = (len(y) / 2 * np.log1p(sizes**2 / inverse.diagonal() / left))[len(fixed) :]
             if not len(gains) or gains.min() >= _STEP_COST:
                 break
             del kept[len(fixed) + int(gains.argmin())]
@@ -66,3 +67,9 @@ def simplest_account(y: Floats, nights: Floats, runs: Floats, places: list[int],
         if all(abs(at - place) > _SAME_STEP for place in other.support):  # another background may do without it
             best.support[at] = min(best.support[at], _STEP_COST + best.score - other.score)
     return best
+
+
+def _gram(columns: Floats, memory: float) -> Floats:
+    """Give the products of the columns with each other, once what lingers from the night before is taken out."""
+    fresh = np.vstack([columns[:1] * math.sqrt(1 - memory**2), columns[1:] - memory * columns[:-1]])
+    return fresh.T @ fresh

@@ -1,6 +1,7 @@
 """How likely log step times are at a level, when some runs are simply bad, and where a level changes."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,17 @@ def noise_of(y: Floats, least: float) -> float:
 
 def densities(residuals: Floats, noise: float, runs: Ints | int = 1) -> tuple[Floats, Floats]:
     """Give each residual's probability density as an ordinary night, and as one whose `runs` were all bad."""
-    ordinary = (
-        (1 - BAD_RUNS) / (noise * math.sqrt(2 * math.pi)) * np.exp(np.maximum(-0.5 * (residuals / noise) ** 2, -50))
-    )
+    # In place, since a table of a year's nights by levels is too large to be copied for each operation.
+    ordinary = np.square(residuals / noise)
+    ordinary *= -0.5
+    np.exp(np.maximum(ordinary, -50, out=ordinary), out=ordinary)
+    ordinary *= (1 - BAD_RUNS) / (noise * math.sqrt(2 * math.pi))
     scale = max(_BAD_SCALE, 3 * noise)
-    bad = BAD_RUNS * _BAD_AGAIN ** (runs - 1) * 2 / (math.pi * scale) / (1 + (residuals / scale) ** 2)
-    return ordinary, np.where(residuals > 0, bad, _FAST_SHARE * bad)
+    bad = np.square(residuals / scale)
+    bad += 1
+    np.divide(BAD_RUNS * _BAD_AGAIN ** (runs - 1) * 2 / (math.pi * scale), bad, out=bad)
+    np.multiply(bad, _FAST_SHARE, out=bad, where=residuals <= 0)
+    return ordinary, bad
 
 
 def levels_near(y: Floats, noise: float, fineness: int) -> Floats:
@@ -54,23 +60,22 @@ def levels_near(y: Floats, noise: float, fineness: int) -> Floats:
 def candidates(y: Floats, runs: Ints, noise: float, penalty: float) -> tuple[list[int], Floats]:
     """Fit the likeliest staircase. Return the places where it steps, and its level on each night."""
     levels = levels_near(y, noise, 2)
-    scores = np.log(np.add(*densities(y[:, None] - levels, noise, runs[:, None])))
-    best = scores[0]
-    jumped = np.zeros(scores.shape, bool)
-    origins = [0] * len(y)
-    for night in range(1, len(y)):
-        origins[night] = origin = int(best.argmax())
-        floor = best[origin] - penalty
-        np.less(best, floor, out=jumped[night])
-        best = np.maximum(best, floor) + scores[night]
+    # Each night's scores, to which the best path that leads to each level is then added.
+    totals = np.log(np.add(*densities(y[:, None] - levels, noise, runs[:, None])))
+    for last, own in pairwise(totals):
+        own += np.maximum(last, last[last.argmax()] - penalty)
+    jumps_after = totals < totals.max(axis=1, keepdims=True) - penalty  # by night, and the next night's level
     places = []
-    level = int(best.argmax())
     fitted = np.empty(len(y))
-    for night in range(len(y) - 1, -1, -1):
-        fitted[night] = levels[level]
-        if jumped[night, level]:
-            places.append(night)
-            level = origins[night]
+    end = len(y)
+    while end:
+        level = totals[end - 1].argmax()
+        jumps = np.flatnonzero(jumps_after[: end - 1, level])
+        start = int(jumps[-1]) + 1 if len(jumps) else 0
+        fitted[start:end] = levels[level]
+        if start:
+            places.append(start)
+        end = start
     return places[::-1], fitted
 
 

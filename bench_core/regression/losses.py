@@ -27,7 +27,18 @@ def marks_of(losses: Mapping[int, float | None]) -> dict[str, float]:
 
 def last_step(curve: Curve) -> str:
     """Give the step at which a curve ends. Curves that end at different steps may follow other schedules."""
-    return next(reversed(list(curve)))
+    return list(curve)[-1]
+
+
+def are_all_alike(curves: Sequence[Curve]) -> bool:
+    """Say whether curves have the same steps, and are so close that none can leave a band around any of the others."""
+    if len(set(map(tuple, curves))) > 1:
+        return False
+    for losses in zip(*(curve.values() for curve in curves), strict=True):
+        lowest, highest = min(losses), max(losses)
+        if highest - lowest > max(_LEAST, LEAST_LOSS_SHARE * min(abs(lowest), abs(highest))):
+            return False
+    return True
 
 
 class Departure(NamedTuple):
@@ -90,11 +101,10 @@ class Band:
 
     def departure(self, curve: Curve) -> Departure | None:
         """Find where a curve leaves the band, if it does."""
-        outside = [
-            (abs(curve[step] - usual), step)
-            for step, usual in self.usual.items()
-            if step in curve and abs(curve[step] - usual) > self.allowance[step]
-        ]
+        outside = []
+        for step, usual in self.usual.items():
+            if (distance := abs(curve.get(step, usual) - usual)) > self.allowance[step]:
+                outside.append((distance, step))
         if not outside:
             return None
         _, step = max(outside)
@@ -103,7 +113,7 @@ class Band:
 
 def _sum_of_squares(values: Sequence[float]) -> float:
     mean = sum(values) / len(values)
-    return sum((value - mean) * (value - mean) for value in values)
+    return sum([(value - mean) * (value - mean) for value in values])
 
 
 class LossChange(NamedTuple):

@@ -109,26 +109,29 @@ def _likeliest_path(y: Floats, noise: float, gap: float) -> tuple[Floats, NDArra
     """Fit a staircase with a second level `gap` above it. Give the staircase, and which nights were at that level."""
     levels = levels_near(np.concatenate([y, y - gap]), noise, 1)
     residuals = y[:, None, None] - np.array([levels, levels + gap])  # by night, mode and level
-    scores = np.log(np.add(*densities(residuals, noise)))
-    scores[:, 1] -= _SLOW_NIGHT_COST
-    totals = scores.copy()  # of the best path that ends in each state
-    for night in range(1, len(y)):
-        last = totals[night - 1]
-        totals[night] += np.maximum(np.maximum(last, last[::-1] - _SWITCH_COST), last.max() - _JUMP_COST)
-    fast = np.empty(len(y))
-    is_slow = np.zeros(len(y), bool)
+    # Each night's scores, to which the best path that leads to each state is then added.
+    totals = np.log(np.add(*densities(residuals, noise)))
+    totals[:, 1] -= _SLOW_NIGHT_COST
+    best = []  # of each night's states, as its place among them and its total
+    for last, own in pairwise(totals):
+        state = int(last.argmax())
+        top = last.item(state)
+        best.append((state, top))
+        reached = np.maximum(last, top - _JUMP_COST)
+        own += np.maximum(reached, last[::-1] - _SWITCH_COST, out=reached)
     mode, level = divmod(int(totals[-1].argmax()), len(levels))
-    for night in range(len(y) - 1, -1, -1):
-        fast[night] = levels[level]
-        is_slow[night] = mode
-        last = totals[night - 1]
-        stayed = last[mode, level]
-        switched = last[1 - mode, level] - _SWITCH_COST
-        if last.max() - _JUMP_COST > max(stayed, switched):
-            mode, level = divmod(int(last.argmax()), len(levels))
+    path = [(mode, level)]
+    for night in reversed(range(len(best))):
+        state, top = best[night]
+        stayed = totals.item(night, mode, level)
+        switched = totals.item(night, 1 - mode, level) - _SWITCH_COST
+        if top - _JUMP_COST > max(stayed, switched):
+            mode, level = divmod(state, len(levels))
         elif switched > stayed:
             mode = 1 - mode
-    return fast, is_slow
+        path.append((mode, level))
+    modes, fast = zip(*reversed(path), strict=True)
+    return levels[list(fast)], np.array(modes, bool)
 
 
 def _spans(is_slow: NDArray[np.bool_]) -> list[range]:

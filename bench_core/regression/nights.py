@@ -1,5 +1,6 @@
 """Reduce runs to one value for each night, since the runs of one night are alike and count as one sample."""
 
+import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median_low
@@ -26,7 +27,7 @@ class Nights:
 
 def night_numbers(labels: Sequence[Hashable]) -> Ints:
     """Number the night of each run, from 0. The runs of one night must be next to each other."""
-    is_new = [index > 0 and label != labels[index - 1] for index, label in enumerate(labels)]
+    is_new = [False, *map(operator.ne, labels[1:], labels)][: len(labels)]
     return np.cumsum(is_new, dtype=np.int64)
 
 
