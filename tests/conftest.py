@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from bench_cli.main import collect_less_often
+from resources.storage.folder import FolderStore
 from tests.gcp.emulators import BigQueryEmulator, Dataset, StorageEmulator
 from tests.gcp.statements import assert_all_accepted
 from tests.projects import Sandbox
@@ -36,6 +37,19 @@ def sandbox(tmp_path):
     box = Sandbox(tmp_path / "project")
     yield box
     box.close()
+
+
+@pytest.fixture
+def keys_read(monkeypatch):
+    """The keys that any folder store has read or listed, from now on."""
+    asked = []
+
+    def noting(method):
+        return lambda store, key: asked.append(key) or method(store, key)
+
+    for name in ("open", "read", "names"):
+        monkeypatch.setattr(FolderStore, name, noting(getattr(FolderStore, name)))
+    return asked
 
 
 @pytest.fixture

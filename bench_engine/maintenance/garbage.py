@@ -13,6 +13,7 @@ from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.ownership import is_copied, is_ours, is_same_folder
 from bench_engine.launch.supervision import Bystander
 from bench_engine.maintenance.canaries import marked_canaries, remove_canary
+from bench_engine.maintenance.conversions import Conversions
 from bench_engine.records.ledger import Ledger
 from resources.clusters import Cluster
 from resources.services import Services
@@ -35,20 +36,13 @@ class Garbage:
 def find_garbage(services: Services, cluster: str, warn: Warn) -> Iterator[Garbage]:
     """Find a cluster's leftovers and canaries, and its checkpoints that have failed, expired or been replaced.
 
-    `warn` is told of each damaged file. What only that file could show to be garbage is kept.
+    `warn` is told of each damaged file that is met. What only that file could show to be garbage is kept.
     """
     yield from leftovers(services, cluster, warn)
     for name in marked_canaries(services, cluster):
         reason = "`bench doctor --launch` has not removed it"
         yield Garbage("canary", name, reason, partial(remove_canary, services, cluster, name))
-    attempts = []
-    for folder, run_id in services.attempts.stored():
-        try:
-            if attempt := services.attempts.read(folder, run_id):
-                attempts.append(attempt)
-        except BadInput as error:
-            warn(str(error))
-    yield from _checkpoints(services, cluster, attempts, warn)
+    yield from _checkpoints(services, cluster, warn)
 
 
 def leftovers(services: Services, cluster: str, warn: Warn) -> Iterator[Garbage]:
@@ -109,38 +103,32 @@ def _is_unowned(services: Services, connection: Cluster, name: str, attempt: Att
     return not connection.is_shared and connection.runs_from_this_folder(name) is not False
 
 
-def _checkpoints(services: Services, cluster: str, attempts: list[Attempt], warn: Warn) -> Iterator[Garbage]:
-    environment = services.attempts.environment
-    conversions = {
-        attempt.run_id: attempt
-        for attempt in attempts
-        if attempt.checkpoint_address and attempt.cluster == cluster and attempt.status != "running"
-    }
-    # By the conversion's run id, since an address in a record is out of date once the project has moved.
-    needed = {
-        attempt.checkpoint_uri.rpartition("/")[2]
-        for attempt in attempts
-        if attempt.checkpoint_uri and (attempt.status == "running" or not attempt.belongs_to(environment))
-    }
-    any_may_be_in_use = any(pointer.damage for pointer in services.attempts.pointers.read())
+def _checkpoints(services: Services, cluster: str, warn: Warn) -> Iterator[Garbage]:
+    pointers = list(services.attempts.pointers.read())
+    any_may_be_in_use = any(pointer.damage for pointer in pointers)
+    open_cells = {pointer.run_id: pointer.attempt.cell for pointer in pointers if pointer.attempt}
     checkpoints = services.artifacts.checkpoints(cluster)
     retention_s = services.project.settings.checkpoint_retention
-    for address, run_id in checkpoints.folders({attempt.recipe["model"] for attempt in conversions.values()}):
-        attempt = conversions.get(run_id)
-        uri = checkpoints.uri(address, run_id)
-        if attempt is None or run_id in needed or (any_may_be_in_use and attempt.status == "succeeded"):
-            continue
-        if is_copied(services, attempt) and is_same_folder(uri, attempt.checkpoint_uri or ""):
-            continue  # the record was copied, and the checkpoint is still the original's
-        try:
-            used_at = checkpoints.last_used(address, run_id)
-        except BadInput as error:
-            warn(str(error))
-            continue
-        if reason := _reason_to_delete(attempt, used_at, retention_s):
-            yield Garbage(
-                "checkpoint", uri, reason, partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
-            )
+    for model in checkpoints.models():
+        conversions = Conversions(services.attempts, model, warn)
+        for address, run_id in checkpoints.folders(model):
+            attempt = conversions.find(run_id, open_cells.get(run_id) or checkpoints.converting_cell(address, run_id))
+            if not attempt or attempt.cluster != cluster or attempt.status == "running":
+                continue
+            if any_may_be_in_use and attempt.status == "succeeded":
+                continue
+            uri = checkpoints.uri(address, run_id)
+            if is_copied(services, attempt) and is_same_folder(uri, attempt.checkpoint_uri or ""):
+                continue  # the record was copied, and the checkpoint is still the original's
+            try:
+                used_at = checkpoints.last_used(address, run_id)
+            except BadInput as error:
+                warn(str(error))
+                continue
+            reason = _reason_to_delete(attempt, used_at, retention_s)
+            if reason and not conversions.is_needed(attempt):  # last, since it may read many records
+                remove = partial(_delete_checkpoint, services, cluster, address, run_id, used_at)
+                yield Garbage("checkpoint", uri, reason, remove)
 
 
 def _reason_to_delete(conversion: Attempt, used_at: datetime | None, retention_s: float) -> str | None:

@@ -3,7 +3,7 @@
 The readers of logs are imported on first use, since most commands read only records and rows.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -74,8 +74,7 @@ class Attempts:
 
     def find(self, run_id: str) -> Attempt | None:
         """Read an attempt whose cell is not known. This costs a request for each cell."""
-        folders = map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS))
-        return next(filter(None, (self.read(folder, run_id) for folder in folders)), None)
+        return next(filter(None, (self.read(folder, run_id) for folder in self.folders())), None)
 
     def save(self, attempt: Attempt) -> None:
         """Write an attempt's record. Secrets are first hidden in its message and warnings, which may quote its log."""
@@ -99,12 +98,21 @@ class Attempts:
         found = filter(None, (self.get(cell, run_id) for run_id in reversed(self.run_ids(cell))))
         return (each for each in found if each.belongs_to(self.environment) and (each.is_baseline or of_any_purpose))
 
+    def folders(self) -> list[str]:
+        """List the folder of each key under which attempts were recorded."""
+        return [keys.listed_cell_folder(name) for name in self.store.names(keys.ATTEMPTS)]
+
     def stored(self, cells: Collection[str] | None = None) -> Iterator[tuple[str, str]]:
         """List the folder and run id of the attempts that were recorded under these keys, or of every attempt."""
-        if cells is None:
-            folders = map(keys.listed_cell_folder, self.store.names(keys.ATTEMPTS))
-        else:
-            folders = map(keys.cell_folder, cells)
+        return self.stored_in(self.folders() if cells is None else map(keys.cell_folder, cells))
+
+    def stored_of_model(self, model: str) -> Iterator[tuple[str, str]]:
+        """List the same for a model's cells, present or past. Those of a model with a like name may be among them."""
+        start = keys.cell_folder_start(f"{model}/")
+        return self.stored_in(folder for folder in self.folders() if folder.startswith(start))
+
+    def stored_in(self, folders: Iterable[str]) -> Iterator[tuple[str, str]]:
+        """List the same for some cells' folders."""
         for folder in folders:
             for run_id in self.store.names(folder):
                 yield folder, run_id

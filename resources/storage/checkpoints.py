@@ -70,14 +70,25 @@ class Checkpoints:
         """Say whether an experiment has written into a checkpoint, so that it could change any other run."""
         return self._store.read(keys.checkpoint_spoiled(*keys.parse_checkpoint(uri))) is not None
 
-    def folders(self, models: set[str]) -> Iterator[tuple[str, str]]:
-        """List the address and run id of every conversion of these models, marked or not."""
-        for model in sorted(models):
-            for inputs_hash in self._store.names(keys.model_checkpoints(model)):
-                address = keys.checkpoint_address(model, inputs_hash)
-                for name in self._store.names(keys.conversions(address)):
-                    if name not in (keys.MARKER_NAME, keys.USED_AT_NAME):
-                        yield address, name
+    def models(self) -> list[str]:
+        """List the models that have checkpoints."""
+        return self._store.names(keys.CHECKPOINTS)
+
+    def folders(self, model: str) -> Iterator[tuple[str, str]]:
+        """List the address and run id of every conversion of a model, marked or not."""
+        for inputs_hash in self._store.names(keys.model_checkpoints(model)):
+            address = keys.checkpoint_address(model, inputs_hash)
+            for name in self._store.names(keys.conversions(address)):
+                if name not in (keys.MARKER_NAME, keys.USED_AT_NAME):
+                    yield address, name
+
+    def converting_cell(self, address: str, run_id: str) -> str | None:
+        """Give the cell whose attempt a conversion was. Gives None unless a marker that can be read names it."""
+        try:
+            marker = self._marker(address)
+        except BadInput:
+            return None
+        return marker["cell"] if marker and marker["run_id"] == run_id else None
 
     def last_used(self, address: str, run_id: str) -> datetime | None:
         """Say when a conversion was last used or made. Gives None unless the marker names it.

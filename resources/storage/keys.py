@@ -22,6 +22,7 @@ OUTBOX = "outbox"
 OLD_OUTBOX = "old-outbox"  # entries that named no environment, once one environment has stored them
 IMPORTS = "imports"
 CANARIES = "canaries"
+CHECKPOINTS = "checkpoints"
 
 RECORD_NAME = "attempt.json"  # in an attempt's folder
 MARKER_NAME = "marker.json"  # beside the conversions of one checkpoint address
@@ -33,7 +34,12 @@ def cell_folder(cell: str) -> str:
 
     Its name is readable, but safe whatever the cell's key holds, and distinct where the file system ignores case.
     """
-    return f"{ATTEMPTS}/{re.sub(r'[^A-Za-z0-9.=-]+', '_', cell)[:80]}-{short_hash(cell)[:10]}"
+    return f"{cell_folder_start(cell)}-{short_hash(cell)[:10]}"
+
+
+def cell_folder_start(text: str) -> str:
+    """Give what a cell's folder starts with if its key starts with this text."""
+    return f"{ATTEMPTS}/{re.sub(r'[^A-Za-z0-9.=-]+', '_', text)[:80]}"
 
 
 def listed_cell_folder(name: str) -> str:
@@ -109,7 +115,7 @@ def parse_open_pointer(name: str) -> tuple[str, str | None]:
 
 def model_checkpoints(model: str) -> str:
     """Give the folder of a model's checkpoint addresses."""
-    return f"checkpoints/{model}"
+    return f"{CHECKPOINTS}/{model}"
 
 
 def checkpoint_address(model: str, inputs_hash: str) -> str:
@@ -119,7 +125,7 @@ def checkpoint_address(model: str, inputs_hash: str) -> str:
 
 def conversions(address: str) -> str:
     """Give the folder of an address, which holds its conversions and its marker."""
-    return f"checkpoints/{address}"
+    return f"{CHECKPOINTS}/{address}"
 
 
 def checkpoint(address: str, run_id: str) -> str:
