@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from html import escape
+from itertools import islice
 
 from bench_core.profiles.model import PARTS, Profile
 from bench_core.profiles.sentences import PART_NAMES, duration, short_name
@@ -78,8 +79,8 @@ def _svg(parts: Sequence[str], height: int) -> bytes:
 
 
 def _series(steps: Sequence[StepRow]) -> dict[str, Points]:
-    timed = [(step, seconds) for step in steps if (seconds := step["step_time_s"])]
-    timed = timed[:: 1 + len(timed) // _MOST_POINTS]
+    stride = 1 + sum(bool(step["step_time_s"]) for step in steps) // _MOST_POINTS
+    timed = list(islice(((step, seconds) for step in steps if (seconds := step["step_time_s"])), 0, None, stride))
     ceiling = _CEILING * max((seconds for step, seconds in timed if step["in_window"]), default=math.inf)
     series: dict[str, Points] = {}
     for step, seconds in sorted(timed, key=lambda pair: not pair[0]["in_window"]):

@@ -84,7 +84,7 @@ def of_attempt(attempt: Attempt, attempts: Attempts) -> Metadata:
 def of_steps(derived: Derived) -> Metadata:
     """Give the metadata of `step_metrics`. The IO manager finds the rows by its `run_id` and `night`."""
     steps = derived.steps
-    shown = steps if len(steps) <= _TABLE_ROWS else steps[: _TABLE_ROWS // 2] + steps[-_TABLE_ROWS // 2 :]
+    shown = steps if len(steps) <= _TABLE_ROWS else [*steps[: _TABLE_ROWS // 2], *steps[-_TABLE_ROWS // 2 :]]
     return _known(
         run_id=derived.attempt.run_id,
         night=derived.attempt.night,

@@ -19,6 +19,7 @@ from bench_core.config.project_file import (
 )
 from bench_core.config.settings_reader import Key, read_settings
 from bench_core.config.suite_file import StageName, Suite
+from bench_core.config.values import NAME
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput, suggest
 from bench_core.secrecy import hider
@@ -188,6 +189,11 @@ def _catalogue(root: Path, files: Path) -> Catalogue:
 def selects(selector: str, key: str, suite: str | None) -> bool:
     """Say whether a selector names a cell: by its key, its suite or a glob."""
     return selector in (key, suite) or fnmatchcase(key, selector)
+
+
+def may_name_a_suite(selector: str) -> bool:
+    """Say whether a selector has the form of a suite's name, which no key or glob has."""
+    return bool(NAME.fullmatch(selector))
 
 
 def modification_times(root: Path, *more: str) -> dict[Path, int]:

@@ -73,7 +73,7 @@ def _sample(services: Services, cell: Cell, rng: random.Random) -> dict[AnyTable
         measured_mfu = derived.results[0]["mfu"]
         assert measured_mfu, f"{cell.key} has no MFU"
         seconds *= measured_mfu / mfu
-    return derived.tables
+    return {table: list(rows) for table, rows in derived.tables.items()}
 
 
 def _night(

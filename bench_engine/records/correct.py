@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from bench_core.corrections import Corrections
 from bench_core.rows import AnyRow
 from bench_engine.records.corrected_rows import corrected, key_to_show, rows_of_corrections
-from bench_engine.records.derive import Tables
 from bench_engine.records.ledger import Ledger
 from resources.warehouse import RunKey
 from resources.warehouse.schema import (
@@ -70,7 +69,7 @@ def _rewrite(ledger: Ledger, own_rows: Sequence[AnyRow], corrections: Correction
         tables += [STEPS, SCALARS, CONFIG, PROFILES, EXPERIMENT_RESULTS]
     nights = [row["night"] for row in own_rows]
     run_ids = [row["run_id"] for row in own_rows]
-    runs: dict[RunKey, Tables] = defaultdict(lambda: {RESULTS: []})
+    runs: dict[RunKey, dict[AnyTable, list[AnyRow]]] = defaultdict(lambda: {RESULTS: []})
     for table in tables:
         for row in ledger.warehouse.rows(table, nights=(min(nights), max(nights)), run_id=run_ids):
             runs[RunKey(row["run_id"], row["night"])].setdefault(table, []).append(row)

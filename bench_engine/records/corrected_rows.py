@@ -1,6 +1,6 @@
 """Make rows follow `excluded.yaml` and `renamed.yaml`. Neither needs a log, and each can be undone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bench_core.config.excluded_file import Exclusion
@@ -8,7 +8,7 @@ from bench_core.config.renamed_file import Rename
 from bench_core.corrections import Corrections
 from bench_core.rows import AnyRow, CorrectionRow
 from bench_engine.records.derive import Tables
-from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, IMPORTED, RESULTS
+from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, IMPORTED, RESULTS, AnyTable
 
 _NO_NIGHT = "2000-01-01"
 
@@ -18,7 +18,7 @@ def key_to_show(own: AnyRow, corrections: Corrections) -> str:
     return corrections.present_key(own.get("recorded_cell") or own["cell"], own.get("created_at") or own["night"])
 
 
-def corrected(tables: Tables, corrections: Corrections) -> Tables:
+def corrected(tables: Mapping[AnyTable, Sequence[Any]], corrections: Corrections) -> Tables:
     """Give one run's rows as the corrections want them, whether or not they have been corrected before."""
     (own,) = tables.get(ATTEMPTS) or tables[IMPORTED]
     key = key_to_show(own, corrections)

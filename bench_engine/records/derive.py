@@ -1,6 +1,7 @@
 """The warehouse's rows for one attempt, from its record and its log."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean, median
@@ -21,6 +22,7 @@ from bench_core.regression.losses import marks_of
 from bench_core.rows import AttemptRow, ConfigRow, ResultRow, ScalarRow, StepRow, TrainingRow
 from bench_core.secrecy import without_secrets
 from bench_engine.records.profile_row import profile_row
+from bench_engine.records.step_rows import StepRows
 from resources.storage.attempts import Attempts
 from resources.warehouse.schema import (
     ATTEMPTS,
@@ -37,7 +39,7 @@ from resources.warehouse.schema import (
 _LONGEST_NAME = 1_000
 _LONGEST_VALUE = 10_000
 
-Tables = dict[AnyTable, list[Any]]  # the rows of one run
+Tables = dict[AnyTable, Sequence[Any]]  # the rows of one run
 
 
 @dataclass(frozen=True)
@@ -48,23 +50,23 @@ class Derived:
     tables: Tables
     measurements: list[Measurement] = field(default_factory=list)
     config: list[ConfigRow] = field(default_factory=list)  # also an experiment's, which no table holds
-    logged_steps: list[StepRow] = field(default_factory=list)  # likewise
+    logged_steps: Sequence[StepRow] = field(default_factory=list)  # likewise
     kept: KeptProfiles = field(default_factory=KeptProfiles)
 
     @property
     def results(self) -> list[ResultRow]:
         """Its rows of `results`. There are none if it is excluded, or if its `row` has a failure."""
-        return self.tables.get(RESULTS, [])
+        return list(self.tables.get(RESULTS, []))
 
     @property
     def excluded_results(self) -> list[ResultRow]:
         """The results that it would have if it were not excluded."""
-        return self.tables.get(EXCLUDED_RESULTS, [])
+        return list(self.tables.get(EXCLUDED_RESULTS, []))
 
     @property
     def results_of_any_table(self) -> list[ResultRow]:
         """Its results, also if it is excluded or an experiment's."""
-        return self.results or self.excluded_results or self.tables.get(EXPERIMENT_RESULTS, [])
+        return self.results or self.excluded_results or list(self.tables.get(EXPERIMENT_RESULTS, []))
 
     @property
     def row(self) -> AttemptRow:
@@ -72,7 +74,7 @@ class Derived:
         return cast(AttemptRow, self.tables[ATTEMPTS][0])
 
     @property
-    def steps(self) -> list[StepRow]:
+    def steps(self) -> Sequence[StepRow]:
         """Its rows of `steps`."""
         return self.tables.get(STEPS, [])
 
@@ -93,25 +95,29 @@ def derive(attempt: Attempt, attempts: Attempts, project: Project) -> Derived:
     measurements = measure(log, attempt.declared, project.catalogue, generated=generated, profiles=kept.profiles)
     gate = attempts.get(attempt.cell, attempt.compile_run_id) if attempt.compile_run_id else None
     compiled = attempts.log(gate).compile_figures if gate else None
-    tables: Tables = {STEPS: [], SCALARS: [], CONFIG: [], RESULTS: [], ATTEMPTS: [own]}
+    results = []
     for position, measurement in enumerate(measurements, start=1):
         measurement.failure = measurement.failure_line = None  # the attempt's warnings tell of it
         measurement.warnings += attempt.warnings + kept.problems
         measurement.compile = compiled or measurement.compile
-        tables[RESULTS].append(_result_row(attempt, own, measurement, position, project))
-    for training, measurement, result in zip(log.trainings, measurements, tables[RESULTS], strict=False):
+        results.append(_result_row(attempt, own, measurement, position, project))
+    steps = StepRows()
+    scalars = []
+    config = []
+    for training, measurement, result in zip(log.trainings, measurements, results, strict=False):
         result["losses"] = marks_of({number: step.loss for number, step in training.steps.items()}) or None
         key = TrainingRow(run_id=attempt.run_id, cell=attempt.cell, night=attempt.night, training=measurement.training)
-        tables[STEPS] += _step_rows(key, training, measurement, attempt, project)
-        tables[SCALARS] += _scalar_rows(key, training, _view_settings(attempt, project))
-        tables[CONFIG] += _config_rows(key, training, project)
+        facts = settle(training.setup, None, attempt.declared, project.catalogue)
+        steps.add(key, training, measurement, timing(training, facts).seconds)
+        scalars += _scalar_rows(key, training, _view_settings(attempt, project))
+        config += _config_rows(key, training, project)
     if failure := _reason_for_no_row(attempt, log, measurements):
         own["failure"], own["message"] = failure
-        tables[RESULTS] = []
-    config, steps = tables[CONFIG], tables[STEPS]
+        results = []
+    tables: Tables = {STEPS: steps, SCALARS: scalars, CONFIG: config, RESULTS: results, ATTEMPTS: [own]}
     if not attempt.is_baseline:  # its steps and config stay in its log, so that those tables keep their meaning
         purpose = {"purpose": attempt.purpose, "experiment": attempt.experiment, "arm": attempt.arm}
-        tables = {EXPERIMENT_RESULTS: [row | purpose for row in tables[RESULTS]], ATTEMPTS: [own]}
+        tables = {EXPERIMENT_RESULTS: [row | purpose for row in results], ATTEMPTS: [own]}
     if kept.profiles:
         tables[PROFILES] = [profile_row(attempt, training, profile) for training, profile in kept.profiles.items()]
     return Derived(attempt, tables, measurements, config, steps, kept)
@@ -238,20 +244,6 @@ def _view_settings(attempt: Attempt, project: Project) -> ViewSettings:
     return ViewSettings.model_validate(
         cell.history_of(attempt.stage) if cell and attempt.stage in cell.stages else attempt.history
     )
-
-
-def _step_rows(
-    key: TrainingRow, training: Training, measurement: Measurement, attempt: Attempt, project: Project
-) -> list[StepRow]:
-    times = timing(training, settle(training.setup, None, attempt.declared, project.catalogue)).seconds
-    window: set[int] = set()
-    if measurement.window_first is not None and measurement.window_last is not None:
-        window = {number for number in training.steps if measurement.window_first <= number <= measurement.window_last}
-        window = window.difference(measurement.profiled_steps or ()) or window
-    return [
-        {**key, "step": number, "step_time_s": times.get(number), "loss": step.loss, "in_window": number in window}
-        for number, step in sorted(training.steps.items())
-    ]
 
 
 def _scalar_rows(key: TrainingRow, training: Training, settings: ViewSettings) -> list[ScalarRow]:

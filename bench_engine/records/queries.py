@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from bench_core.attempts.attempt import ANY_RUN_ID, is_investigation_id, parse_night
+from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, is_investigation_id, parse_night
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.nights import FutureNights
-from bench_core.project import selects
+from bench_core.project import may_name_a_suite, selects
 from bench_core.rows import ResultRow, RowT
 from bench_engine.records.correct import apply_corrections
 from bench_engine.records.ledger import Ledger
@@ -32,7 +32,8 @@ def results_of_runs(services: Services, names: Sequence[str]) -> list[ResultRow]
     for name in names:
         if reason := corrections.reason_to_exclude(name):
             raise BadInput(f"{name} is excluded: {reason}. Remove it from excluded.yaml to count it again.")
-    rows = services.warehouse.rows(RESULTS, run_id=names)
+    run_ids = _possible_run_ids(services, names)
+    rows = services.warehouse.rows(RESULTS, run_id=run_ids) if run_ids else []
     if others := [name for name in names if ANY_RUN_ID.fullmatch(name) and name not in {row["run_id"] for row in rows}]:
         rows += services.warehouse.rows(EXPERIMENT_RESULTS, run_id=others)
     return rows
@@ -58,16 +59,18 @@ def selected_rows(
     project = services.project
     if all(selector in project.cells for selector in selectors):
         return services.warehouse.rows(table, nights=nights, cell=selectors)
-    with_suites: AnyTable = (
-        RESULTS if table.name == RESULTS.name else ATTEMPTS
-    )  # an imported run has a result and no attempt
-    stored = services.warehouse.rows(with_suites, nights=nights, columns=("cell", "suite"))
-    known = {(row["cell"], row["suite"]) for row in stored}
-    known |= {(key, cell.suite_name) for key, cell in project.cells.items()}
+    # An imported run has a result and no attempt.
+    with_suites: AnyTable = RESULTS if table.name == RESULTS.name else ATTEMPTS
+    known = set(project.cells)
+    if not all(map(may_name_a_suite, selectors)):
+        known |= services.warehouse.distinct(with_suites, "cell", nights=nights)
     chosen: set[str] = set()
     for selector in selectors:
-        exact = {key for key, _ in known if key == selector}
-        found = exact or {key for key, suite in known if selects(selector, key, suite)}
+        if may_name_a_suite(selector):
+            found = {key for key, cell in project.cells.items() if cell.suite_name == selector}
+            found |= services.warehouse.distinct(with_suites, "cell", nights=nights, suite=selector)
+        else:
+            found = {selector} if selector in known else {key for key in known if selects(selector, key, None)}
         if not found:
             raise project.no_match(selector)
         chosen |= found
@@ -76,15 +79,13 @@ def selected_rows(
 
 def named_rows(services: Services, table: Table[RowT], names: Sequence[str], nights: Nights | None) -> list[RowT]:
     """Give what `selected_rows` does, for names that may also be run ids, or all be investigations' ids."""
-    project = services.project
     if names and all(map(is_investigation_id, names)) and table.name != RESULTS.name:
         return services.warehouse.rows(table, nights=nights, experiment=names)
-    # An imported run's id may be any text.
-    unknown = [name for name in names if name not in project.cells and name not in project.suites and "*" not in name]
+    unknown = [name for name in _possible_run_ids(services, names) if "*" not in name]
     named = services.warehouse.rows(table, nights=nights, run_id=unknown) if unknown else []
     run_ids = {row["run_id"] for row in named}
     for run_id in filter(ANY_RUN_ID.fullmatch, set(unknown) - run_ids):
-        if not services.attempts.find(run_id):
+        if not find_attempt(services, run_id):
             raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
         run_ids.add(run_id)
     selectors = [name for name in names if name not in run_ids]
@@ -94,6 +95,19 @@ def named_rows(services: Services, table: Table[RowT], names: Sequence[str], nig
         return named
     selected = [row for row in selected_rows(services, table, selectors, nights) if row["run_id"] not in run_ids]
     return sorted([*selected, *named], key=lambda row: (row["night"], row["created_at"] or ""))
+
+
+def find_attempt(services: Services, run_id: str) -> Attempt | None:
+    """Read the attempt with a run id. Its row names its cell, and only without one is every cell searched."""
+    for row in services.warehouse.rows(ATTEMPTS, columns=["cell"], run_id=run_id):
+        if attempt := services.attempts.get(row["cell"], run_id):
+            return attempt
+    return services.attempts.find(run_id)
+
+
+def _possible_run_ids(services: Services, names: Sequence[str]) -> list[str]:
+    """Leave out the project's cells and suites. An imported run's id may be any other text."""
+    return [name for name in names if name not in services.project.cells and name not in services.project.suites]
 
 
 def parse_nights(text: str) -> Nights:

@@ -1,7 +1,7 @@
 """Rebuild the warehouse from the stored attempts and logs, with today's readers and catalogue."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -10,15 +10,16 @@ from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.incidents.upgrades import is_another_time
 from bench_core.project import selects
-from bench_core.rows import AnyRow, ResultRow
+from bench_core.rows import AnyRow, AttemptRow, ResultRow
 from bench_engine.records.changes import RowChange, changes
 from bench_engine.records.correct import apply_corrections
 from bench_engine.records.derive import Derived, Tables
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.losses import require_no_loss
+from bench_engine.records.reach import Reach
 from bench_engine.records.restore import vouch_for
 from bench_engine.records.transfer import restore_imports
-from resources.warehouse import RunKey
+from resources.warehouse import RunKey, in_batches
 from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, RESULT_TABLES, RESULTS
 
 _BATCH_RUNS = 200
@@ -49,7 +50,7 @@ def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
     corrections = Corrections.read(ledger.project.root)
     apply_corrections(ledger, corrections)
     work = _Recompute(ledger, corrections, selectors or ["*"])
-    for batch in _batches(list(ledger.attempts.stored())):
+    for batch in _batches(work.listed):
         work.store(batch)
     work.mark_outdated_rows()
     work.empty_the_outbox()
@@ -71,12 +72,15 @@ class _Recompute:
         self._corrections = corrections
         self._selectors = selectors
         self.report = Recomputed()
-        columns = ("run_id", "cell", "night", "suite", "status")
-        self._known = {row["run_id"]: row for row in ledger.warehouse.rows(ATTEMPTS, columns=columns)}
+        self._known: dict[str, AttemptRow] = {}
         self._before: dict[str, list[ResultRow]] = defaultdict(list)
-        for table in RESULT_TABLES:
-            for row in ledger.warehouse.rows(table):
-                self._before[row["run_id"]].append(row)
+        reach = Reach(ledger.services, corrections, selectors)
+        self._note_rows({} if reach.cells is None else {"cell": reach.cells})
+        self.listed = list(reach.stored())  # after the rows, or a run that came between would seem to be gone
+        if reach.cells is not None:  # an interrupted write may have left a run's rows under another key
+            unknown = [run_id for _, run_id in self.listed if run_id not in self._known or run_id not in self._before]
+            for run_ids in in_batches(unknown):
+                self._note_rows({"run_id": run_ids})
         self._with_a_record: set[str] = set()
         self._unreadable: set[str] = set()
         self._read: set[str] = set()  # the runs whose rows were derived again
@@ -142,6 +146,16 @@ class _Recompute:
         ]
         if len(gone) > _MOST_GONE:
             self.report.problems.append(f"So are the attempts of {len(gone) - _MOST_GONE:,} more runs.")
+
+    def _note_rows(self, among: Mapping[str, Sequence[str]]) -> None:
+        rows = self._ledger.warehouse.rows
+        columns = ("run_id", "cell", "night", "suite", "status")
+        self._known |= {row["run_id"]: row for row in rows(ATTEMPTS, nights=None, columns=columns, **among)}
+        results: dict[str, list[ResultRow]] = defaultdict(list)
+        for table in RESULT_TABLES:
+            for row in rows(table, nights=None, columns=(), **among):
+                results[row["run_id"]].append(row)
+        self._before |= results
 
     def _is_gone(self, run_id: str, cell: str) -> bool:
         return run_id not in self._with_a_record and run_id not in self._ledger.attempts.run_ids(cell)

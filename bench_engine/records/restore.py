@@ -7,8 +7,10 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+from typing import get_args
 
-from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.attempt import Attempt, Status
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.rows import AttemptRow
@@ -18,11 +20,11 @@ from bench_engine.records.ledger import Ledger
 from bench_engine.records.transfer import restore_imports
 from bench_engine.records.witness import LACKING, Witness
 from resources.errors import StoreError, WarehouseError
-from resources.warehouse import RunKey
-from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULT_TABLES, RESULTS
+from resources.warehouse import in_batches
+from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULT_TABLES, RESULTS, AnyTable
 
 _BATCH_RUNS = 200
-_COLUMNS = ("run_id", "cell", "night", "created_at", "stage", "status", "failure", "environment")
+_COLUMNS = ("run_id", "cell", "stage", "status", "failure")
 
 Say = Callable[[str], None]
 
@@ -44,15 +46,13 @@ def bring_up_to_date(
 
 def vouch_for(ledger: Ledger) -> None:
     """Record that the warehouse has just been compared with every attempt, and lacks none."""
-    attempts = ledger.warehouse.rows(ATTEMPTS, columns=("run_id", "night", "created_at", "status"))
-    results = ledger.warehouse.rows(RESULTS, columns=("run_id", "night", "created_at", "imported"))
+    closed = [status for status in get_args(Status) if status != "running"]
+    latest = {
+        ATTEMPTS.name: ledger.warehouse.newest(ATTEMPTS, status=closed),
+        RESULTS.name: ledger.warehouse.newest(RESULTS),
+    }
     witness = Witness("whole")
-    for table, rows in (
-        (ATTEMPTS.name, [row for row in attempts if row["status"] != "running"]),
-        (RESULTS.name, [row for row in results if not row["imported"]]),
-    ):
-        if latest := max(rows, key=lambda row: row["created_at"] or "", default=None):
-            witness.name_latest({table: RunKey(latest["run_id"], latest["night"])})
+    witness.name_latest({table: run for table, run in latest.items() if run})
     with suppress(StoreError, PermissionError):  # someone who may only read compares again the next time
         witness.save(ledger.services)
 
@@ -67,20 +67,11 @@ class _Search:
         self._corrections = corrections
         self._cells = cells
         self._say = say
-        among = {} if cells is None else {"cell": sorted(cells)}
-        rows = ledger.warehouse.rows(ATTEMPTS, nights=None, columns=_COLUMNS, **among)
-        with_results = {
-            row["run_id"]
-            for table in RESULT_TABLES
-            for row in ledger.warehouse.rows(table, nights=None, columns=["run_id"], **among)
-        }
-        self._known = {row["run_id"] for row in rows}
-        closed = (row for row in rows if row["status"] != "running")
-        self._complete = {row["run_id"] for row in closed if row["run_id"] in with_results or self._has_no_result(row)}
+        self._among = {} if cells is None else {"cell": sorted(cells)}
+        self._known = self._distinct(ATTEMPTS, "run_id")
+        self._complete = self._complete_runs()
         self._complete |= ledger.outbox.run_ids()  # whoever takes them out of the outbox stores them
-        self._is_lacking = witness.state == "lacking"
-        # A warehouse with runs that name no environment was there when they were made. What it never got is another's.
-        self._takes_any_environment = self._is_lacking or all(row["environment"] for row in rows)
+        self._was_lacking = self._is_lacking = witness.state == "lacking"
         self._left_by_others = ledger.outbox.left_by_others()
 
     def restore(self, deadline: float) -> None:
@@ -108,6 +99,24 @@ class _Search:
             self._say(
                 f"The warehouse lacked rows of {count:,} attempts. They are stored again, as by `bench recompute`."
             )
+
+    def _distinct(self, table: AnyTable, column: str, **among: str) -> set[str]:
+        return self._ledger.warehouse.distinct(table, column, nights=None, **self._among, **among)
+
+    def _complete_runs(self) -> set[str]:
+        """Give the closed runs that have their results, or should have none."""
+        closed = self._known - self._distinct(ATTEMPTS, "run_id", status="running")
+        doubted = closed.difference(*(self._distinct(table, "run_id") for table in RESULT_TABLES))
+        closed -= doubted
+        for run_ids in in_batches(sorted(doubted)):
+            rows = self._ledger.warehouse.rows(ATTEMPTS, columns=_COLUMNS, run_id=run_ids)
+            closed.update(row["run_id"] for row in rows if row["status"] != "running" and self._has_no_result(row))
+        return closed
+
+    @cached_property
+    def _takes_any_environment(self) -> bool:
+        """A warehouse with runs that name no environment was there when they were made. What it lacks is another's."""
+        return self._was_lacking or "" not in self._distinct(ATTEMPTS, "environment")
 
     def _finish(self, batch: Sequence[Derived]) -> None:
         self._ledger.write(batch)

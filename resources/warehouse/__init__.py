@@ -1,12 +1,14 @@
 """The warehouse: tables derived from the artifact store, for people and dashboards to query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from bench_core.rows import RowT
-from resources.warehouse.schema import Table
+from resources.warehouse.schema import AnyTable, Table
 
 Nights = tuple[str, str]  # the first and the last
+
+_IDS_IN_A_QUERY = 50_000  # about 2 MB of a request to BigQuery
 
 
 class RunKey(NamedTuple):
@@ -38,5 +40,18 @@ class Warehouse(Protocol):
         although its type lists them all.
         """
 
+    def distinct(
+        self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]
+    ) -> set[str]:
+        """Give the values that a text column has in the rows which `rows` would give. A null counts as empty text."""
+
+    def newest(self, table: AnyTable, **among: str | Sequence[str]) -> RunKey | None:
+        """Name the run with the latest `created_at` among those rows that name a suite, as no imported run does."""
+
     def check(self) -> None:
         """Check that the warehouse is usable. Raise unless the tables exist, or can be made, and can be read."""
+
+
+def in_batches(run_ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Split run ids into lists that each fit in one query."""
+    return (run_ids[start : start + _IDS_IN_A_QUERY] for start in range(0, len(run_ids), _IDS_IN_A_QUERY))

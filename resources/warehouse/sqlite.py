@@ -11,7 +11,7 @@ from bench_core.rows import RowT
 from resources.errors import WarehouseError
 from resources.full_disk import full_disk_message
 from resources.warehouse import Nights, RunKey, schema
-from resources.warehouse.schema import Column, Table
+from resources.warehouse.schema import AnyTable, Column, Table
 from resources.warehouse.values import listed, loaded, stored
 from resources.warehouse.views import view_queries
 
@@ -52,7 +52,7 @@ class SqliteWarehouse:
 
     def replace(self, table: Table[RowT], rows_by_run: Mapping[RunKey, Sequence[RowT]]) -> None:
         """Make these the only rows of their runs, in one transaction."""
-        rows = [stored(table, row) for rows in rows_by_run.values() for row in rows]
+        rows = (stored(table, row) for rows in rows_by_run.values() for row in rows)
         insert = f"INSERT INTO {table.name} ({_names(table.columns)}) VALUES ({', '.join('?' * len(table.columns))})"
         with self._connection() as db:
             db.execute("BEGIN IMMEDIATE")
@@ -69,15 +69,34 @@ class SqliteWarehouse:
         **among: str | Sequence[str],
     ) -> list[RowT]:
         """Read a table's rows, as `Warehouse.rows` describes."""
-        conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among]
-        values = [json.dumps(allowed) for allowed in listed(among).values()]
-        if nights:
-            conditions.append("night BETWEEN ? AND ?")
-            values += nights
+        where, values = _condition(nights, among)
         chosen = table.chosen(columns)
-        query = f"SELECT {_names(chosen)} FROM {table.name} WHERE {' AND '.join(conditions) or 1}"
+        query = f"SELECT {_names(chosen)} FROM {table.name} WHERE {where} ORDER BY {', '.join(table.order)}"
         with self._connection() as db:
-            return loaded(chosen, db.execute(f"{query} ORDER BY {', '.join(table.order)}", values), has_dates=False)
+            return loaded(chosen, db.execute(query, values), has_dates=False)
+
+    def distinct(
+        self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]
+    ) -> set[str]:
+        """Give a column's values, as `Warehouse.distinct` describes."""
+        where, values = _condition(nights, among)
+        query = f"SELECT {column} FROM {table.name} WHERE {where}"
+        if column == "cell" and not among:  # its index leads from each cell to the next, past all its rows
+            query = (
+                f"WITH RECURSIVE cells(found) AS (SELECT MIN(cell) FROM {table.name} UNION ALL SELECT "
+                f"(SELECT MIN(cell) FROM {table.name} WHERE cell > found) FROM cells WHERE found NOT NULL) "
+                f"SELECT * FROM cells WHERE EXISTS (SELECT 1 FROM {table.name} WHERE cell = found AND {where})"
+            )
+        with self._connection() as db:
+            return {value or "" for (value,) in db.execute(query, values)}
+
+    def newest(self, table: AnyTable, **among: str | Sequence[str]) -> RunKey | None:
+        """Name the latest run, as `Warehouse.newest` describes."""
+        where, values = _condition(None, among)
+        with self._connection() as db:  # beside MAX, SQLite takes the other columns from the row that has it
+            query = f"SELECT run_id, night, MAX(created_at) FROM {table.name} WHERE {where} AND suite NOT NULL"
+            run_id, night, created_at = db.execute(query, values).fetchone()
+        return RunKey(run_id, night) if created_at else None
 
     def check(self) -> None:
         """Check that the file can be opened and read, and raise if not."""
@@ -113,6 +132,16 @@ class SqliteWarehouse:
                     db.execute(statement)
                 db.execute(f"PRAGMA user_version = {schema.VERSION}")
                 db.execute("COMMIT")
+
+
+def _condition(nights: Nights | None, among: Mapping[str, str | Sequence[str]]) -> tuple[str, list[str]]:
+    """Give the SQL that chooses some rows, and its parameters."""
+    conditions = [f"{name} IN (SELECT value FROM json_each(?))" for name in among]
+    values = [json.dumps(allowed) for allowed in listed(among).values()]
+    if nights:
+        conditions.append("night BETWEEN ? AND ?")
+        values += nights
+    return " AND ".join(conditions) or "1", values
 
 
 def _explain(error: Exception, path: Path) -> str:

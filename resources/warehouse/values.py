@@ -3,11 +3,19 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
+from itertools import islice
 from typing import Any
+
+from pydantic_core import from_json
 
 from bench_core.rows import AnyRow
 from resources.warehouse.schema import AnyTable, Column
+
+_ROWS_AT_ONCE = 250
+_TEXT_KINDS = ("text", "date", "timestamp")
+_UNIQUE = ("run_id", "created_at", "ended_at", "dagster_run_id", "log_uri")  # to a run, so not worth looking up
 
 
 def stored(table: AnyTable, row: AnyRow) -> list[Any]:
@@ -18,15 +26,29 @@ def stored(table: AnyTable, row: AnyRow) -> list[Any]:
 def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates: bool) -> list[Any]:
     """Turn the values that a query found into rows.
 
-    `has_dates` says that the client gives dates and times as objects, and not as text.
+    `has_dates` says that the client gives dates and times as objects, and not as text. A year of rows repeats a few
+    texts, so each is kept once, and one that fills its column in a batch is not even set row by row.
     """
-    names = [column.name for column in columns]
-    to_convert = {"json", "boolean", "date", "timestamp"} if has_dates else {"json", "boolean"}
-    rows = [dict(zip(names, values, strict=True)) for values in found]
-    for column in (column for column in columns if column.kind in to_convert):
-        for row in rows:
-            if row[column.name] is not None:
-                row[column.name] = _loaded(column, row[column.name])
+    rows: list[Any] = []
+    texts: dict[str | None, str | None] = {}
+    remaining = iter(found)
+    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+        blank = dict.fromkeys(column.name for column in columns)
+        varying: dict[str, Iterable[Any]] = {}
+        for column, stored_values in zip(columns, zip(*batch, strict=True), strict=True):
+            values = _loaded_column(column, stored_values, has_dates)
+            is_text = column.kind in _TEXT_KINDS
+            if (is_text or values[0] is None) and values.count(values[0]) == len(values):
+                blank[column.name] = values[0]
+            elif is_text and column.name not in _UNIQUE:
+                varying[column.name] = map(texts.setdefault, values, values)
+            else:
+                varying[column.name] = values
+        new_rows = [blank.copy() for _ in batch]
+        for name, own_values in varying.items():
+            for row, value in zip(new_rows, own_values, strict=True):
+                row[name] = value
+        rows += new_rows
     return rows
 
 
@@ -44,11 +66,26 @@ def _stored(column: Column, value: Any) -> Any:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def _loaded(column: Column, value: Any) -> Any:
+def _loaded_column(column: Column, values: Sequence[Any], has_dates: bool) -> Sequence[Any]:
     if column.kind == "json":
-        return json.loads(value)
+        return _parsed(["null" if text is None else text for text in values])
+    if column.kind == "boolean":
+        return [None if value is None else bool(value) for value in values]
+    if has_dates and column.kind in ("date", "timestamp"):
+        return [_as_text(value) for value in values]
+    return values
+
+
+def _parsed(texts: list[str]) -> list[Any]:
+    """Parse many JSON texts at once, which is several times as fast. That parser refuses half a surrogate pair."""
+    with suppress(ValueError):
+        values: list[Any] = from_json(f"[{','.join(texts)}]")
+        if len(values) == len(texts):
+            return values
+    return [json.loads(text) for text in texts]
+
+
+def _as_text(value: Any) -> Any:
     if isinstance(value, datetime):
         return value.astimezone(UTC).isoformat(timespec="microseconds")
-    if isinstance(value, date):
-        return value.isoformat()
-    return bool(value) if column.kind == "boolean" else value
+    return value.isoformat() if isinstance(value, date) else value

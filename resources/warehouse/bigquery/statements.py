@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from google.cloud.bigquery import (
     ArrayQueryParameter,
@@ -35,6 +36,7 @@ _MANY_ROWS = 100  # of a run. With fewer, a night of 1,000 runs is about the 10 
 _PRESENT = "t.night BETWEEN @first AND @last AND t.run_id IN UNNEST(@runs)"
 
 Parameter = ScalarQueryParameter | ArrayQueryParameter
+_SizedStruct = tuple[StructQueryParameter, int]  # a row, and the bytes that it adds to a request
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,23 @@ def select(
     name: str, table: AnyTable, columns: Sequence[Column], among: Mapping[str, list[str]], nights: Nights | None
 ) -> Statement:
     """Build the query for a table's rows. `name` is the table as SQL spells it."""
-    where = "night BETWEEN @first AND @last"
-    parameters = _between(nights or _ALL_NIGHTS)
-    for column, values in among.items():
-        where += f" AND {column} IN UNNEST(@{column})"
-        parameters.append(ArrayQueryParameter(column, "STRING", values))
+    where, parameters = _condition(among, nights)
     return Statement(
         f"SELECT {_names(columns)} FROM {name} WHERE {where} ORDER BY {', '.join(table.order)}", parameters
     )
+
+
+def select_distinct(name: str, column: str, among: Mapping[str, list[str]], nights: Nights | None) -> Statement:
+    """Build the query for the values of one column."""
+    where, parameters = _condition(among, nights)
+    return Statement(f"SELECT DISTINCT `{column}` FROM {name} WHERE {where} ORDER BY `{column}`", parameters)
+
+
+def select_newest(name: str, among: Mapping[str, list[str]]) -> Statement:
+    """Build the query for the run id and the night of the row that was created last."""
+    where, parameters = _condition(among, None)
+    newest = "AND suite IS NOT NULL ORDER BY created_at DESC LIMIT 1"
+    return Statement(f"SELECT `run_id`, `night` FROM {name} WHERE {where} {newest}", parameters)
 
 
 def merges(name: str, table: AnyTable, rows_by_run: Mapping[RunKey, Sequence[AnyRow]]) -> Iterator[Statement]:
@@ -70,16 +81,16 @@ def merges(name: str, table: AnyTable, rows_by_run: Mapping[RunKey, Sequence[Any
     size = 0
     is_continuation = False  # the statement holds further rows of a run that an earlier one began
     for run, own in rows_by_run.items():
-        structs = [_struct(table, row) for row in own]
-        sizes = [_request_bytes(struct) for struct in structs]
-        if runs and (is_continuation or size + sum(sizes) > MAX_REQUEST_BYTES or len(runs) == MAX_RUNS):
+        structs = _sized_structs(table, own)
+        first, first_size = _about_a_request(structs)
+        if runs and (is_continuation or size + first_size > MAX_REQUEST_BYTES or len(runs) == MAX_RUNS):
             yield _merge(name, table, runs, rows, is_continuation)
             runs = []
             rows = []
             size = 0
             is_continuation = False
         runs.append(run)
-        for struct, its_size in zip(structs, sizes, strict=True):
+        for struct, its_size in chain(first, structs):
             if rows and size + its_size > MAX_REQUEST_BYTES:
                 yield _merge(name, table, runs, rows, is_continuation)
                 rows = []
@@ -101,10 +112,19 @@ def first_write(name: str, table: AnyTable, rows_by_run: Mapping[RunKey, Sequenc
     ((run, own),) = rows_by_run.items()
     if len(own) < _MANY_ROWS:
         return None
-    rows = [_struct(table, row) for row in own]
-    if sum(map(_request_bytes, rows)) > MAX_REQUEST_BYTES:
+    first, size = _about_a_request(_sized_structs(table, own))
+    if size > MAX_REQUEST_BYTES:
         return None
-    return _statement(name, table, [run], rows, f"{_PRESENT} AND t.`run_id` = s.`run_id`")
+    return _statement(name, table, [run], [struct for struct, _ in first], f"{_PRESENT} AND t.`run_id` = s.`run_id`")
+
+
+def _condition(among: Mapping[str, list[str]], nights: Nights | None) -> tuple[str, list[Parameter]]:
+    where = "night BETWEEN @first AND @last"
+    parameters = _between(nights or _ALL_NIGHTS)
+    for column, values in among.items():
+        where += f" AND {column} IN UNNEST(@{column})"
+        parameters.append(ArrayQueryParameter(column, "STRING", values))
+    return where, parameters
 
 
 def _merge(
@@ -139,6 +159,22 @@ def _struct(table: AnyTable, row: AnyRow) -> StructQueryParameter:
     values = zip(table.columns, stored(table, row), strict=True)
     fields = (ScalarQueryParameter(column.name, TYPES[column.kind], value) for column, value in values)
     return StructQueryParameter(None, *fields)
+
+
+def _sized_structs(table: AnyTable, rows: Sequence[AnyRow]) -> Iterator[_SizedStruct]:
+    for row in rows:
+        struct = _struct(table, row)
+        yield struct, _request_bytes(struct)
+
+
+def _about_a_request(structs: Iterator[_SizedStruct]) -> tuple[list[_SizedStruct], int]:
+    """Take rows until they end, or are too many for one request. Give them with their size in all."""
+    taken = []
+    size = 0
+    while size <= MAX_REQUEST_BYTES and (sized := next(structs, None)):
+        taken.append(sized)
+        size += sized[1]
+    return taken, size
 
 
 def _struct_type(table: AnyTable) -> StructQueryParameterType:

@@ -11,8 +11,8 @@ from resources.warehouse import Nights, RunKey
 from resources.warehouse.bigquery.connection import Connection, Missing
 from resources.warehouse.bigquery.dataset import migrate, require_current
 from resources.warehouse.bigquery.resource import BigQuery
-from resources.warehouse.bigquery.statements import first_write, merges, select
-from resources.warehouse.schema import ATTEMPTS, Table
+from resources.warehouse.bigquery.statements import first_write, merges, select, select_distinct, select_newest
+from resources.warehouse.schema import ATTEMPTS, AnyTable, Table
 from resources.warehouse.values import listed, loaded
 
 T = TypeVar("T")
@@ -64,6 +64,19 @@ class BigQueryWarehouse:
         chosen = table.chosen(columns)
         statement = select(f"`{self.name}.{table.name}`", table, chosen, listed(among), nights)
         return loaded(chosen, self._on_tables(partial(self._connection.read, statement)), has_dates=True)
+
+    def distinct(
+        self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]
+    ) -> set[str]:
+        """Give a column's values, as `Warehouse.distinct` describes."""
+        statement = select_distinct(f"`{self.name}.{table.name}`", column, listed(among), nights)
+        return {value or "" for (value,) in self._on_tables(partial(self._connection.read, statement))}
+
+    def newest(self, table: AnyTable, **among: str | Sequence[str]) -> RunKey | None:
+        """Name the latest run, as `Warehouse.newest` describes."""
+        statement = select_newest(f"`{self.name}.{table.name}`", listed(among))
+        found = self._on_tables(partial(self._connection.read, statement))
+        return next((RunKey(run_id, str(night)) for run_id, night in found), None)
 
     def check(self) -> None:
         """Check that the dataset can be queried, and raise if not. The query reads one empty night."""

@@ -55,6 +55,33 @@ def test_what_no_warehouse_can_hold_is_stored_alike(warehouse):
     assert warehouse.rows(RESULTS) == [result("a", optimizer="?")]
 
 
+def test_rows_that_are_alike_share_nothing_that_can_be_changed(warehouse):
+    stored = [result("a", warnings=[]), result("b", warnings=[]), result("c", cell="c", warnings=["\ud800"])]
+    store(warehouse, *stored)
+    assert warehouse.rows(RESULTS) == stored
+    first, second = warehouse.rows(RESULTS, run_id=["a", "b"])
+    first["warnings"].append("changed")
+    assert second == stored[1]
+
+
+def test_distinct_values_and_the_newest_run(warehouse):
+    assert warehouse.distinct(RESULTS, "cell") == set()
+    assert warehouse.newest(RESULTS) is None
+    earlier = "2026-01-01"
+    store(
+        warehouse,
+        result("a", cell="x", suite="s", created_at="2026-03-01T00:00:00.000000+00:00"),
+        result("backfill", cell="y", suite="t", created_at="2026-03-02T00:00:00.000000+00:00", night=earlier),
+        result("imported", cell="x", created_at="2026-03-03T00:00:00.000000+00:00"),
+    )
+    assert warehouse.distinct(RESULTS, "cell") == {"x", "y"}
+    assert warehouse.distinct(RESULTS, "cell", nights=(earlier, earlier)) == {"y"}
+    assert warehouse.distinct(RESULTS, "cell", suite="s") == {"x"}
+    assert warehouse.distinct(RESULTS, "suite") == {"s", "t", ""}
+    assert warehouse.newest(RESULTS) == ("backfill", earlier)
+    assert warehouse.newest(RESULTS, cell="x") == ("a", NIGHT)
+
+
 def test_storing_a_run_again_replaces_its_rows_and_no_others(warehouse):
     store(warehouse, result("a", "x"), result("a", "y"), result("b"))
     for mfu in (0.5, 0.5, 0.6, 0.5):  # back to an earlier content, which an earlier job has already stored
