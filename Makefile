@@ -4,7 +4,7 @@ UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
 .PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s test-slurm soak
-.PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-bisection bench-detectors bench-k8s bench-profiles
+.PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-costs bench-billing bench-experiments bench-bisection bench-detectors bench-k8s bench-profiles
 
 install: $(UV)
 	@$(UV) sync --quiet --locked --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')"
@@ -72,9 +72,9 @@ test-slurm: install
 soak: install
 	BENCH_SOAK_CELLS=140 bash tests/kubernetes/with-cluster.sh $(BIN)/pytest -s -m kubernetes tests/kubernetes/test_soak.py
 
-bench: bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-bisection bench-k8s bench-profiles bench-detectors
+bench: bench-reading bench-overhead bench-sensors bench-report bench-costs bench-billing bench-experiments bench-bisection bench-k8s bench-profiles bench-detectors
 
-bench-reading bench-overhead bench-sensors bench-report bench-billing bench-experiments bench-bisection: install
+bench-reading bench-overhead bench-sensors bench-report bench-costs bench-billing bench-experiments bench-bisection: install
 	$(BIN)/python -m benchmarks.$(@:bench-%=%)
 
 # Otava pins its dependencies, so the peers get an environment of their own. Takes about half an hour.

@@ -1,8 +1,7 @@
-"""Detection and the report, for 1,000 cells and 365 nights. Needs chromium, and about 2 GB of disk."""
+"""Detection and the report, for 1,000 cells and 365 nights. Needs Linux, chromium, and about 2 GB of disk."""
 
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,10 +13,11 @@ from playwright.sync_api import sync_playwright
 
 from bench_core.cell import Cell
 from benchmarks.fleet import write_fleet
-from benchmarks.reading import BENCH
 from benchmarks.table import Line, print_table
+from benchmarks.usage import usage_of
 
 NIGHTS = 365
+_MOST_MB = 700
 _MODELS = ("mixtral-8x7b", "mixtral-8x22b", "llama2-7b", "llama2-70b", "llama3.1-8b")
 _HARDWARE = [f"{chip}-{count}" for chip in ("v6e", "h100", "h200", "v5p") for count in (16, 32, 64, 128, 256)]
 
@@ -43,11 +43,15 @@ def fill(root: Path) -> None:
 def measure(root: Path) -> Iterator[Line]:
     """Time the making of the report, and its opening in Chromium."""
     out = root / "report.html"
-    started = time.monotonic()
-    subprocess.run([BENCH, "--project", root, "report", "--out", out], check=True, stdout=subprocess.DEVNULL)
-    seconds = time.monotonic() - started
+    first, later = (usage_of(root, "report", "--out", out) for _ in range(2))
+    for name, used in (
+        ("`bench report`, with detection, for 1,000 cells and 365 nights", first),
+        ("The same again, now that the warehouse has a witness", later),
+    ):
+        yield name, f"{used.wall_s:.1f} s, with {used.cpu_s:.1f} s of CPU", "10 s", used.wall_s < 10
+    memory_mb = max(first.memory_mb, later.memory_mb)
+    yield "Its peak memory", f"{memory_mb:,.0f} MB", f"{_MOST_MB} MB", memory_mb < _MOST_MB
     megabytes = out.stat().st_size / 1e6
-    yield "`bench report`, with detection, for 1,000 cells and 365 nights", f"{seconds:.1f} s", "30 s", seconds < 30
     yield "Its page", f"{megabytes:.1f} MB", "15 MB", megabytes < 15
     with sync_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
