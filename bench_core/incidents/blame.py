@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cache
 from itertools import groupby, islice
 from math import sqrt
 from statistics import median
@@ -49,6 +50,7 @@ class Inquiry:
         """`declared` gives the cluster of a cell's key, for the runs that were ingested."""
         self._cells = cells
         self._declared = declared
+        self._movement = cache(_movement)  # many episodes share an onset
         self._series_on: dict[str, list[Series]] = defaultdict(list)
         for each in series:
             for cluster in {run["cluster"] for run in each.runs}:
@@ -86,7 +88,7 @@ class Inquiry:
         hardware = episode.series.cell.split("/")[1]  # a fault of its network spares a job on one host
         others = (each for each in self._series_on[self._cluster_of(episode)] if each is not episode.series)
         alike = (each for each in others if on_any_hardware or each.cell.split("/")[1] == hardware)
-        steady = (each for each in alike if _held_steady(each, episode))
+        steady = (each for each in alike if self._held_steady(each, episode))
         nights = {run["night"] for run in episode.slow_runs[:_SAMPLES_AFTER]}
         runs = [run for each in islice(steady, _RUNS_WITH_NODES) for run in each.runs if run["night"] in nights]
         return any({*node.names} <= {*used} for used in nodes_of([runs]).values())
@@ -112,7 +114,9 @@ class Inquiry:
                 return self._verdict(shared, together)
             return self._after_an_edit(episode, together)
         images = sorted({_image(each.series) for each in unedited if self._cluster_of(each) == cluster})
-        steady = [each for each in self._series_on[cluster] if _held_steady(each, episode)] if len(images) > 1 else []
+        steady = (
+            [each for each in self._series_on[cluster] if self._held_steady(each, episode)] if len(images) > 1 else []
+        )
         if len(images) > 1 and all(_image(each) in images for each in steady):
             return self._of_several_images(episode, unedited, images, len(steady))
         if episode.last_good["cluster"] != episode.first_slow["cluster"]:
@@ -125,7 +129,7 @@ class Inquiry:
             )
         clusters = {self._cluster_of(each) for each in unedited if _image(each.series) == image}
         for witness in (each for name in sorted(clusters) for each in self._series_on[name] if _image(each) != image):
-            if _held_steady(witness, episode):
+            if self._held_steady(witness, episode):
                 return "image", image, f"It slowed while {_image(witness)} did not, on the same cluster."
         return "undecided", image, f"No image but {image} ran on {cluster} steadily enough to tell image from cluster."
 
@@ -141,7 +145,7 @@ class Inquiry:
             return "undecided", f"part of {cluster}", reason
         alike = {name for name, there in images_on.items() if len(set(there)) > 1}
         others = (each for name, there in self._series_on.items() if name not in alike for each in there)
-        if len(alike) > 1 and not any(_held_steady(each, episode) for each in others):
+        if len(alike) > 1 and not any(self._held_steady(each, episode) for each in others):
             return "undecided", None, "Several images slowed on every cluster, so look at what those share."
         return "cluster", cluster, f"The images {' and '.join(images)} slowed together on it."
 
@@ -156,6 +160,19 @@ class Inquiry:
             suite,
             "Its recipe changed with the first slow run, and no cell without an edit slowed.",
         )
+
+    def _held_steady(self, series: Series, episode: Episode) -> bool:
+        """Tell whether a series shows that it did not slow with the episode.
+
+        It must have run on both sides of the onset, and be quiet enough for a slowdown of that size to have shown.
+        """
+        onset = since = episode.first_slow["night"]
+        if episode.change.is_drift:
+            since = sorted({run["night"] for run in episode.runs})[-_SAMPLES_AFTER:][0]
+        if not (movement := self._movement(series, onset, since)):
+            return False
+        moved, doubt = movement
+        return bool(moved < episode.change.size / 2 and moved + doubt < episode.change.size)
 
     def _benchmark_of(self, episode: Episode) -> tuple[str | None, int | None]:
         """Give a cell's suite and its benchmark's place there. Of a cell that is gone, only the suite is known."""
@@ -203,24 +220,18 @@ def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
         yield from groups
 
 
-def _held_steady(series: Series, episode: Episode) -> bool:
-    """Tell whether a series shows that it did not slow with the episode.
-
-    It must have run on both sides of the onset, and be quiet enough for a slowdown of that size to have shown.
-    """
-    onset = since = episode.first_slow["night"]
-    if episode.change.is_drift:
-        since = sorted({run["night"] for run in episode.runs})[-_SAMPLES_AFTER:][0]
+def _movement(series: Series, onset: str, since: str) -> tuple[float, float] | None:
+    """Give how much slower a series is from `since` than before `onset`, and the doubt of that, if it can tell."""
     until = str(date.fromisoformat(since) + timedelta(_NIGHTS_AFTER))
     at, later = (bisect_left(series.runs, night, key=lambda run: run["night"]) for night in (onset, since))
     end = bisect_right(series.runs, until, key=lambda run: run["night"])
     before = _nightly_times(reversed(series.runs[:at]), _SAMPLES_BEFORE)
     after = _nightly_times(series.runs[later:end], _SAMPLES_AFTER)
     if not before or not after or series.analysis.noise is None:
-        return False
+        return None
     moved = median(after) / median(before) - 1
     doubt = 2 * series.analysis.noise * sqrt(1 / len(before) + 1 / len(after))
-    return bool(moved < episode.change.size / 2 and moved + doubt < episode.change.size)
+    return moved, doubt
 
 
 def _nightly_times(runs: Iterable[SeriesRun], most: int) -> list[float]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import groupby
+from operator import itemgetter
 
 from bench_core.cell import Cell
 from bench_core.hashing import short_hash
@@ -84,8 +85,9 @@ def failure_incidents(
             incident = _incident(streak[0]["recorded_cell"] or key, [key], streak, last["failure"], summary)
             _settle(incident, [last] if last is ran[-1] else [], cells)
             yield incident, streak
-        for streak in _streaks(rows, "missed"):
-            gaps[streak[0]["suite"], streak[0]["night"]].append(streak)
+        if len(ran) < len(rows):
+            for streak in _streaks(rows, "missed"):
+                gaps[streak[0]["suite"], streak[0]["night"]].append(streak)
     for (suite, _), streaks in gaps.items():
         rows = sorted((row for streak in streaks for row in streak), key=lambda row: row["night"])
         keys = sorted({row["cell"] for row in rows})
@@ -114,7 +116,7 @@ def _reason_to_retire(last: AttemptRow, cell: Cell | None) -> str | None:
 
 
 def _streaks(rows: list[AttemptRow], status: str) -> list[Streak]:
-    return [list(streak) for matches, streak in groupby(rows, lambda row: row["status"] == status) if matches]
+    return [list(streak) for its_status, streak in groupby(rows, itemgetter("status")) if its_status == status]
 
 
 def _incident(subject: str, keys: list[str], rows: Streak, failure: str | None, summary: str) -> Incident:

@@ -58,9 +58,9 @@ class LossHistory:
         self._visit: list[SeriesRun] = []  # the latest runs, while they are at a curve that comes and goes
         self._ongoing: LossEpisode | None = None
         self._last_good = series.runs[0]
-        if are_all_alike([curve for run in series.runs if (curve := run["losses"])]):  # as most are, so spare the bands
-            by_night = {run["night"]: curve for run in series.runs if (curve := run["losses"])}
-            self._curves = dict(list(by_night.items())[-_REMEMBERED_NIGHTS:])
+        nights_and_curves = [(run["night"], curve) for run in series.runs if (curve := run["losses"])]
+        if are_all_alike([curve for _, curve in nights_and_curves]):  # then no band needs to be learnt
+            self._curves = dict(list(dict(nights_and_curves).items())[-_REMEMBERED_NIGHTS:])
             return
         for run in series.runs:
             if run["losses"]:

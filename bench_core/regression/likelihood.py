@@ -19,6 +19,7 @@ _BAD_AGAIN = 0.005  # how likely the rerun of a bad run is to be bad too, and by
 _JUMP_SCALE = 0.07  # a lasting change is as often larger as smaller than this
 _NEAR = 2  # nights by which a change may be misplaced
 _PLACE_DOUBT = 2.0
+_PRODUCTS_IN_ONE_THREAD = 2**18  # in OpenBLAS
 
 
 class Split(NamedTuple):
@@ -88,13 +89,19 @@ def best_split(scores: Floats, levels: Floats, noise: float, places: range) -> S
     scale = max(_JUMP_SCALE, 3 * noise)
     jumps = noise / 4 / (math.pi * scale) / (1 + ((levels[:, None] - levels) / scale) ** 2)
     whole, whole_top = _scaled(sums[-1:])
-    odds = np.log(((before @ jumps) * after).sum(axis=1) / whole.sum()) + before_top + after_top - whole_top
+    odds = np.log((_product(before, jumps) * after).sum(axis=1) / whole.sum()) + before_top + after_top - whole_top
     weights = np.exp(odds - odds.max())
     # The place with the most probability near it. The small second term settles ties in favour of the likeliest.
     nearby = np.convolve(weights, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]
     best = int((nearby + 0.1 * weights).argmax())
     total = float(weights.sum())
     return Split(places[best], float(odds.max()) + math.log(total), _PLACE_DOUBT * math.log(total / nearby[best]))
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """Multiply two matrices a few rows at a time. BLAS would give a larger product to threads, which then spin."""
+    rows = max(1, _PRODUCTS_IN_ONE_THREAD // right.size)
+    return np.concatenate([left[start : start + rows] @ right for start in range(0, len(left), rows)])
 
 
 def _scaled(logs: Floats) -> tuple[Floats, Floats]:
