@@ -140,6 +140,7 @@ def _ingest(
         from jobs.instance import open_instance
         from jobs.materialize import materialize_ingested
 
+        ledger.attempts.forget_log()  # Dagster's resources read their own
         with open_instance(ledger.project) as instance:
             failure = materialize_ingested(ledger.services, instance, attempt, dagster_run_id)
     said = f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}."

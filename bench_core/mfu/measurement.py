@@ -238,7 +238,7 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
             row.warnings.append(f"--steps reaches past the log, which has steps {row.first_step} to {row.last_step}.")
         return window
     origin = training.first if training.first <= 1 else training.format.first_step or 0
-    full = {number: each for number, each in pace.items() if training.steps[number].batch in (None, row.global_batch)}
+    full = _without(pace, {number for number in pace if training.steps[number].batch not in (None, row.global_batch)})
     if len(full) < len(pace):
         row.warnings.append(
             f"{len(pace) - len(full)} steps had another batch than {row.global_batch}, and are left out."
@@ -246,7 +246,7 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
     first_steady = origin + training.format.warmup_steps
     profiled = set(row.profiled_steps or ())
     if any(number >= first_steady and number not in profiled for number in full):
-        full = {number: each for number, each in full.items() if number not in profiled}
+        full = _without(full, profiled)
     elif profiled:
         row.warnings.append("The profiler ran in every steady step, so its cost is in the step time. Profile fewer.")
     window = steady_window(full, first_steady)
@@ -260,6 +260,11 @@ def _window(row: Measurement, training: Training, pace: dict[int, float], wanted
             f"Too few steady steps to trust the step time: {len(window.numbers)}, where {ENOUGH_STEPS} are the least."
         )
     return window
+
+
+def _without(pace: dict[int, float], left_out: set[int]) -> dict[int, float]:
+    """Leave some steps out. With none to leave out, a long run's steps are not copied."""
+    return {number: each for number, each in pace.items() if number not in left_out} if left_out else pace
 
 
 def _derive_rates(row: Measurement, window: list[Step], facts: Facts) -> None:

@@ -41,13 +41,12 @@ def steady_window(times: dict[int, float], first_steady: int) -> Window:
     No step of it comes before `first_steady`.
     """
     numbers = sorted(times)
-    logs = {number: math.log(times[number]) for number in numbers}
     candidates = [number for number in numbers if number >= first_steady]
     if not candidates:
         return Window([])
     # The first step of a log may compile, wherever it starts. The others may all vote.
-    usual, tolerance = _usual([logs[number] for number in numbers[1:] or numbers])
-    near = [number for number in candidates if abs(logs[number] - usual) <= tolerance] or candidates[-1:]
+    usual, tolerance = _usual([math.log(times[number]) for number in numbers[1:] or numbers])
+    near = [number for number in candidates if abs(math.log(times[number]) - usual) <= tolerance] or candidates[-1:]
     inside = [number for number in candidates if near[0] <= number <= near[-1]]
     return Window(inside, spikes=len(inside) - len(near))
 

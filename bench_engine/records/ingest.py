@@ -21,6 +21,7 @@ from bench_core.mfu.cpu_peak import project_cpu_peak
 from bench_core.nights import FutureNights
 from bench_core.profiles.files import is_profile, profile_files
 from bench_core.profiles.kept import KeptProfiles
+from bench_core.project import Project
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.profiles import summarise_files
 from resources.storage import keys
@@ -41,21 +42,16 @@ def ingest(
         copies = _copy([each for each in files if each not in traces], Path(scratch))  # standard input is read once
         if traces and not copies:
             raise BadInput(f"{traces[0]} is a profile. Give its run's log too, or read it with `bench profile`.")
-        benchmark = cell.benchmark
-        reader = LogReader(
-            benchmark.steps, benchmark.trainings, hide=project.hide_secrets, step_pattern=benchmark.step_pattern
-        )
-        for copy in copies.values():
-            with copy.open("rb") as file:
-                read_stream(file, copy.name, reader)
-        log = require_recognised(reader.log(), paths, benchmark.step_pattern)
+        log = _read(project, cell, copies.values(), paths)
         with FileLock(project.state / "ingest.lock"):
             alike = list(_with_this_content(ledger, cell, sorted(copies)))
             if known := _the_same_run(ledger, alike + _made_with_traces_as_logs(ledger, cell, copies, traces), night):
                 return known, False
             attempt = _claim(ledger, cell, _suffix(cell.key, sorted(copies)), len(alike), night)
             attempt.dagster_run_id = dagster_run_id
-            _store(ledger, cell, attempt, list(copies.values()), log)
+            _close(ledger, cell, attempt, list(copies.values()), log)
+            del log  # recording reads the stored copy, and a long run's two readings would double the memory
+            ledger.record(attempt)
     return attempt, True
 
 
@@ -130,7 +126,19 @@ def _claim(ledger: Ledger, cell: Cell, suffix: str, number: int, night: str) -> 
     return attempt
 
 
-def _store(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log: Log) -> None:
+def _read(project: Project, cell: Cell, copies: Iterable[Path], paths: Sequence[Path]) -> Log:
+    benchmark = cell.benchmark
+    reader = LogReader(
+        benchmark.steps, benchmark.trainings, hide=project.hide_secrets, step_pattern=benchmark.step_pattern
+    )
+    for copy in copies:
+        with copy.open("rb") as file:
+            read_stream(file, copy.name, reader)
+    return require_recognised(reader.log(), paths, benchmark.step_pattern)
+
+
+def _close(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log: Log) -> None:
+    """Store an attempt's logs, and close it as they show."""
     attempts = ledger.attempts
     attempt.logs = [f"logs/{copy.name}" for copy in copies]
     for name, copy in zip(attempt.logs, copies, strict=True):
@@ -142,7 +150,6 @@ def _store(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log
         attempt.close(judge_preparation(Ending(), log, attempts.tail(attempt, LAST_LINES)), timestamp())
     if ledger.services.clusters.measures_cpu(cell):
         attempt.cpu_peak = asdict(project_cpu_peak(ledger.project.state))
-    ledger.record(attempt)
 
 
 def _copy(paths: Sequence[Path], folder: Path) -> dict[str, Path]:

@@ -129,8 +129,12 @@ class Attempts:
         The last result is kept, so that the verdict, the checks and the rows share one reading. `again` reads afresh.
         """
         if again:
-            self._last_read = None
+            self.forget_log()
         return self._reading(attempt)[0]
+
+    def forget_log(self) -> None:
+        """Free the last result of `log`, which is large for a long run."""
+        self._last_read = None
 
     def profiles(self, attempt: Attempt) -> KeptProfiles | None:
         """Read what is kept of an attempt's profiles, if anything is."""
@@ -188,6 +192,7 @@ class Attempts:
 
     def _reading(self, attempt: Attempt) -> tuple[Log, LogSecrets]:
         if not self._last_read or self._last_read[0] != attempt.run_id:
+            self.forget_log()  # so that two long logs are never held at once
             secrets = self._log_secrets(attempt)
             self._last_read = attempt.run_id, self._read_log(attempt, secrets), secrets
         return self._last_read[1:]
