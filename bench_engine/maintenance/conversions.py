@@ -1,6 +1,6 @@
 """Find the attempts that made and used a checkpoint, among the records of its model's cells alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -48,12 +48,12 @@ class Conversions:
     def _folder_of_run(self) -> dict[str, str]:
         return {run_id: folder for folder, run_id in self._attempts.stored_of_model(self._model)}
 
-    def _runs_since(self, conversion: Attempt) -> Iterator[str]:
-        """Give the runs that may have begun after a conversion did. A run id starts with its date."""
+    def _runs_since(self, conversion: Attempt) -> list[str]:
+        """List the runs that may have begun after a conversion did, oldest first. A run id starts with its date."""
         earliest = ""
         if RUN_ID.fullmatch(conversion.run_id):
             earliest = f"{date.fromisoformat(f'20{conversion.run_id[:6]}') - _CLOCK_ERROR:%y%m%d}"
-        return (run_id for run_id in self._folder_of_run if run_id >= earliest)
+        return sorted(run_id for run_id in self._folder_of_run if run_id >= earliest)
 
     def _note_any_need(self, attempt: Attempt | None) -> None:
         if not attempt or not attempt.checkpoint_uri:

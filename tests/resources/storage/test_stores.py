@@ -77,7 +77,9 @@ def test_only_a_marked_checkpoint_with_data_is_used(store, sandbox):
     assert checkpoints.use("m/a") is None
     checkpoints.mark("m/a", attempt)
     assert checkpoints.use("m/a").uri == store.uri("checkpoints/m/a/run-1")
-    assert list(checkpoints.folders({"m", "other"})) == [("m/a", "run-1"), ("m/a", "run-10")]
+    assert checkpoints.models() == ["m"]
+    assert list(checkpoints.folders("m")) == [("m/a", "run-1"), ("m/a", "run-10")]
+    assert list(checkpoints.folders("other")) == []
     checkpoints.delete("m/a", "run-1")
     assert (checkpoints.use("m/a"), list(checkpoints.folders({"m"}))) == (None, [("m/a", "run-10")])
 
