@@ -81,7 +81,7 @@ def test_only_a_marked_checkpoint_with_data_is_used(store, sandbox):
     assert list(checkpoints.folders("m")) == [("m/a", "run-1"), ("m/a", "run-10")]
     assert list(checkpoints.folders("other")) == []
     checkpoints.delete("m/a", "run-1")
-    assert (checkpoints.use("m/a"), list(checkpoints.folders({"m"}))) == (None, [("m/a", "run-10")])
+    assert (checkpoints.use("m/a"), list(checkpoints.folders("m"))) == (None, [("m/a", "run-10")])
 
 
 def test_a_missing_bucket_is_named(emulator, tmp_path):
