@@ -1,6 +1,7 @@
 """How likely log step times are at a level, when some runs are simply bad, and where a level changes."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _BAD_AGAIN = 0.005  # how likely the rerun of a bad run is to be bad too, and by
 _JUMP_SCALE = 0.07  # a lasting change is as often larger as smaller than this
 _NEAR = 2  # nights by which a change may be misplaced
 _PLACE_DOUBT = 2.0
+_PRODUCTS_IN_ONE_THREAD = 2**18  # in OpenBLAS
 
 
 class Split(NamedTuple):
@@ -37,12 +39,17 @@ def noise_of(y: Floats, least: float) -> float:
 
 def densities(residuals: Floats, noise: float, runs: Ints | int = 1) -> tuple[Floats, Floats]:
     """Give each residual's probability density as an ordinary night, and as one whose `runs` were all bad."""
-    ordinary = (
-        (1 - BAD_RUNS) / (noise * math.sqrt(2 * math.pi)) * np.exp(np.maximum(-0.5 * (residuals / noise) ** 2, -50))
-    )
+    # In place, since a table of a year's nights by levels is too large to be copied for each operation.
+    ordinary = np.square(residuals / noise)
+    ordinary *= -0.5
+    np.exp(np.maximum(ordinary, -50, out=ordinary), out=ordinary)
+    ordinary *= (1 - BAD_RUNS) / (noise * math.sqrt(2 * math.pi))
     scale = max(_BAD_SCALE, 3 * noise)
-    bad = BAD_RUNS * _BAD_AGAIN ** (runs - 1) * 2 / (math.pi * scale) / (1 + (residuals / scale) ** 2)
-    return ordinary, np.where(residuals > 0, bad, _FAST_SHARE * bad)
+    bad = np.square(residuals / scale)
+    bad += 1
+    np.divide(BAD_RUNS * _BAD_AGAIN ** (runs - 1) * 2 / (math.pi * scale), bad, out=bad)
+    np.multiply(bad, _FAST_SHARE, out=bad, where=residuals <= 0)
+    return ordinary, bad
 
 
 def levels_near(y: Floats, noise: float, fineness: int) -> Floats:
@@ -54,23 +61,22 @@ def levels_near(y: Floats, noise: float, fineness: int) -> Floats:
 def candidates(y: Floats, runs: Ints, noise: float, penalty: float) -> tuple[list[int], Floats]:
     """Fit the likeliest staircase. Return the places where it steps, and its level on each night."""
     levels = levels_near(y, noise, 2)
-    scores = np.log(np.add(*densities(y[:, None] - levels, noise, runs[:, None])))
-    best = scores[0]
-    jumped = np.zeros(scores.shape, bool)
-    origins = [0] * len(y)
-    for night in range(1, len(y)):
-        origins[night] = origin = int(best.argmax())
-        floor = best[origin] - penalty
-        np.less(best, floor, out=jumped[night])
-        best = np.maximum(best, floor) + scores[night]
+    # Each night's scores, to which the best path that leads to each level is then added.
+    totals = np.log(np.add(*densities(y[:, None] - levels, noise, runs[:, None])))
+    for last, own in pairwise(totals):
+        own += np.maximum(last, last[last.argmax()] - penalty)
+    jumps_after = totals < totals.max(axis=1, keepdims=True) - penalty  # by night, and the next night's level
     places = []
-    level = int(best.argmax())
     fitted = np.empty(len(y))
-    for night in range(len(y) - 1, -1, -1):
-        fitted[night] = levels[level]
-        if jumped[night, level]:
-            places.append(night)
-            level = origins[night]
+    end = len(y)
+    while end:
+        level = totals[end - 1].argmax()
+        jumps = np.flatnonzero(jumps_after[: end - 1, level])
+        start = int(jumps[-1]) + 1 if len(jumps) else 0
+        fitted[start:end] = levels[level]
+        if start:
+            places.append(start)
+        end = start
     return places[::-1], fitted
 
 
@@ -83,13 +89,19 @@ def best_split(scores: Floats, levels: Floats, noise: float, places: range) -> S
     scale = max(_JUMP_SCALE, 3 * noise)
     jumps = noise / 4 / (math.pi * scale) / (1 + ((levels[:, None] - levels) / scale) ** 2)
     whole, whole_top = _scaled(sums[-1:])
-    odds = np.log(((before @ jumps) * after).sum(axis=1) / whole.sum()) + before_top + after_top - whole_top
+    odds = np.log((_product(before, jumps) * after).sum(axis=1) / whole.sum()) + before_top + after_top - whole_top
     weights = np.exp(odds - odds.max())
     # The place with the most probability near it. The small second term settles ties in favour of the likeliest.
     nearby = np.convolve(weights, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]
     best = int((nearby + 0.1 * weights).argmax())
     total = float(weights.sum())
     return Split(places[best], float(odds.max()) + math.log(total), _PLACE_DOUBT * math.log(total / nearby[best]))
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """Multiply two matrices a few rows at a time. BLAS would give a larger product to threads, which then spin."""
+    rows = max(1, _PRODUCTS_IN_ONE_THREAD // right.size)
+    return np.concatenate([left[start : start + rows] @ right for start in range(0, len(left), rows)])
 
 
 def _scaled(logs: Floats) -> tuple[Floats, Floats]:
