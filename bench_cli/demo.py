@@ -31,7 +31,10 @@ _EDITS = {
     13: ("Define the learning rate", ("STEPS =", "RATE = 0.02\nSTEPS =")),
     17: (
         "Use the exact GELU",
-        ("np.tanh(0.7978846 * (x + 0.044715 * x * x * x))", "np.vectorize(math.erf, 'f')(x / 2**0.5)"),
+        (
+            "np.tanh(0.7978846 * (x + 0.044715 * x * x * x))",
+            "np.vectorize(lambda v: math.erf(v / math.sqrt(2)), 'f')(x)",
+        ),
     ),
 }
 

@@ -27,7 +27,7 @@ def installed(folder, source, version):
         subprocess.run([UV, "build", "-q", "--wheel", "--out-dir", folder, REPOSITORY], check=True)
         (package,) = folder.glob("*.whl")
     subprocess.run([UV, "pip", "install", "-q", "--python", folder / "env/bin/python", package], check=True)
-    environment = os.environ | {"PATH": f"{folder / 'env/bin'}:{os.environ['PATH']}", "COLUMNS": "110"}
+    environment = os.environ | {"PATH": f"{folder / 'env/bin'}:{os.environ['PATH']}", "COLUMNS": "200"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return Reader(folder, environment)
 

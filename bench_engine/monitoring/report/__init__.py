@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, cast
 
 from bench_core.incidents.cell_states import Evidence
@@ -146,12 +147,12 @@ class Report:
         missed = defaultdict(list)
         for key in self._history.cells:
             nights = defaultdict(list)
-            for row in self._history.outcomes.get(key, []):
-                if row["night"] > since and self._counts(row):
-                    nights[row["night"]].append(row)
+            weeks = takewhile(lambda row: row["night"] > since, reversed(self._history.outcomes.get(key, [])))
+            for row in filter(self._counts, weeks):
+                nights[row["night"]].append(row)
             for night, rows in nights.items():
                 if all(row["status"] == "missed" for row in rows):
-                    missed[night, rows[-1]["suite"]].append(key)
+                    missed[night, rows[0]["suite"]].append(key)
         return [[night, suite, keys] for (night, suite), keys in sorted(missed.items(), reverse=True)]
 
     def _scaling(self, entries: list[Entry]) -> list[dict[str, Any]]:
