@@ -25,7 +25,7 @@ class Estimate:
     margin: float | None  # at 95%, of its logarithm
     basis: str
     knows_noise: bool = False  # its margin holds the noise between runs
-    is_unsettled: bool = False  # it is of a latest night that contradicts those before
+    usual: "Estimate | None" = None  # that of the recent nights, if this is of a latest night that contradicts them
 
 
 def recent_runs(series: Series) -> list[SeriesRun]:
@@ -71,7 +71,7 @@ def estimate_today(series: Series) -> tuple[Estimate, list[SeriesRun]]:
     if series.analysis.switching or abs(math.log(latest_s / usual.step_time_s)) <= limit:
         return usual, runs
     basis = f"its latest night alone, whose steps differ by {latest_s / usual.step_time_s - 1:+.1%} from the usual"
-    return Estimate(latest_s, len(latest), None, basis, is_unsettled=True), latest
+    return Estimate(latest_s, len(latest), None, basis, usual=usual), latest
 
 
 def with_margin_from_steps(unsure: Estimate, result: ResultRow) -> Estimate:

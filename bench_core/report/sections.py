@@ -62,7 +62,7 @@ def _gap(base: Entry, other: Entry) -> dict[str, Any]:
     for entry in (base, other):
         assert entry.series
         sides.append(estimate_today(entry.series)[0])
-        if sides[-1].is_unsettled:
+        if sides[-1].usual:
             doubt = f"Not confirmed: {entry.cell.image} is by {sides[-1].basis}."
         elif entry.is_in("suspect"):
             doubt = doubt or f"{entry.cell.image} has a slowdown that is not confirmed."

@@ -61,6 +61,8 @@ class Comparison:
     interval_pct: list[float] | None  # at 95%; None where a side's uncertainty is unknown
     significant: bool | None
     why_undecided: str | None  # where `significant` is None
+    usual_change_pct: float  # over recent nights, also where a latest night contradicts them
+    usual_interval_pct: list[float] | None
     changed: list[Difference]
     profile: dict[str, Any] | None
     steps_show: list[str]
@@ -77,8 +79,14 @@ class Comparison:
         def for_a_token(pct: float) -> float:
             return (100 + pct) / self.work_ratio - 100
 
-        interval = self.interval_pct and [for_a_token(each) for each in self.interval_pct]
-        shift = Shift(for_a_token(self.change_pct), (interval[0], interval[1]) if interval else None)
+        def shift_of(change: float, ends: list[float] | None) -> Shift:
+            return Shift(for_a_token(change), (for_a_token(ends[0]), for_a_token(ends[1])) if ends else None)
+
+        shift = shift_of(self.change_pct, self.interval_pct)
+        usual = shift_of(self.usual_change_pct, self.usual_interval_pct)
+        if limit_pct is not None and shift.change_pct > limit_pct and usual.exceeds(limit_pct):
+            shift = usual  # one odd night does not excuse a slowdown that the others show too
+        interval = list(shift.interval_pct) if shift.interval_pct else None
         if self.significant is None and limit_pct is not None and not shift.exceeds(limit_pct):
             interval = None  # a run's own steps cannot rule a slowdown out
         doubts = [self.why_undecided] if self.why_undecided else []
@@ -167,6 +175,7 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
     side_a, estimate_a = _side(history, name_a, a)
     side_b, estimate_b = _side(history, name_b, b)
     change, interval = change_pct(estimate_a, estimate_b)
+    usual_change, usual_interval = change_pct(estimate_a.usual or estimate_a, estimate_b.usual or estimate_b)
     facts = facts_of(history.services, [[a, b]])
     warnings = []
     if unlike := [name for name in ("model", "chip", *BASELINE) if a.get(name) != b.get(name)]:
@@ -186,7 +195,7 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
     throughput = side_a.tokens_per_s and side_b.tokens_per_s and side_b.tokens_per_s / side_a.tokens_per_s
     significant = is_beyond_noise(estimate_a, estimate_b)
     why_undecided = _NOISE_UNKNOWN if significant is None else None
-    if unsettled := [side.cell for side, each in ((side_a, estimate_a), (side_b, estimate_b)) if each.is_unsettled]:
+    if unsettled := [side.cell for side, each in ((side_a, estimate_a), (side_b, estimate_b)) if each.usual]:
         why_undecided = f"The latest night of {' and of '.join(unsettled)} is unlike those before, and may not last."
     before, after = (_runs_of(history, name, row) for name, row in ((name_a, a), (name_b, b)))
     sides = ComparedRuns(before=before[::-1], after=after[::-1], change=change / 100, is_certain=bool(significant))
@@ -204,6 +213,8 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
         interval_pct=interval,
         significant=significant,
         why_undecided=why_undecided,
+        usual_change_pct=usual_change,
+        usual_interval_pct=usual_interval,
         changed=differences(facts[a["run_id"], a["training"]], facts[b["run_id"], b["training"]]),
         warnings=warnings,
     )
@@ -232,7 +243,7 @@ def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimat
     run = cast(SeriesRun, result)
     series = _series_of(history, result)
     estimated = estimate_today(series)[0] if series and name != result["run_id"] else estimate(series, [run])
-    if not estimated.knows_noise and not estimated.is_unsettled and estimated.runs == 1:
+    if not estimated.knows_noise and not estimated.usual and estimated.runs == 1:
         estimated = with_margin_from_steps(estimated, result)
 
     def scaled(rate: float | None) -> float | None:

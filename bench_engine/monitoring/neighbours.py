@@ -82,7 +82,7 @@ def _as_estimated(row: ResultRow, estimate: Estimate | None) -> ResultRow:
         "tokens_per_s": row["tokens_per_s"] and row["tokens_per_s"] * speed,
         "mfu": row["mfu"] and row["mfu"] * speed,
         "cost_per_billion_tokens": cost and cost / speed,
-        "warnings": [f"{row['cell']} is by {estimate.basis}."] if estimate and estimate.is_unsettled else [],
+        "warnings": [f"{row['cell']} is by {estimate.basis}."] if estimate and estimate.usual else [],
     }
 
 

@@ -89,6 +89,16 @@ def test_a_latest_night_that_contradicts_the_others_gives_the_figure_and_no_verd
     assert "latest night alone" in scaled[other]["note"]
 
 
+def test_an_odd_latest_night_does_not_get_a_steady_slowdown_past_the_gate(sandbox, story):
+    other = "llama2-7b/h100-8/other"
+    sandbox.suite(benchmark(images=["host", "other"]))
+    for night_number, seconds in enumerate([2.2] * 8 + [2.8]):
+        story.store(night_number)
+        story.store(night_number, seconds, other)
+    limits = ("5%", "15%")
+    assert [sandbox.invoke("compare", CELL, other, "--fail-if-slower", each).exit_code for each in limits] == [1, 0]
+
+
 def test_a_failure_that_takes_another_class_is_new_again(sandbox, story):
     for night_number in range(4):
         story.fail(night_number)
