@@ -105,7 +105,8 @@ def estimate(root: Path, benchmarks_with_history: int = len(_BENCHMARKS)) -> lis
             ticks = DAYS * 86400 / (sensor.minimum_interval_seconds or 30)
             context = dg.build_sensor_context(instance, definitions=definitions)
             charges.append(charge(f"A tick of `{sensor.name}`", sent_by(partial(sensor.evaluate_tick, context)), ticks))
-            starts |= dict.fromkeys((target.job_name for target in sensor.targets), ticks)
+            if sensor.name != "report_after_backfill":  # which starts its job once for a person's failed backfill
+                starts |= dict.fromkeys((target.job_name for target in sensor.targets), ticks)
         names = {job.name for job in definitions.jobs or ()} - {"benchmark"} - _NOT_RECURRING
         with _every_run_has_a_log(root, keys[0]):
             for number, name in enumerate(sorted(names), start=1):
