@@ -23,24 +23,20 @@ DETAILED_ATTEMPTS = 2_000
 LOG_ENDS = 200  # each costs two requests to the store
 
 _RUNS_AT_ONCE = 1_000
-_MOST_NAMED_RUNS = 1_000  # by incidents. Each adds room for itself
+_MOST_NAMED_RUNS = 1_000  # by incidents
 _LONG_RUN_STEPS = 2_000  # of a longer run, only the steps that are shown are read
 
 Key = tuple[str, str]  # a cell or a run, and a training
 
 
 class ResultDetails:
-    """The details of each series' latest run, of those that incidents name, and then of the newest that have room."""
+    """The details of each series' newest runs, and of those that incidents name."""
 
     def __init__(self, services: Services, series: Sequence[Series], named: Sequence[SeriesRun]) -> None:
-        latest = [each.runs[-1] for each in series]
         newest = filter(None, chain.from_iterable(zip_longest(*(reversed(each.runs) for each in series))))
-        room = max(DETAILED_RUNS, len(latest)) + min(len(named), _MOST_NAMED_RUNS)
-        chosen: dict[Key, SeriesRun] = {}
-        for run in chain(latest, named, newest):
-            if len(chosen) == room:
-                break
-            chosen[run["run_id"], run["training"]] = run
+        # The named take no room from the newest, or each new incident would change which old runs must be read.
+        wanted = chain(islice(newest, max(DETAILED_RUNS, len(series))), named[:_MOST_NAMED_RUNS])
+        chosen = {(run["run_id"], run["training"]): run for run in wanted}
         runs = sorted(chosen.values(), key=lambda run: run["night"])  # so that each query touches few partitions
         self._details: dict[Key, dict[str, Any]] = defaultdict(dict)
         self._figures: dict[Key, dict[str, Any]] = {}
