@@ -52,10 +52,10 @@ test-maxtext: install
 test-jax: install
 	$(BIN)/pytest -m jax
 
-# The emulator needs Python 3.13, which uv fetches if pyenv has none.
+# The emulator needs Python 3.13, which uv fetches if pyenv has none. On a busy machine it takes seconds for a statement.
 test-gcp: install
 	bash tests/gcp/install.sh
-	$(BIN)/pytest -m '' -n 2 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py \
+	$(BIN)/pytest -m '' -n 2 --timeout 900 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py \
 		tests/bench_cli/test_corrections.py tests/gcp
 
 # Needs root on Debian, with micromamba and PostgreSQL. See tests/kubernetes/with-cluster.sh.

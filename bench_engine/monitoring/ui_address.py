@@ -19,4 +19,5 @@ def ui_address(project: Project) -> str | None:
 
 def note_ui_address(project: Project, address: str) -> None:
     """Note where `bench ui` listens."""
+    project.state.mkdir(exist_ok=True)
     write_whole(project.state / _NOTE, [address.encode()])
