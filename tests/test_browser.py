@@ -43,7 +43,9 @@ def launch(page, url, cells):
         page.get_by_role("menuitem", name=cell).click()
     page.get_by_text("Launch runs").first.click()
     screenshot(page, f"launch-{len(cells)}")
-    page.get_by_role("button", name=re.compile("^Launch ")).click()
+    with page.expect_response(lambda response: "mutation Launch" in (response.request.post_data or "")):
+        page.get_by_role("button", name=re.compile("^Launch ")).click()
+    page.goto("about:blank")  # or its spinners keep a core busy while the runs need it
 
 
 def wait_for_runs(url, count):
