@@ -56,7 +56,7 @@ test-jax: install
 test-gcp: install
 	bash tests/gcp/install.sh
 	$(BIN)/pytest -m '' -n 2 --timeout 900 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py \
-		tests/bench_cli/test_corrections.py tests/gcp
+		tests/bench_cli/test_corrections.py tests/gcp tests/bench_engine/monitoring/test_cell_states.py::test_a_long_run_is_drawn_from_steps_all_along_it
 
 # Needs root on Debian, with micromamba and PostgreSQL. See tests/kubernetes/with-cluster.sh.
 test-k8s: install

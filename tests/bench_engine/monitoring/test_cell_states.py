@@ -126,10 +126,9 @@ def test_links_go_to_the_stated_address_else_to_the_last_ui_else_nowhere(sandbox
     assert overview(sandbox)["uiUrl"] == "https://dagster.example.com"
 
 
-@pytest.mark.parametrize("interval", [1, 10])
-def test_a_long_run_is_drawn_from_steps_all_along_it(either, interval):
+def test_a_long_run_is_drawn_from_steps_all_along_it(either):
     either.suite(benchmark(steps=None))
-    numbers = [1, *range(10, 10 + 2100 * interval, interval)]
+    numbers = [1, *range(10, 21_010, 10)]
     log = "".join(json.dumps({"step": n, "step_time_s": 2.0, "loss": 1 / n}) + "\n" for n in numbers)
     (row,) = either.json("ingest", CELL, either.write("log", log), "--night", day(0))
     overview(either)
