@@ -88,11 +88,12 @@ def of_a_failure(incident: Incident, streak: Streak) -> Card:
 
 
 def newest_first(cards: Sequence[Card]) -> list[Card]:
-    """Order cards by when they began. Of one night the open come first, and those in quarantine are last of all."""
+    """Order cards by when they began. Those in quarantine are last of all."""
 
-    def urgency(card: Card) -> tuple[bool, str, bool, float]:
+    def urgency(card: Card) -> tuple[bool, str, bool, bool, float]:
         incident = card.incident
-        return not incident.quarantined, card.began, incident.status == "open", incident.change_pct or 0
+        is_silent = incident.kind != "failure"  # and would be lost among a large fleet's nightly failures
+        return not incident.quarantined, card.began, is_silent, incident.status == "open", incident.change_pct or 0
 
     return sorted(cards, key=urgency, reverse=True)
 
