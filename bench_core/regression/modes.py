@@ -61,7 +61,7 @@ def find_modes(y: Floats, smallest: float, least_noise: float) -> Modes | None:
     if gap is None:
         return None
     fast, is_slow = _likeliest_path(y, noise, gap)
-    residuals = y - fast - gap * is_slow
+    residuals = y - fast - np.where(is_slow, gap, 0)
     fits = np.abs(residuals) < gap / 3
     jumps = np.count_nonzero(np.abs(np.diff(fast)) > gap / 3)
     if np.mean(~fits) > _MOST_MISFITS or jumps > 1 + len(y) // _NIGHTS_TO_A_JUMP:

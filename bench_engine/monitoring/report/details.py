@@ -89,10 +89,8 @@ def _spread_steps(row: ResultRow) -> list[int]:
     """Choose steps from a long run's last back to its first, at a multiple of the interval at which it logs them."""
     first, last, count = row["first_step"] or 0, row["last_step"] or 0, row["steps"] or 1
     interval = max(1, round((last - first) / count))
-    return [
-        first,
-        *range(last, first, -interval * math.ceil((last - first) / interval / (details.MOST_STEPS - 1)) or -1),
-    ]
+    stride = interval * math.ceil((last - first) / interval / (details.MOST_STEPS - 1))
+    return [first, *range(last, first, -max(1, stride))]
 
 
 def attempt_details(services: Services, attempts: Iterable[AttemptRow]) -> dict[str, Any]:
