@@ -2,13 +2,12 @@ import os
 import shutil
 import signal
 import sqlite3
-from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from bench_cli.main import collect_less_often
 from resources.storage.folder import FolderStore
 from tests.gcp.emulators import BigQueryEmulator, Dataset, StorageEmulator
 from tests.gcp.statements import assert_all_accepted
@@ -22,33 +21,13 @@ os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", DAGSTER_DISABLE_T
 for name in ("BENCH_PROJECT", "DAGSTER_HOME", "BIGQUERY_EMULATOR_HOST", "GOOGLE_APPLICATION_CREDENTIALS"):
     os.environ.pop(name, None)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads spin while they wait for a core that another test has
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
+import_module("tests.site.sitecustomize")
 # A shell's background job ignores SIGINT. Dagster and the storage emulator would inherit that, and never stop.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_collection_finish():
-    collect_less_often()
-    reuse_dagsters_engines()
-
-
-def reuse_dagsters_engines():
-    """Dagster makes an engine for each event, and so compiles each statement again. That is 30% of a short run."""
-    from dagster._core.storage.event_log.sqlite import sqlite_event_log
-    from dagster._core.storage.runs.sqlite import sqlite_run_storage
-
-    create = sqlite_event_log.create_engine
-
-    @lru_cache(16)
-    def engine(url, poolclass, connect_args):  # it has no pool, so it keeps no file open
-        return create(url, poolclass=poolclass, connect_args=dict(connect_args))
-
-    def create_engine(url, poolclass, connect_args=None):
-        return engine(url, poolclass, tuple((connect_args or {}).items()))
-
-    sqlite_event_log.create_engine = sqlite_run_storage.create_engine = create_engine
 
 
 @pytest.fixture

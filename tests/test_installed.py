@@ -28,7 +28,8 @@ def installed(folder, source, version):
         (package,) = folder.glob("*.whl")
     subprocess.run([UV, "pip", "install", "-q", "--python", folder / "env/bin/python", package], check=True)
     environment = os.environ | {"PATH": f"{folder / 'env/bin'}:{os.environ['PATH']}", "COLUMNS": "200"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH"):
+        environment.pop(name, None)
     return Reader(folder, environment)
 
 
