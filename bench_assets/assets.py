@@ -18,10 +18,9 @@ from bench_core.config.suite_file import StageName
 from bench_core.mfu.explain import compile_summary
 from bench_engine.launch.preflight import preflight
 from bench_engine.launch.profiling import collect_profile
+from bench_engine.records.restore import AROUND_A_LAUNCH_S
 from resources.errors import Unreachable
 from resources.storage.checkpoints import Checkpoint
-
-_CATCH_UP_S = 60
 
 Events = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 
@@ -31,7 +30,7 @@ def recipe(run: CellRun) -> Events:
     if not run.asked.ingested_run_id:
         with suppress(Unreachable):  # the stages wait for a cluster far longer
             preflight(run.ledger, [run.cell])
-        run.ledger.catch_up(run.say, _CATCH_UP_S)
+        run.ledger.catch_up(run.say, AROUND_A_LAUNCH_S)
     made = run.made_by_another()
     if made and made.recipe_hash != run.resolved.recipe_hash:  # so the old row does not pass for today's recipe
         yield _made(made.recipe_hash, {"recipe_hash": made.recipe_hash, "run_id": made.run_id})

@@ -1,6 +1,6 @@
 """Asset checks. Bad data fails the asset; a difference from what was declared only warns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
 
 import dagster as dg
@@ -9,17 +9,20 @@ from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import missing_steps, non_finite_loss
 from bench_core.cell import Cell
 from bench_core.incidents.expectations import unmet_expectations
+from bench_core.incidents.numerics import LEARNING_NIGHTS
+from bench_core.incidents.series import Series
 from bench_core.logs.model import Log
 from bench_core.mfu.facts import Declared
 from bench_core.mfu.measurement import Measurement
 from bench_core.profiles.kept import KeptProfiles
 from bench_core.project import Project
-from bench_core.rows import ResultRow
+from bench_core.rows import ResultRow, SeriesRun
 from bench_engine.monitoring.history import History
 from resources.errors import WarehouseError
 from resources.services import Services
 
 _HISTORY = timedelta(days=365)
+_NO_LOSS = "The log gives no loss."
 
 DESCRIPTIONS = {
     "training_log": {
@@ -48,7 +51,9 @@ def specs(asset: dg.AssetKey, cells: dg.StaticPartitionsDefinition) -> list[dg.A
 
 def check_log(log: Log, declared: Declared, project: Project) -> Iterator[dg.AssetCheckResult]:
     """Give the results of `training_log`'s checks."""
-    yield _result("finite_loss", project.hide_secrets(non_finite_loss(log) or ""))
+    has_a_loss = any(step.loss is not None for training in log.trainings for step in training.steps.values())
+    unchecked = None if has_a_loss else _NO_LOSS
+    yield _result("finite_loss", project.hide_secrets(non_finite_loss(log) or ""), unchecked=unchecked)
     yield _result("steps_reached", project.hide_secrets(missing_steps(log, declared) or ""))
 
 
@@ -84,7 +89,8 @@ def _flops_agree(rows: Sequence[Measurement]) -> dg.AssetCheckResult:
 
 def check_expectations(cell: Cell, results: Sequence[ResultRow]) -> dg.AssetCheckResult:
     """Fail if a result falls short of its benchmark's `expect`. Its row is stored all the same."""
-    return _result("meets_expectations", " ".join(each for row in results for each in unmet_expectations(cell, row)))
+    unmet = " ".join(each for row in results for each in unmet_expectations(cell, row))
+    return _result("meets_expectations", unmet, unchecked=None if cell.benchmark.expect else "It has no `expect`.")
 
 
 def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetCheckResult]:
@@ -108,18 +114,51 @@ def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetChec
         and not episode.switches
         and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
-    yield _result("not_slower", " ".join(slow), dg.AssetCheckSeverity.WARN)
+    own = [(each, run) for each in series for run in each.runs if run["run_id"] == attempt.run_id]
+    yield _result("not_slower", " ".join(slow), dg.AssetCheckSeverity.WARN, _why_unchecked(own, _lack_of_times))
     departures = [
         f"{episode.series.training}: the loss is {episode.departure.describe()} ({episode.status})."
         for _, episodes in history.numerics
         for episode in episodes
         if episode.status in ("suspect", "open") and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
-    yield _result("loss_as_before", " ".join(departures), dg.AssetCheckSeverity.WARN)
+    unchecked = _why_unchecked(own, _lack_of_losses)
+    yield _result("loss_as_before", " ".join(departures), dg.AssetCheckSeverity.WARN, unchecked)
+
+
+def _why_unchecked(
+    own: Sequence[tuple[Series, SeriesRun]], lack_of: Callable[[Series, SeriesRun], str | None]
+) -> str | None:
+    """Say what the history lacks to judge an attempt's trainings, each given as its series and its run."""
+    if not own:
+        return "It is in no series: it has no step time, is excluded, or is for a night to come."
+    return " ".join(f"{series.training}: {lack}" for series, run in own if (lack := lack_of(series, run))) or None
+
+
+def _lack_of_times(series: Series, run: SeriesRun) -> str | None:
+    if series.analysis.noise is not None:
+        return None
+    return f"Its nights, {len({each['night'] for each in series.runs})} so far, are too few to show the noise."
+
+
+def _lack_of_losses(series: Series, run: SeriesRun) -> str | None:
+    if not run["losses"]:
+        return _NO_LOSS
+    nights = len({each["night"] for each in series.runs if each["losses"] and each["night"] < run["night"]})
+    return None if nights >= LEARNING_NIGHTS else f"It has {nights} of the {LEARNING_NIGHTS} earlier nights needed."
 
 
 def _result(
-    name: str, problem: str | None, severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.ERROR
+    name: str,
+    problem: str | None,
+    severity: dg.AssetCheckSeverity = dg.AssetCheckSeverity.ERROR,
+    unchecked: str | None = None,
 ) -> dg.AssetCheckResult:
-    evidence = {"evidence": problem} if problem else {}
-    return dg.AssetCheckResult(check_name=name, passed=not problem, severity=severity, metadata=evidence)
+    """Dagster's checks only pass or fail, so one that lacked evidence passes, and its description says why."""
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=not problem,
+        severity=severity,
+        metadata={"evidence": problem} if problem else {},
+        description=f"Unchecked. {unchecked}" if unchecked and not problem else None,
+    )

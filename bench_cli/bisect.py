@@ -1,13 +1,12 @@
 """`bench bisect`: find the first bad image or commit."""
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from bench_cli import completion
-from bench_cli.options import json_option, load_services, note
+from bench_cli.options import confirm_if_large, json_option, load_services, note, yes_option
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--recipe", "of_recipe", is_flag=True, help="The commits are of the Helm recipe, not of the source.")
 @click.option("--afresh", is_flag=True, help="Do not count the probes of an earlier search.")
 @click.option("--dry-run", is_flag=True, help="Only say what it would search, and at what cost.")
-@click.option("--yes", is_flag=True, help="On a terminal, do not ask before a large launch.")
+@yes_option
 @json_option
 def bisect(
     target: str,
@@ -66,9 +65,8 @@ def bisect(
         _preview(plan, chip_hours, as_json)
         return
     has_ended = not afresh and plan.bisection.answer and plan.bisection.answer.status == "found"
-    is_large = plan.worst_chip_hours(chip_hours) > project.settings.ask_above_chip_hours
-    if is_large and not has_ended and sys.stdin.isatty() and not yes:
-        click.confirm("Launch them?", abort=True, err=True)
+    if not has_ended:
+        confirm_if_large(project, plan.worst_chip_hours(chip_hours), yes)
     with watched(project, "bisection") as watcher:
         answer = run_bisection(services, plan, terms, watcher)
     if as_json:

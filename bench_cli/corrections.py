@@ -1,22 +1,20 @@
-"""Commands that correct the record: `exclude` and `rename`. Each writes a file, which the warehouse then follows."""
+"""Commands that correct the record: `exclude` and `rename`, which write a file, and `recompute`."""
 
 import os
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from bench_cli import completion
-from bench_cli.options import json_option, load_services, note
+from bench_cli.options import checked_reason, json_option, load_services, note, selectors_argument
 from bench_cli.output import plain, print_json
 from bench_core.errors import BadInput
 
 if TYPE_CHECKING:
     from bench_core.rows import AnyRow
     from bench_engine.records.ledger import Ledger
-
-_CATCH_UP_S = 20
-_MOST_REASON_CHARS = 2000
 
 
 @click.command()
@@ -31,7 +29,7 @@ def exclude(run_ids: tuple[str, ...], reason: str, as_json: bool) -> None:
     from bench_core.config.excluded_file import Exclusion, append_exclusions
     from resources.warehouse.schema import ATTEMPTS, IMPORTED
 
-    reason = _reason(reason)
+    reason = checked_reason(reason)
     ledger = _ledger()
     columns = ("run_id", "cell", "night", "status")
     rows: list[AnyRow] = [*ledger.warehouse.rows(ATTEMPTS, columns=columns, run_id=run_ids)]
@@ -76,7 +74,7 @@ def rename(old: str, new: str, reason: str | None, as_json: bool) -> None:
     from bench_core.renaming import keys_to_move, require_one_history
     from resources.warehouse.schema import ATTEMPTS, IMPORTED
 
-    reason = None if reason is None else _reason(reason)
+    reason = None if reason is None else checked_reason(reason)
     ledger = _ledger()
     cells = ledger.project.cells
     attempts = ledger.warehouse.rows(ATTEMPTS, columns=("cell", "night", "status", "excluded"))
@@ -98,24 +96,33 @@ def rename(old: str, new: str, reason: str | None, as_json: bool) -> None:
         click.echo(plain(f"Renamed in {path}. Commit the file."))
 
 
-def _reason(text: str) -> str:
-    reason = plain(text).strip()
-    if not reason:
-        raise BadInput("--reason is empty. Say why.")
-    if len(reason) > _MOST_REASON_CHARS:
-        raise BadInput(f"--reason is longer than {_MOST_REASON_CHARS:,} characters. Link to the rest.")
-    return reason
+@click.command()
+@selectors_argument
+@json_option
+def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
+    """Rebuild the rows from the stored logs, and say what changed."""
+    from bench_engine.records.ledger import Ledger
+    from bench_engine.records.recompute import recompute
+
+    report = recompute(Ledger(load_services()), selectors)
+    if as_json:
+        print_json(asdict(report))
+    else:
+        click.echo(plain("\n".join([*(change.describe() for change in report.changes), report.summary()])))
+    for problem in report.problems:
+        click.echo(f"error: {plain(problem)}", err=True)
+    click.get_current_context().exit(1 if report.problems else 0)
 
 
 def _ledger() -> "Ledger":
     """Open the project's ledger, with every run in the warehouse and the corrections so far applied."""
     from bench_core.corrections import Corrections
     from bench_engine.records.ledger import Ledger
-    from bench_engine.records.restore import bring_up_to_date
+    from bench_engine.records.restore import WHILE_A_PERSON_WAITS_S, bring_up_to_date
 
     ledger = Ledger(load_services())
     Corrections.read(ledger.project.root)  # which refuses an invalid file
-    bring_up_to_date(ledger, note, _CATCH_UP_S)
+    bring_up_to_date(ledger, note, WHILE_A_PERSON_WAITS_S)
     return ledger
 
 

@@ -1,13 +1,19 @@
 """`bench try`: run cells with a change, and say what that did."""
 
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
 from bench_cli.gate import Gating, gate_options
-from bench_cli.options import json_option, load_services, note, required_selectors_argument
+from bench_cli.options import (
+    confirm_if_large,
+    json_option,
+    load_services,
+    note,
+    required_selectors_argument,
+    yes_option,
+)
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 
@@ -30,7 +36,7 @@ if TYPE_CHECKING:
     help="The cell's past nights, or the unchanged cell run in turn. By default the history, if it can tell.",
 )
 @click.option("--dry-run", is_flag=True, help="Only list the runs and their cost.")
-@click.option("--yes", is_flag=True, help="On a terminal, do not ask before a large launch.")
+@yes_option
 @json_option
 @gate_options
 def try_(
@@ -68,8 +74,7 @@ def try_(
         return
     plan.check()
     click.echo(plan.describe_cost(), err=True)
-    if plan.worst_chip_hours > project.settings.ask_above_chip_hours and sys.stdin.isatty() and not yes:
-        click.confirm("Launch them?", abort=True, err=True)
+    confirm_if_large(project, plan.worst_chip_hours, yes)
     with watched(project, "experiment") as watcher:
         experiment = run_experiment(plan, watcher)
     findings = experiment.findings or []
@@ -118,8 +123,19 @@ def _print_finding(finding: "Finding") -> None:
 
 
 def _preview(plan: "Plan", as_json: bool) -> None:
-    names = ("night", "against", "most_runs", "worst_chip_hours", "worst_cost")
-    rows = [{"cell": trial.cell.key} | {name: getattr(trial, name) for name in names} for trial in plan.trials]
+    from bench_engine.launch.cost import if_known
+
+    rows = [
+        {
+            "cell": trial.cell.key,
+            "night": trial.night,
+            "against": trial.against,
+            "most_runs": trial.most_runs,
+            "worst_chip_hours": if_known(trial.worst_chip_hours),
+            "worst_cost": trial.worst_cost,
+        }
+        for trial in plan.trials
+    ]
     if as_json:
         print_json(rows)
     else:

@@ -32,8 +32,13 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """
     from bench_core.attempts.attempt import ANY_RUN_ID, is_bisection_id, is_experiment_id
     from bench_engine.operating.account import account_of, latest_without_a_row, why_skipped
-    from bench_engine.operating.lookup import attempt_of
-    from bench_engine.records.queries import find_attempt, latest_results, parse_nights, results_of_runs, selected_rows
+    from bench_engine.records.queries import (
+        latest_results,
+        parse_nights,
+        require_attempt,
+        results_of_runs,
+        selected_rows,
+    )
     from resources.warehouse.schema import RESULTS
 
     services = services_to_read()
@@ -47,7 +52,7 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
     named = results_of_runs(services, names)
     others = [name for name in names if name not in {row["run_id"] for row in named}]
     selectors = [name for name in others if not ANY_RUN_ID.fullmatch(name)]
-    attempts = [find_attempt(services, name) or attempt_of(services, name) for name in others if name not in selectors]
+    attempts = [require_attempt(services, name) for name in others if name not in selectors]
     found = selected_rows(services, RESULTS, selectors, nights) if selectors else []
     rows = named + (found if night else latest_results(services, found))
     if found and not rows:

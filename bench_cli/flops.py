@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import click
 
-from bench_cli.options import json_option
+from bench_cli.options import COUNT, json_option
 from bench_cli.output import plain, print_json
 from bench_core.catalogue import Catalogue, Model
 from bench_core.config.locate import find_project
@@ -17,11 +17,6 @@ from bench_core.mfu.flops import (
     flops_per_sample,
     multiplied_weights,
     parameters,
-)
-
-COUNT = click.IntRange(1, 10**12)
-convention_option = click.option(
-    "--convention", type=click.Choice(CONVENTIONS), default="causal", show_default=True, help="How FLOPs are counted."
 )
 
 

@@ -1,14 +1,13 @@
-"""Commands on what is stored: `runs`, `results` and `recompute`."""
+"""Commands on what is stored: `runs` and `results`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, get_args
 
 import click
 
 from bench_cli import completion
-from bench_cli.options import json_option, load_services, selectors_argument, services_to_read
-from bench_cli.output import plain, print_csv, print_json
+from bench_cli.options import json_option, services_to_read
+from bench_cli.output import print_csv, print_json
 from bench_cli.tables import print_results, print_table
 from bench_core.attempts.attempt import Status
 from bench_core.errors import BadInput
@@ -108,27 +107,6 @@ def results(
         click.echo("No sweep has a point that still runs." if best else "There are none. `bench try` makes some.")
     else:
         click.echo(f"There are no results. `bench runs` lists the attempts. {_IF_LOST}")
-
-
-@click.command()
-@selectors_argument
-@json_option
-def recompute(selectors: tuple[str, ...], as_json: bool) -> None:
-    """Rebuild the rows from the stored logs, and say what changed."""
-    from bench_engine.records.ledger import Ledger
-    from bench_engine.records.recompute import recompute
-
-    services = load_services()
-    report = recompute(Ledger(services), selectors)
-    if not report.attempts and not report.problems:
-        services.project.select(selectors)
-    if as_json:
-        print_json(asdict(report))
-    else:
-        click.echo(plain("\n".join([*(change.describe() for change in report.changes), report.summary()])))
-    for problem in report.problems:
-        click.echo(f"error: {plain(problem)}", err=True)
-    click.get_current_context().exit(1 if report.problems else 0)
 
 
 def _stored(services: "Services", table: Table[RowT], names: Sequence[str], night: str | None) -> list[RowT]:

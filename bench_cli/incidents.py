@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bench_cli.options import json_option, load_services, note
+from bench_cli.options import checked_reason, json_option, load_history
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 from bench_core.errors import BadInput, suggest
@@ -15,15 +15,6 @@ if TYPE_CHECKING:
     from bench_core.incidents import Incident
     from bench_core.incidents.series import Series
     from bench_engine.monitoring.history import History
-
-_CATCH_UP_S = 20
-
-
-def load_history() -> "History":
-    """Open the project's history, after trying briefly to store the rows that the warehouse lacks."""
-    from bench_engine.monitoring.history import History
-
-    return History.up_to_date(load_services(), note, budget_s=_CATCH_UP_S)
 
 
 @click.command()
@@ -74,16 +65,14 @@ def accept(incident_id: str, reason: str, as_json: bool) -> None:
     """Accept a slower step time or a changed loss, in accepted.yaml."""
     from bench_core.config.accepted_file import Acceptance, append_acceptance
 
+    reason = checked_reason(reason)
     history = load_history()
-    reason = plain(reason).strip()
     known = _acceptable(history)
     if incident_id not in known:
         failure = "A failure cannot be accepted. See quarantine.yaml, or edit the benchmark's `expect`."
         hint = failure if incident_id.startswith("f-") else suggest(incident_id, known)
         raise BadInput(f"There is no slowdown or changed loss {incident_id!r}. {hint}")
     incident, levels = known[incident_id]
-    if not reason:
-        raise BadInput("--reason is empty. Say why.")
     if incident.status not in ("open", "suspect"):
         raise BadInput(f"{incident.id} is already {incident.status}.")
     who = {"by": os.environ.get("USER") or None, "date": str(history.today)}

@@ -21,8 +21,8 @@ _TASKS = {
         "demo": "demo:demo",
         "validate": "project:validate",
         "ls": "project:ls",
-        "plan": "clusters:plan",
-        "doctor": "clusters:doctor",
+        "plan": "plan:plan",
+        "doctor": "doctor:doctor",
     },
     "Run and watch": {
         "run": "run:run",
@@ -47,16 +47,16 @@ _TASKS = {
         "accept": "incidents:accept",
         "quarantine": "incidents:quarantine",
     },
-    "Measure without a project": {"mfu": "logs:mfu", "flops": "flops:flops"},
+    "Measure without a project": {"mfu": "mfu:mfu", "flops": "flops:flops"},
     "Load and correct the history": {
         "ingest": "ingest:ingest",
         "import": "transfer:import_",
         "export": "transfer:export",
-        "recompute": "history:recompute",
+        "recompute": "corrections:recompute",
         "exclude": "corrections:exclude",
         "rename": "corrections:rename",
     },
-    "Maintain": {"gc": "clusters:gc", "schemas": "project:schemas"},
+    "Maintain": {"gc": "garbage:gc", "schemas": "project:schemas"},
 }
 _COMMANDS = {name: place for commands in _TASKS.values() for name, place in commands.items()}
 

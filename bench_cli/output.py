@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
+from bench_core.printable import UNPRINTABLE
 from bench_core.rows import AnyRow
 
-_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # A spreadsheet passes over spaces, also invisible ones, and some take the full-width signs too.
 _FORMULA = re.compile(r"\t|[\s\u200b-\u200f\u2060\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _UNBOUNDED = 100_000
@@ -22,7 +22,7 @@ _LABEL_CHARS = 14
 
 def plain(text: str) -> str:
     """Remove terminal codes and control characters from text that is to be printed."""
-    return _CONTROL.sub("", text)
+    return UNPRINTABLE.sub("", text)
 
 
 def print_json(value: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bench_cli import completion
-from bench_cli.options import json_option, load_services, note
+from bench_cli.options import json_option, load_services, note, services_to_read
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 from bench_core.config.locate import find_project
@@ -86,7 +86,8 @@ def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None)
     from bench_engine.operating.profiles import named_profile
 
     try:
-        return named_profile(load_services(), name, training, note)
+        services = load_services() if ANY_RUN_ID.fullmatch(name) else services_to_read()
+        return named_profile(services, name, training, note)
     except BadInput as error:
         raise error if ANY_RUN_ID.fullmatch(name) else BadInput(f"There is no file {name}. {error}") from None
 

@@ -109,7 +109,7 @@ def ls(selectors: tuple[str, ...], as_json: bool) -> None:
             "chips": project.catalogue.hardware(cell.hardware).chips,
             "sweep": cell.sweep,
             "stages": {stage: project.cluster_name(cell, stage) for stage in cell.stages},
-            "recipe_hash": cell.recipe_hash,
+            "recipe_hash": None if cell.uses_helm else cell.recipe_hash,  # a chart's files count, and are not read
         }
         for cell in project.select(selectors)
     ]

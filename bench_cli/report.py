@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from bench_cli.incidents import load_history
+from bench_cli.options import load_history
 from bench_core.whole_file import write_whole
 
 

@@ -1,6 +1,5 @@
 """`bench run`: materialise cells through Dagster, with live progress and then their results."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -8,11 +7,20 @@ from typing import TYPE_CHECKING
 import click
 
 from bench_cli.gate import Gating, gate_options
-from bench_cli.options import INTERRUPTED, json_option, load_services, nights_in, note, required_selectors_argument
+from bench_cli.options import (
+    INTERRUPTED,
+    confirm_if_large,
+    json_option,
+    load_services,
+    nights_in,
+    note,
+    required_selectors_argument,
+    yes_option,
+)
 from bench_cli.output import print_json
 from bench_cli.tables import print_table
 from bench_core.nights import warning_of_a_future_night
-from resources.warehouse.schema import ATTEMPTS, RESULTS
+from resources.warehouse.schema import RESULTS
 
 if TYPE_CHECKING:
     from bench_core.cell import Cell
@@ -29,7 +37,7 @@ Launches = list[tuple["Cell", str]]
 @click.option("--night", metavar="DATE[..DATE]", help="Run for this night, or for each of these. By default today.")
 @click.option("--missing", is_flag=True, help="Only where the night has no row yet, since it failed or never ran.")
 @click.option("--dry-run", is_flag=True, help="Only list the runs and their cost.")
-@click.option("--yes", is_flag=True, help="On a terminal, do not ask before a large launch.")
+@yes_option
 @click.option("--verbose", "-v", is_flag=True, help="Also print the workloads' own output.")
 @json_option
 @gate_options
@@ -100,11 +108,10 @@ def _without_rows(services: "Services", launches: Launches) -> Launches:
 
 
 def _preview(services: "Services", launches: Launches, as_json: bool) -> None:
-    from bench_engine.launch import cost
+    from bench_engine.launch.cost import costs, if_known, past_attempts
 
-    past = services.warehouse.rows(ATTEMPTS, columns=cost.COLUMNS) if launches else []
-    found = cost.costs(services.project, launches, past)
-    rows = [asdict(each) for each in found]
+    found = costs(services.project, launches, past_attempts(services, (cell for cell, _ in launches)))
+    rows = [asdict(each) | {"worst_chip_hours": if_known(each.worst_chip_hours)} for each in found]
     if as_json:
         print_json(rows)
     elif rows:
@@ -119,14 +126,14 @@ def _confirm(services: "Services", launches: Launches, yes: bool) -> None:
     from bench_engine.launch.cost import costs
 
     found = costs(services.project, launches, [])
-    if sum(each.worst_chip_hours for each in found) > services.project.settings.ask_above_chip_hours:
+    worst = sum(each.worst_chip_hours for each in found)
+    if worst > services.project.settings.ask_above_chip_hours:
         click.echo(f"{_cost_of(services, found)} --dry-run lists them.", err=True)
-        if sys.stdin.isatty() and not yes:
-            click.confirm("Launch them?", abort=True, err=True)
+    confirm_if_large(services.project, worst, yes)
 
 
 def _cost_of(services: "Services", found: Sequence["Cost"]) -> str:
     from bench_engine.launch.cost import worst_case_text
 
-    chip_hours = sum(each.worst_chip_hours for each in found)
+    chip_hours = [each.worst_chip_hours for each in found]
     return worst_case_text(services.project, f"{len(found):,}", chip_hours, [each.worst_cost for each in found])

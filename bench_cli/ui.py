@@ -79,10 +79,10 @@ class _Files(NamedTuple):
 
 
 def _watched_files(root: Path) -> _Files:
-    from bench_core import corrections
+    from bench_core.config.decision_files import DECISION_FILES
     from bench_core.project import modification_times
 
-    return _Files(modification_times(root), modification_times(root, "quarantine", "accepted", *corrections.FILES))
+    return _Files(modification_times(root), modification_times(root, *DECISION_FILES))
 
 
 def _start_dagster(project: "Project", port: int) -> "subprocess.Popen[bytes]":

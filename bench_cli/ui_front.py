@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from bench_core.config.locate import state_folder
 from bench_core.errors import BadInput
 from bench_core.report.page import SERVED_AT
 from bench_engine.monitoring.state import monitored_state
@@ -43,7 +44,7 @@ class Front(ThreadingHTTPServer):
 
     def _make_report(self) -> bytes:
         """In a process of its own, which gives its memory back and does not hold up the relay."""
-        out = self._root / ".bench/served-report.html"
+        out = state_folder(self._root) / "served-report.html"
         command = [sys.executable, "-P", "-m", "bench_cli", "--project", str(self._root), "report", "--out", str(out)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:

@@ -9,7 +9,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from bench_core.cell import Cell
 from bench_core.config.environment import Unset, expand
-from bench_core.config.project_file import LOCAL_IMAGE
 from bench_core.config.suite_file import Expandable, Stage, StageName
 from bench_core.config.values import Variable
 from bench_core.errors import BadInput
@@ -101,10 +100,10 @@ class Change:
 
     def _template(self, project: Project) -> str:
         assert self.image is not None
-        template = ({"host": LOCAL_IMAGE} | project.settings.images).get(self.image)
-        if template is None:
-            Reference.parse(self.image.replace("{date}", "2000-01-01"))
-        return template or self.image
+        template = project.image_template(self.image)
+        if template == self.image:
+            Reference.parse(template.replace("{date}", "2000-01-01"))
+        return template
 
 
 def _assignment(text: str) -> tuple[str, bool, str]:

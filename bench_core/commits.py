@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from bench_core.logs.model import Log
+from bench_core.printable import UNPRINTABLE
 
 _HASH = re.compile(r"(?<![0-9a-z])(?:git|g)?([0-9a-f]{7,64})(?![0-9a-z])")
 _ADDRESS = re.compile(
     r"(?:(?P<scheme>https?|ssh|git)://)?(?:[^/@\s]+@)?(?P<host>[\w.-]+)"
     r"(?(scheme)(?P<port>:\d+)?/|:/?)(?P<path>[^/].*?)(?:\.git)?/*"
 )
-_NOT_IN_A_LINE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SUBJECT_CHARS = 200
 _VERSION_CHARS = 300
 
@@ -68,5 +68,5 @@ def version_in(log: Log, entry: str) -> str | None:
 
 def one_line(text: str) -> str:
     """Make text from a repository fit to show in a line."""
-    line = _NOT_IN_A_LINE.sub(" ", text).strip()
+    line = " ".join(UNPRINTABLE.sub(" ", text).expandtabs(1).splitlines()).strip()
     return line if len(line) <= _SUBJECT_CHARS else f"{line[:_SUBJECT_CHARS]}…"

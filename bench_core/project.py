@@ -11,9 +11,9 @@ from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import keys_on_the_same_chip, kind_of
 from bench_core.cell import Cell
 from bench_core.config.document import Document
-from bench_core.config.locate import project_file
+from bench_core.config.locate import project_file, state_folder
 from bench_core.config.project_file import (
-    LOCAL_IMAGE,
+    BUILT_IN_IMAGES,
     ClusterSettings,
     Settings,
 )
@@ -67,7 +67,7 @@ class Project:
     @property
     def state(self) -> Path:
         """The folder where this machine keeps the project's working files."""
-        return self.root / ".bench"
+        return state_folder(self.root)
 
     @cached_property
     def hide_secrets(self) -> Callable[[str], str]:
@@ -119,7 +119,11 @@ class Project:
     def image_ref(self, cell: Cell, night: str) -> str:
         """Give the reference of a cell's image for a night."""
         self.require("images", cell.image, real=False)
-        return self.settings.images.get(cell.image, LOCAL_IMAGE).replace("{date}", night)
+        return self.image_template(cell.image).replace("{date}", night)
+
+    def image_template(self, image: str) -> str:
+        """Give what the name of one of the project's images stands for. Any other text is a reference itself."""
+        return (BUILT_IN_IMAGES | self.settings.images).get(image, image)
 
     def price_of(self, hardware: str) -> float | None:
         """Give the price of a chip-hour on some hardware, if `prices` has one."""

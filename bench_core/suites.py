@@ -6,7 +6,7 @@ from pathlib import Path
 from bench_core.catalogue import Catalogue
 from bench_core.cell import Cell, sweep_points
 from bench_core.config.document import Document, Location, read_document, shown
-from bench_core.config.project_file import LOCAL_IMAGE
+from bench_core.config.project_file import BUILT_IN_IMAGES, LOCAL_IMAGE
 from bench_core.config.suite_file import STAGES, Benchmark, Suite
 from bench_core.config.validation import validated
 from bench_core.config.values import NAME
@@ -26,7 +26,7 @@ class SuiteReader:
     """Collects the suites and cells of one project, given the images and clusters that they may name."""
 
     def __init__(self, images: dict[str, str], clusters: Collection[str], catalogue: Catalogue) -> None:
-        self._images = {"host": LOCAL_IMAGE} | images
+        self._images = BUILT_IN_IMAGES | images
         self._clusters = clusters
         self._catalogue = catalogue
         self.suites: dict[str, Suite] = {}

@@ -11,7 +11,8 @@ from bench_assets.handover import Handover
 from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
-from bench_engine.maintenance.garbage import leftovers, see_through
+from bench_engine.launch.standing_in import see_through
+from bench_engine.maintenance.garbage import leftovers
 from jobs.bisect import BISECT_JOB
 from jobs.dead_runs import fail_dead_runs
 from jobs.experiment import EXPERIMENT_JOB

@@ -27,8 +27,6 @@ def _recompute(context: dg.OpExecutionContext, services: Services) -> None:
     """Rebuild the warehouse's rows from the stored logs. It touches no cluster."""
     selectors = RecomputeConfig(**context.op_config).selectors
     report = recompute(Ledger(services), selectors)
-    if not report.attempts and not report.problems:
-        services.project.select(selectors)  # which refuses one that matches nothing
     for change in report.changes[:_LOGGED_CHANGES]:
         context.log.info(change.describe())
     context.log.info(report.summary())

@@ -76,6 +76,7 @@ class Attempt:
     retryable: bool = False
     retried: bool = False  # its launch goes on to try again
     cancelled_by: str | None = None  # who ran `bench cancel`
+    hosts: int | None = None  # where its cluster, and not the catalogue, says how many chips a machine has
     nodes: list[str] = field(default_factory=list)
     pods: list[str] = field(default_factory=list)  # of its last admission; the lines of others do not count
     exit_code: int | None = None

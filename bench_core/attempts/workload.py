@@ -80,8 +80,8 @@ class Workload:
 
     @property
     def worst_case(self) -> float:
-        """Its chip-hours if it runs to its timeout."""
-        return self.hardware.chip_hours(self.stage.timeout) or 0
+        """Its chip-hours if it runs to its timeout. They are infinite if its number of chips is unknown."""
+        return self.hardware.most_chip_hours(self.stage.timeout)
 
     def out_of_time(self) -> Ending:
         """Make the ending for when it runs past its timeout."""

@@ -1,5 +1,6 @@
 """Chips, precisions, and what a hardware name such as `2xv5p-8` stands for."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -88,6 +89,18 @@ class Hardware:
         """The chip-hours of running this long. A CPU costs none, and an unknown number of chips gives None."""
         chips = 0 if self.is_cpu else self.chips
         return None if chips is None else chips * seconds / 3600
+
+    def most_chip_hours(self, seconds: float) -> float:
+        """The same as a bound, which is infinite for an unknown number of chips. No budget then has room for it."""
+        chip_hours = self.chip_hours(seconds)
+        return math.inf if chip_hours is None else chip_hours
+
+    @property
+    def why_unbounded(self) -> str | None:
+        """Why no limit on its chip-hours can be kept, if none can."""
+        if self.chip_hours(1) is not None:
+            return None
+        return f"How many chips {self.name} has is unknown, so no budget could be kept. Add it to catalogue.yaml."
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from pathlib import Path
 import yaml
 
 from bench_core.config.document import read_document, read_text
-from bench_core.config.locate import project_file
+from bench_core.config.locate import project_file, state_folder
 from bench_core.config.validation import S, Section, validated
 from bench_core.errors import BadInput
+
+DECISION_FILES = ("quarantine", "accepted", "excluded", "renamed")
 
 
 def read_decisions(root: Path, name: str, model: type[S]) -> S:
@@ -24,7 +26,7 @@ def append_decisions(root: Path, name: str, model: type[Section], entries: Seque
     """
     from filelock import FileLock  # slow to import, and most commands only read these files
 
-    with FileLock(root / ".bench" / "decisions.lock"):
+    with FileLock(state_folder(root) / "decisions.lock"):
         before = getattr(read_decisions(root, name, model), name)
         path = project_file(root, name) or root / f"{name}.yaml"
         lines = read_text(path).rstrip().splitlines() if path.exists() else []

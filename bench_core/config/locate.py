@@ -31,3 +31,8 @@ def require_project(given: Path | None = None) -> Path:
     if folder := find_project(given):
         return folder
     raise BadInput("There is no bench.yaml here or above. Give --project DIR, or make a project with: bench init DIR")
+
+
+def state_folder(root: Path) -> Path:
+    """Give the folder in which a project keeps what it does not commit."""
+    return root / ".bench"

@@ -21,6 +21,7 @@ from bench_core.config.values import (
 )
 
 LOCAL_IMAGE = "local"
+BUILT_IN_IMAGES = {"host": LOCAL_IMAGE}
 GOOGLE_PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]*"
 DATASET = r"\w{1,1000}"
 

@@ -13,7 +13,7 @@ from bench_core.incidents.series import MOST_RERUNS, Series
 from bench_core.regression.losses import Band, Curve, Departure, are_all_alike, last_step
 from bench_core.rows import SeriesRun
 
-_LEARNING_NIGHTS = 5
+LEARNING_NIGHTS = 5
 _CERTAIN_NIGHTS = 10  # after which one gross departure needs no confirming
 _REMEMBERED_NIGHTS = 30
 _RELEARN_NIGHTS = 15  # a band that no run leaves is learnt again only this often, since that is the cost
@@ -108,7 +108,7 @@ class LossHistory:
             del self._curves[next(iter(self._curves))]
 
     def _departure(self, curve: Curve) -> Departure | None:
-        if len(self._curves) < _LEARNING_NIGHTS:
+        if len(self._curves) < LEARNING_NIGHTS:
             return None
         is_settled = len(self._curves) == _REMEMBERED_NIGHTS and self._unlearnt < _RELEARN_NIGHTS
         if self._band and is_settled and not self._band.departure(curve):
@@ -122,9 +122,9 @@ class LossHistory:
     def _forget_an_early_stay(self) -> None:
         """Drop one stretch of nights at another curve from before there was a band. It would hide every change."""
         nights = list(self._curves)
-        if not _LEARNING_NIGHTS < len(nights) <= 3 * _LEARNING_NIGHTS:
+        if not LEARNING_NIGHTS < len(nights) <= 3 * LEARNING_NIGHTS:
             return
-        latest = Band.around([self._curves[night] for night in nights[-_LEARNING_NIGHTS:]])
+        latest = Band.around([self._curves[night] for night in nights[-LEARNING_NIGHTS:]])
         odd = [index for index, night in enumerate(nights) if latest.departure(self._curves[night])]
         if odd and odd[-1] - odd[0] + 1 == len(odd):
             self._stays.append(self._curves[nights[odd[-1]]])

@@ -117,17 +117,23 @@ def _shape(hardware: Hardware, chip: Chip, chips: int) -> Shape:
     raise BadInput(f"{hardware.name!r} is not a slice that {chip.name} comes in. Use one of {sizes}.")
 
 
-def _gpu(
-    hardware: Hardware, resource: str, per_node: int, selector: dict[str, str], network: Network | None
-) -> Placement:
+def spread_over_nodes(hardware: Hardware, per_node: int, other_mend: str = "") -> tuple[int, int]:
+    """Give the nodes that some GPUs take, and the GPUs on each. Raises `BadInput` if the last would have fewer."""
     chips = hardware.chips or 0
-    per_pod = min(chips // hardware.slices, per_node)  # `4xl4-4` is four machines, as under XPK
-    nodes, spare = divmod(chips, per_pod)
+    on_each = min(chips // hardware.slices, per_node)  # `4xl4-4` is four machines, as under XPK
+    nodes, spare = divmod(chips, on_each)
     if spare:
         raise BadInput(
             f"{hardware.name!r} is not a whole number of nodes of {per_node}. "
-            f"Use {nodes * per_node} or {(nodes + 1) * per_node}."
+            f"Use {nodes * per_node} or {(nodes + 1) * per_node}{other_mend}."
         )
+    return nodes, on_each
+
+
+def _gpu(
+    hardware: Hardware, resource: str, per_node: int, selector: dict[str, str], network: Network | None
+) -> Placement:
+    nodes, per_pod = spread_over_nodes(hardware, per_node)
     pod = _whole_nodes(selector, resource, per_pod)
     pod["tolerations"] = [
         {"key": resource, "operator": "Exists"},

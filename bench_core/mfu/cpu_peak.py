@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench_core.catalogue.hardware import Peak
+from bench_core.whole_file import write_whole
 
 _SIZES = (384, 1024)
 _SECONDS_FOR_EACH_SIZE = 0.5
@@ -49,10 +50,8 @@ def project_cpu_peak(folder: Path) -> Peak:
     """
     if not (peak := remembered_cpu_peak(folder)):
         folder.mkdir(parents=True, exist_ok=True)
-        draft = _path(folder).with_suffix(f".{os.getpid()}")
         peak = measure_cpu_peak()
-        draft.write_text(json.dumps(asdict(peak)))
-        draft.replace(_path(folder))
+        write_whole(_path(folder), [json.dumps(asdict(peak)).encode()])
     return peak
 
 

@@ -17,12 +17,11 @@ from bench_engine.launch.preflight import preflight
 from bench_engine.monitoring.baselines import history_up_to, usual_now
 from bench_engine.monitoring.history import History
 from bench_engine.records.ledger import Ledger
-from bench_engine.records.restore import bring_up_to_date
+from bench_engine.records.restore import AROUND_A_LAUNCH_S, bring_up_to_date
 from resources.services import Services
 
 MOST_REPEATS = 100
 
-_CATCH_UP_S = 60
 _FRESH = timedelta(days=14)
 
 
@@ -75,7 +74,8 @@ class Plan:
         """Say in a line what it may take."""
         runs = sum(trial.most_runs * (2 if trial.against == "control" else 1) for trial in self.trials)
         number = f"{runs:,}" if self.question.repeat else f"up to {runs:,}"
-        return worst_case_text(self.project, number, self.worst_chip_hours, [trial.worst_cost for trial in self.trials])
+        chip_hours = [trial.worst_chip_hours for trial in self.trials]
+        return worst_case_text(self.project, number, chip_hours, [trial.worst_cost for trial in self.trials])
 
     def check(self) -> None:
         """Raise unless the clusters would accept both sides."""
@@ -94,7 +94,7 @@ def plan_experiment(services: Services, question: Question, say: Callable[[str],
     cells = project.select(question.selectors)
     changed = question.change.applied(project, cells)
     keys = [cell.key for cell in cells]
-    bring_up_to_date(Ledger(services), say, _CATCH_UP_S, cells=keys)
+    bring_up_to_date(Ledger(services), say, AROUND_A_LAUNCH_S, cells=keys)
     nights = [cell.night_at() for cell in cells]
     history = history_up_to(services, [*keys, *_smaller_keys(project, cells)], min(nights), max(nights))
     trials = []

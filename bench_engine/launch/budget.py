@@ -26,6 +26,7 @@ class Budget:
         self._attempt = workload.attempt
         self._cap = services.project.suites[workload.attempt.suite].chip_hours_cap or 0
         self._asked = workload.worst_case
+        self._why_unbounded = workload.hardware.why_unbounded
 
     @property
     def applies(self) -> bool:
@@ -37,6 +38,8 @@ class Budget:
 
         Gives None while others must end first, and raises `OverCap` if it cannot fit even then.
         """
+        if self._why_unbounded:
+            raise OverCap(f"Its suite has a `chip_hours_cap`. {self._why_unbounded}")
         project = self._services.project
         attempt = self._attempt
         # The suite's cells may run on several clusters, so they all take the lease on that of its first cell.

@@ -1,15 +1,20 @@
 """What a launch could cost, before it is made."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date, timedelta
 from statistics import median
 
 from bench_core.cell import Cell
 from bench_core.project import Project
 from bench_core.rows import AttemptRow, is_baseline
+from resources.services import Services
+from resources.warehouse.schema import ATTEMPTS
 
-COLUMNS = ("cell", "night", "stage", "status", "chip_hours", "purpose")
+_COLUMNS = ("cell", "night", "stage", "status", "chip_hours", "purpose")
+_MONTH = timedelta(days=30)
 
 
 @dataclass(frozen=True)
@@ -18,14 +23,26 @@ class Cost:
 
     cell: str
     night: str
-    worst_chip_hours: float  # with every stage running to its timeout
+    worst_chip_hours: float  # with every stage running to its timeout. Infinite if its chips are unknown
     usual_chip_hours: float | None  # the median of its successes
     worst_cost: float | None  # those at the project's prices, if every stage that takes chips has one
     usual_cost: float | None
 
+    @property
+    def likely_chip_hours(self) -> float:
+        """What to set aside for it: the usual, or the worst where that is unknown."""
+        return self.worst_chip_hours if self.usual_chip_hours is None else self.usual_chip_hours
+
+
+def past_attempts(services: Services, cells: Iterable[Cell], month_up_to: str | None = None) -> list[AttemptRow]:
+    """Read what `costs` needs of some cells. A question that is asked often gives a night, to be billed less."""
+    nights = (str(date.fromisoformat(month_up_to) - _MONTH), month_up_to) if month_up_to else None
+    keys = sorted({cell.key for cell in cells})
+    return services.warehouse.rows(ATTEMPTS, nights=nights, columns=_COLUMNS, cell=keys) if keys else []
+
 
 def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iterable[AttemptRow]) -> list[Cost]:
-    """Estimate the cost of each launch, given as a cell and a night. The past `attempts` need only `COLUMNS`."""
+    """Estimate the cost of each launch, given as a cell and a night, by some past attempts."""
     past = defaultdict(list)
     for row in filter(is_baseline, attempts):
         if row["status"] == "succeeded" and row["chip_hours"] is not None and row["chip_hours"] >= 0:
@@ -33,7 +50,7 @@ def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iter
     found = []
     for cell, night in launches:
         hardware = {name: project.catalogue.hardware(cell.hardware_for(name)) for name in cell.stages}
-        worst = sum(hardware[name].chip_hours(stage.timeout) or 0 for name, stage in cell.stages.items())
+        worst = sum(hardware[name].most_chip_hours(stage.timeout) for name, stage in cell.stages.items())
         usual = {name: median(past[cell.key, name] or [0]) for name in cell.stages}
         is_known = bool(past[cell.key, cell.measured_stage])
         prices = {name: project.price_of(each.name) for name, each in hardware.items() if not each.is_cpu}
@@ -60,10 +77,24 @@ def worst_cost(project: Project, cell: Cell) -> float | None:
     return sum(known) if known else None
 
 
-def worst_case_text(project: Project, runs: str, chip_hours: float, amounts: Sequence[float | None]) -> str:
+def worst_case_text(project: Project, runs: str, chip_hours: Sequence[float], amounts: Sequence[float | None]) -> str:
     """Say in a line what some runs may take. `runs` is their number in words, and `amounts` are their costs."""
-    money = cost_sentence(project, amounts)
-    return f"Runs: {runs}. With every stage running to its timeout, they take {chip_hours:,.0f} chip-hours.{money}"
+    taken = chip_hours_text(chip_hours, ",.0f")
+    return f"Runs: {runs}. With every stage running to its timeout, they take {taken}.{cost_sentence(project, amounts)}"
+
+
+def chip_hours_text(chip_hours: Sequence[float], spec: str) -> str:
+    """Total some worst cases in words, without passing off those of unknown hardware as nothing."""
+    known = [each for each in chip_hours if math.isfinite(each)]
+    if len(known) == len(chip_hours):
+        return f"{sum(known):{spec}} chip-hours"
+    unknown = "an unknown number of chip-hours on hardware whose chips the catalogue cannot count"
+    return f"{sum(known):{spec}} chip-hours, and {unknown}" if sum(known) else unknown
+
+
+def if_known(worst_chip_hours: float) -> float | None:
+    """Give a worst case as tables and JSON show it, where an unknown one is null."""
+    return worst_chip_hours if math.isfinite(worst_chip_hours) else None
 
 
 def cost_sentence(project: Project, amounts: Sequence[float | None]) -> str:

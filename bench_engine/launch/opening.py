@@ -22,6 +22,7 @@ def describe_start(services: Services, attempt: Attempt, dagster_run_id: str | N
     if attempt.checkpoint_address:
         checkpoints = services.artifacts.checkpoints(attempt.cluster or "")
         attempt.checkpoint_uri = checkpoints.uri(attempt.checkpoint_address, attempt.run_id)
+    attempt.hosts = services.clusters.kind(attempt.cluster or "").hosts(project.catalogue.hardware(attempt.hardware))
     attempt.created_at = timestamp()
     attempt.origin = own_origin(services)
     attempt.dagster_run_id = dagster_run_id

@@ -57,6 +57,7 @@ def offline_checks(services: Services, cell: Cell, name: StageName) -> list[Call
         partial(services.project.require, "clusters", services.project.cluster_name(cell, name)),
         partial(services.project.require, "images", cell.image),
         partial(_check_values, services, cell, name),
+        partial(_check_cap, services, cell, name),
     ]
 
 
@@ -96,6 +97,12 @@ def _check_values(services: Services, cell: Cell, name: StageName) -> None:
             raise BadInput(f"{cell.place(name, *below)}: {message}")
     with suppress(Unset):  # planning reports it
         _metrics_bucket(services, cell, name)
+
+
+def _check_cap(services: Services, cell: Cell, name: StageName) -> None:
+    why = services.project.catalogue.hardware(cell.hardware_for(name)).why_unbounded
+    if why and cell.suite.chip_hours_cap:
+        raise BadInput(f"{cell.place(name)}: Its suite has a `chip_hours_cap`. {why}")
 
 
 def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | None:

@@ -11,16 +11,14 @@ from bench_core.nights import FutureNights
 from bench_engine.launch.request import LaunchRequest
 from bench_engine.launch.unreported import find_unreported
 from bench_engine.records.ledger import Ledger
-from bench_engine.records.restore import bring_up_to_date
+from bench_engine.records.restore import AROUND_A_LAUNCH_S, bring_up_to_date
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
-
-_CATCH_UP_S = 60
 
 
 def attempt_with_row(ledger: Ledger, cell: Cell, night: str, say: Callable[[str], None]) -> Attempt | None:
     """Give a cell's latest attempt that has a result for a night. Raises if the warehouse cannot tell."""
-    bring_up_to_date(ledger, say, _CATCH_UP_S, cells=[cell.key])
+    bring_up_to_date(ledger, say, AROUND_A_LAUNCH_S, cells=[cell.key])
     rows = ledger.warehouse.rows(RESULTS, nights=(night, night), columns=["run_id"], cell=cell.key)
     if not rows:
         return None

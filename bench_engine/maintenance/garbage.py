@@ -1,6 +1,5 @@
 """Find what this project has left behind: only what carries its label, or what its own attempts made."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,12 +8,10 @@ from functools import partial
 from bench_core.attempts.attempt import RUN_ID, Attempt
 from bench_core.config.values import duration_text
 from bench_core.errors import BadInput
-from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.ownership import is_copied, is_ours, is_same_folder
-from bench_engine.launch.supervision import Bystander
+from bench_engine.launch.standing_in import see_through
 from bench_engine.maintenance.canaries import marked_canaries, remove_canary
 from bench_engine.maintenance.conversions import Conversions
-from bench_engine.records.ledger import Ledger
 from resources.clusters import Cluster
 from resources.services import Services
 
@@ -148,15 +145,3 @@ def _delete_checkpoint(services: Services, cluster: str, address: str, run_id: s
     checkpoints = services.artifacts.checkpoints(cluster)
     if checkpoints.last_used(address, run_id) == used_at:  # else a launch has taken it up since it was listed
         checkpoints.delete(address, run_id)
-
-
-def see_through(services: Services, attempt: Attempt, say: Callable[[str], None] = lambda message: None) -> None:
-    """Supervise and close an attempt whose launch has died. If that lives, it keeps the lease and does so itself."""
-    if not is_ours(services, attempt):
-        say(f"{attempt.run_id} is left to the project that launched it.")
-        return
-    lease_timeout_s = services.clusters.kind(attempt.cluster or "").lease_timeout_s
-    deadline = time.monotonic() + 1.2 * lease_timeout_s + 2
-    launcher = Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id, say))
-    while not launcher.rescue() and time.monotonic() < deadline:
-        time.sleep(0.5)

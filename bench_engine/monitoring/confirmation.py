@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from bench_core.incidents import Incident
 from bench_core.incidents.numerics import LossEpisode
 from bench_core.incidents.series import MOST_RERUNS, Episode
-from bench_engine.launch.cost import costs
+from bench_engine.launch.cost import chip_hours_text, costs
 from bench_engine.monitoring.history import History
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.restore import bring_up_to_date
@@ -56,9 +56,8 @@ def choose_reruns(services: Services, earlier: Sequence[Rerun], chip_hours: floa
         if not (rerun := min(options, key=lambda each: each.chip_hours, default=None)):
             continue
         if rerun.chip_hours > chip_hours:
-            left_out.append(
-                f"{rerun.cell} could take {rerun.chip_hours:.4g} chip-hours, and {chip_hours:.4g} are left for today."
-            )
+            most = chip_hours_text([rerun.chip_hours], ".4g")
+            left_out.append(f"{rerun.cell} could take {most}, and {chip_hours:.4g} are left for today.")
         else:
             chosen.append(rerun)
             triggers.add(rerun.trigger)  # one run serves a cell that is slower and has another loss

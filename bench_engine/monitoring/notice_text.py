@@ -1,6 +1,5 @@
 """Write what an owner is told about an incident."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from bench_core.incidents import Incident
 from bench_core.incidents.code_lines import bisection_lines, commit_lines
 from bench_core.incidents.differences import describe
 from bench_core.incidents.step_patterns import where_it_went
+from bench_core.printable import UNPRINTABLE
 from bench_engine.monitoring.endings import Closing
 from bench_engine.monitoring.ui_address import ui_address
 from resources.notifiers import Notice
@@ -17,7 +17,6 @@ from resources.services import Services
 _LOG_LINES = 12
 _LINE_CHARS = 300
 _MOST_CELLS = 10
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff]")
 
 
 def opening_notice(services: Services, incident: Incident) -> Notice:
@@ -75,4 +74,4 @@ def _end_of_the_log(services: Services, incident: Incident) -> list[str]:
 
 
 def _fit_to_send(services: Services, text: str) -> str:
-    return _UNPRINTABLE.sub("", services.project.hide_secrets(text))
+    return UNPRINTABLE.sub("", services.project.hide_secrets(text))

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import TypedDict
 
-from bench_core.attempts.attempt import FORMAT_VERSION
 from resources.notifiers import Notice
 from resources.notifiers.web import Sender
 from resources.storage import keys
 from resources.storage.store import Store
 
+_FORMAT_VERSION = 1
 _MOST_CLOSED = 500
 
 
@@ -41,7 +41,7 @@ class Sent:
     sent_at: str = ""
     heard_resolved: bool = False  # that was the last message, though the notice may be open again
     heard_culprit: str | None = None  # as a bisection named it, or empty if one ended without naming any
-    format: int = FORMAT_VERSION
+    format: int = _FORMAT_VERSION
 
 
 class SentNotices:

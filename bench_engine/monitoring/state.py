@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from bench_core import corrections
+from bench_core.config.decision_files import DECISION_FILES
 from bench_core.hashing import short_hash
 from bench_core.project import Project, modification_times
 from bench_engine.records.ledger import Ledger
@@ -14,7 +14,7 @@ _LONGEST_INTERVAL_S = 600
 
 def monitored_state(ledger: Ledger) -> str:
     """Give a hash that changes with the rows, the project's files, and the date, on which a quarantine may expire."""
-    files = sorted(modification_times(ledger.project.root, "quarantine", "accepted", *corrections.FILES).values())
+    files = sorted(modification_times(ledger.project.root, *DECISION_FILES).values())
     return short_hash([ledger.version(), files, str(datetime.now(UTC).date())])
 
 

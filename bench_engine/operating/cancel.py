@@ -11,6 +11,7 @@ from bench_core.errors import BadInput
 from bench_engine.launch.cancel_requests import request_cancel
 from bench_engine.launch.launcher import Launcher
 from bench_engine.launch.ownership import is_ours
+from bench_engine.launch.standing_in import takeover_s
 from bench_engine.launch.supervision import Bystander
 from bench_engine.operating.lookup import why_not_ours
 from bench_engine.records.ledger import Ledger
@@ -71,7 +72,6 @@ def _cancel(shared: Services, by: str, say: Say, attempt: Attempt) -> Cancellati
 def _once_closed(services: Services, attempt: Attempt, say: Say) -> Attempt:
     """Give the attempt once it is closed, or as it is if a launch keeps its lease and does nothing."""
     name = attempt.cluster or ""
-    lease_timeout_s = services.clusters.kind(name).lease_timeout_s
     launcher = Launcher(Ledger(services), attempt, Bystander(attempt.dagster_run_id))
     services.cluster(name).is_leased(keys.subject(attempt))  # fails soon in an outage, which `rescue` would wait out
     began = time.monotonic()
@@ -79,7 +79,7 @@ def _once_closed(services: Services, attempt: Attempt, say: Say) -> Attempt:
     while True:
         attempt = services.attempts.get(attempt.cell, attempt.run_id) or attempt
         waited_s = time.monotonic() - began
-        if attempt.status != "running" or waited_s > 1.2 * lease_timeout_s + _ANSWER_S:
+        if attempt.status != "running" or waited_s > takeover_s(services, attempt) + _ANSWER_S:
             return attempt
         if waited_s > _WAIT_TOLD_AFTER_S and not has_told:
             say(f"{attempt.run_id}: waiting for its launch to end it, or for that launch's lease to run out.")

@@ -203,7 +203,7 @@ def attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Attem
         "cost": project.cost_of(attempt.hardware, attempt.run_s),
         "chips": None,
         "slices": None,
-        "hosts": None,
+        "hosts": attempt.hosts,
         "topology": None,
     }
     with suppress(BadInput):  # hardware that the catalogue lacks
@@ -211,7 +211,7 @@ def attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Attem
         row["chips"] = hardware.chips
         row["slices"] = hardware.slices
         placement = placement_of(hardware)
-        row["hosts"] = placement.pods
+        row["hosts"] = attempt.hosts or placement.pods
         row["topology"] = placement.pod.get("nodeSelector", {}).get("cloud.google.com/gke-tpu-topology")
     return row
 

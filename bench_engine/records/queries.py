@@ -85,9 +85,7 @@ def named_rows(services: Services, table: Table[RowT], names: Sequence[str], nig
     named = services.warehouse.rows(table, nights=nights, run_id=unknown) if unknown else []
     run_ids = {row["run_id"] for row in named}
     for run_id in filter(ANY_RUN_ID.fullmatch, set(unknown) - run_ids):
-        if not find_attempt(services, run_id):
-            raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
-        run_ids.add(run_id)
+        run_ids.add(require_attempt(services, run_id).run_id)
     selectors = [name for name in names if name not in run_ids]
     if not run_ids:
         return selected_rows(services, table, selectors, nights)
@@ -97,12 +95,14 @@ def named_rows(services: Services, table: Table[RowT], names: Sequence[str], nig
     return sorted([*selected, *named], key=lambda row: (row["night"], row["created_at"] or ""))
 
 
-def find_attempt(services: Services, run_id: str) -> Attempt | None:
+def require_attempt(services: Services, run_id: str) -> Attempt:
     """Read the attempt with a run id. Its row names its cell, and only without one is every cell searched."""
     for row in services.warehouse.rows(ATTEMPTS, columns=["cell"], run_id=run_id):
         if attempt := services.attempts.get(row["cell"], run_id):
             return attempt
-    return services.attempts.find(run_id)
+    if attempt := services.attempts.find(run_id):
+        return attempt
+    raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
 
 
 def _possible_run_ids(services: Services, names: Sequence[str]) -> list[str]:

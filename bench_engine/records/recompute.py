@@ -61,6 +61,8 @@ def recompute(ledger: Ledger, selectors: Sequence[str] = ()) -> Recomputed:
         except BadInput as error:
             work.report.problems.append(str(error))
         vouch_for(ledger)
+    if not work.report.attempts and not work.report.problems:
+        ledger.project.select(selectors)  # which refuses one that matches nothing
     return work.report
 
 

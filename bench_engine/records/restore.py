@@ -23,6 +23,10 @@ from resources.errors import StoreError, WarehouseError
 from resources.warehouse import in_batches
 from resources.warehouse.schema import ATTEMPTS, IMPORTED, RESULT_TABLES, RESULTS, AnyTable
 
+# How long lost rows are restored for, before giving up.
+WHILE_A_PERSON_WAITS_S = 20
+AROUND_A_LAUNCH_S = 60
+
 _BATCH_RUNS = 200
 _COLUMNS = ("run_id", "cell", "stage", "status", "failure")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from bench_core.airflow_import.runs import result_of
-from bench_core.attempts.attempt import FORMAT_VERSION, timestamp
+from bench_core.attempts.attempt import timestamp
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.rows import ImportedRow
@@ -18,6 +18,7 @@ from resources.storage import keys
 from resources.warehouse import RunKey, Warehouse
 from resources.warehouse.schema import ATTEMPTS, CORRECTIONS, EXCLUDED_RESULTS, IMPORTED, RESULTS, TABLES
 
+_FORMAT_VERSION = 1
 _RUNS_AT_ONCE = 2_000
 
 
@@ -44,7 +45,7 @@ def import_runs(ledger: Ledger, runs: Sequence[ImportedRow], source: str) -> Imp
     theirs = [run for run in runs if run["run_id"].partition("/")[0] not in own]
     new = [run | {"source": source} for run in theirs if not run.items() <= known.get(run["run_id"], {}).items()]
     if new:
-        heading = {"format": FORMAT_VERSION, "environment": ledger.environment}
+        heading = {"format": _FORMAT_VERSION, "environment": ledger.environment}
         lines = (json.dumps(heading | run).encode() + b"\n" for run in new)
         ledger.attempts.store.write(keys.new_import(timestamp()), lines)
         _store(ledger, new, corrections)
@@ -59,7 +60,7 @@ def restore_imports(ledger: Ledger) -> None:
     for key in map(keys.listed_import, store.names(keys.IMPORTS)):
         try:
             runs = [json.loads(line) for line in (store.read(key) or b"").splitlines()]
-            if any(run["format"] > FORMAT_VERSION for run in runs):
+            if any(run["format"] > _FORMAT_VERSION for run in runs):
                 raise BadInput(f"{store.uri(key)} was written by a later release of bench-assets. Upgrade to read it.")
             latest |= {run["run_id"]: run for run in runs if run.get("environment") in (None, ledger.environment)}
         except (ValueError, KeyError, TypeError) as error:

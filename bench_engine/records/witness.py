@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from bench_core.attempts.attempt import FORMAT_VERSION
 from resources.services import Services
 from resources.storage import keys
 from resources.warehouse import RunKey
 from resources.warehouse.schema import ATTEMPTS, EXCLUDED_RESULTS, RESULTS
+
+_FORMAT_VERSION = 1
 
 LACKING = "The warehouse lacks runs that the artifact store has. `bench recompute` stores them again."
 
@@ -27,7 +28,7 @@ class Witness:
 
     state: State = "unchecked"
     runs: dict[str, tuple[str, str]] = field(default_factory=dict)  # a run id and its night, by the table's name
-    format: int = FORMAT_VERSION
+    format: int = _FORMAT_VERSION
 
     @classmethod
     def consult(cls, services: Services) -> "Witness":

@@ -39,7 +39,7 @@ class Clusters:
 
         What a Helm chart says of pulling counts only once `Recipes` has resolved the cell.
         """
-        if self._project.settings.images.get(cell.image, LOCAL_IMAGE) == LOCAL_IMAGE:
+        if self._project.image_template(cell.image) == LOCAL_IMAGE:
             return False
         return self.kind_for(cell, stage).takes_digest(cell, stage)
 

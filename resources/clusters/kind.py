@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from bench_core.attempts.workload import Workload
+from bench_core.catalogue.hardware import Hardware
 from bench_core.cell import Cell
 from bench_core.config.project_file import CommonClusterSettings
 from bench_core.config.suite_file import StageName
@@ -113,6 +114,10 @@ class ClusterKind(ABC, Generic[S]):
     def plan_notes(self, workload: Workload, submissions: list[Submission]) -> list[str]:
         """Say where a run may differ from what `render` gave, or from what its stage asks. By default nowhere."""
         return []
+
+    def hosts(self, hardware: Hardware) -> int | None:
+        """Give how many machines a job takes here. None, the default, leaves it to the catalogue."""
+        return None
 
     def helm_target(self) -> HelmTarget:
         """Say where a stage's Helm chart goes. By default a chart is refused."""

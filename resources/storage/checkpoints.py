@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from bench_core.attempts.attempt import FORMAT_VERSION, Attempt, timestamp
+from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.errors import BadInput
 from resources.storage import keys
 from resources.storage.store import ClusterStore
+
+_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Checkpoints:
     def mark(self, address: str, attempt: Attempt) -> None:
         """Make a successful conversion the one to use for its address."""
         made_at = attempt.ended_at or timestamp()
-        marker = {"format": FORMAT_VERSION, "run_id": attempt.run_id, "cell": attempt.cell, "made_at": made_at}
+        marker = {"format": _FORMAT_VERSION, "run_id": attempt.run_id, "cell": attempt.cell, "made_at": made_at}
         self._store.write(keys.checkpoint_marker(address), [json.dumps(marker).encode()])
 
     def use(self, address: str) -> Checkpoint | None:

@@ -10,6 +10,8 @@ import pytest
 from jobs.build import build_definitions
 from tests.projects import CELL, GRAPH, NIGHT, benchmark, is_running, steps
 from tests.releases import CUT_DOWN, DISAGREES, measure_with
+from tests.sources import days_ago
+from tests.stories import nights
 
 CONVERT = 'echo once >> conversions; echo weights > "$BENCH_CHECKPOINT/w"'
 TRAIN = f"echo once >> trainings; {steps(5)}"
@@ -26,11 +28,34 @@ def materialized(sandbox):
     return {each.asset_key.path[0]: {key: value.value for key, value in each.metadata.items()} for each in made}
 
 
+def evaluations(sandbox):
+    kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION
+    return [event.event_specific_data for event in events(sandbox) if event.event_type == kind]
+
+
 def checks(sandbox):
-    evaluated = (
-        e.event_specific_data for e in events(sandbox) if e.event_type == dg.DagsterEventType.ASSET_CHECK_EVALUATION
-    )
-    return {check.check_name: check.passed for check in evaluated}
+    return {check.check_name: check.passed for check in evaluations(sandbox)}
+
+
+def unchecked(sandbox):
+    said = {check.check_name: check.description or "" for check in evaluations(sandbox)}
+    return {name: text.removeprefix("Unchecked. ") for name, text in said.items() if text.startswith("Unchecked.")}
+
+
+def test_a_check_that_lacks_evidence_says_so(sandbox):
+    sandbox.suite(benchmark(steps(5, loss="null")))
+    assert sandbox.materialize(night=days_ago(20)) is None
+    assert unchecked(sandbox) == {
+        "finite_loss": "The log gives no loss.",
+        "loss_as_before": "main: The log gives no loss.",
+        "not_slower": "main: Its nights, 1 so far, are too few to show the noise.",
+        "meets_expectations": "It has no `expect`.",
+    }
+    sandbox.suite(benchmark(expect={"min_mfu": 0.1}))
+    nights(sandbox)
+    assert sandbox.materialize(night=days_ago(8)) is None
+    assert unchecked(sandbox)["loss_as_before"] == "main: It has 2 of the 5 earlier nights needed."
+    assert (sandbox.materialize(night=days_ago(0)), unchecked(sandbox)) == (None, {})
 
 
 def test_the_shape_of_the_graph(sandbox):

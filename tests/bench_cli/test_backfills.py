@@ -33,6 +33,23 @@ def test_a_large_launch_shows_its_cost_and_asks_on_a_terminal(sandbox):
     assert sandbox.run("run", "s", "--yes", stdin=theirs).returncode == 0
 
 
+def test_hardware_of_unknown_size_is_never_free(sandbox):
+    sandbox.suite(benchmark(), benchmark(hardware="h20-64"))
+    for command in (["run"], ["try", "--env", "A=1", "--repeat", 1]):
+        result = sandbox.invoke(*command, "s", "--dry-run", "--json")
+        known, unknown = (each["worst_chip_hours"] for each in json.loads(result.stdout))
+        assert (unknown, f"take {known:.0f} chip-hours, and an unknown number" in result.stderr) == (None, True)
+    assert "Worst case: an unknown number of chip-hours" in sandbox.invoke("plan", "*/h20-64/*").stderr
+
+
+def test_a_cap_refuses_hardware_of_unknown_size(sandbox):
+    sandbox.suite(benchmark("touch ran", hardware="h20-64"), chip_hours_cap=1000)
+    why = "How many chips h20-64 has is unknown"
+    assert why in sandbox.invoke("run", "s").stderr
+    assert why in sandbox.materialize("llama2-7b/h20-64/host")
+    assert not (sandbox.root / "ran").exists()
+
+
 def test_a_sequential_suite_runs_in_order_past_a_failure(sandbox):
     sandbox.configure(max_concurrent=3)
     command = f"echo start $N >> order; sleep 0.5; echo end $N >> order; [ $N != b ]; {steps(5)}"

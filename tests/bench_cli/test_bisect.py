@@ -77,6 +77,12 @@ def test_an_incident_is_bisected_around_a_broken_build_and_its_history_is_left_a
     assert f'{commits[11][:7]} "Use a slower kernel"' in sandbox.invoke("incidents").stdout
 
 
+def test_the_image_host_needs_no_entry_in_the_settings(sandbox, code):
+    commits = code.history(2, {1: SLOW})
+    sandbox.configure(images={})
+    assert between(sandbox, commits, "--image", "host")["culprit"] == commits[1]
+
+
 def test_the_cost_is_shown_before_anything_runs(sandbox, code):
     commits = code.history(16, {11: SLOW})
     sandbox.configure(prices={"h100": 10})

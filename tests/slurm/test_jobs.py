@@ -75,7 +75,7 @@ def test_tasks_follow_from_the_hardware(direct, sandbox, task_per_gpu, names, ex
     sandbox.suite(benchmark(f'echo "{names}" >> own; echo "{shared}" >> shared.txt; {steps(5)}'))
     assert sandbox.materialize() is None
     assert (sorted(sandbox.lines("own")), {*sandbox.lines("shared.txt")}) == (expected, {"2 2 4 0,1,2,3 127.0.0.1 8"})
-    assert (len(direct.runs()[0]["nodes"]), len(sandbox.json("results"))) == (2, 1)
+    assert (len(direct.runs()[0]["nodes"]), direct.runs()[0]["hosts"], len(sandbox.json("results"))) == (2, 2, 1)
 
 
 def test_a_secret_is_on_no_command_line_and_does_not_stay(site, sandbox, monkeypatch):

@@ -107,7 +107,7 @@ class EndFinder:
         """Choose the image for every commit. Today's may not be built yet, so a dated one is the latest that ran."""
         project = self._services.project
         if given:
-            given = project.settings.images.get(given, given).replace("{date}", self._cell.night_at())
+            given = project.image_template(given).replace("{date}", self._cell.night_at())
             if given != LOCAL_IMAGE:
                 Reference.parse(given)
             return End(image=given)

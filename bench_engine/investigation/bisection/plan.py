@@ -19,15 +19,12 @@ from bench_core.incidents import Incident
 from bench_core.incidents.onsets import Onset
 from bench_engine.investigation.bisection.ends import EndFinder
 from bench_engine.investigation.bisection.lineups import Lineups
-from bench_engine.investigation.bisection.room import cost_of_a_run
-from bench_engine.launch.cost import Cost, costs
+from bench_engine.launch.cost import Cost, costs, past_attempts
 from bench_engine.monitoring.baselines import history_up_to
 from bench_engine.monitoring.history import History
 from bench_engine.records.bisections import Bisections
-from bench_engine.records.restore import Say
+from bench_engine.records.restore import AROUND_A_LAUNCH_S, Say
 from resources.services import Services
-
-_CATCH_UP_S = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +96,7 @@ def plan_bisection(services: Services, question: Question, say: Say) -> Plan:
             raise BadInput("--for, --image and --recipe need a cell with --good and --bad.")
         if is_bisection_id(question.target):
             return _resumed(services, Bisections(services).require(question.target))
-        history = History.up_to_date(services, say, forgiving=True, budget_s=_CATCH_UP_S)
+        history = History.up_to_date(services, say, forgiving=True, budget_s=AROUND_A_LAUNCH_S)
         return plan_for_incident(history, _incident(history, question.target), question.afresh)
     if not question.good or not question.bad:
         raise BadInput("Give both --good and --bad.")
@@ -153,10 +150,7 @@ def plan_for_incident(history: History, incident: Incident, afresh: bool = False
 def _cheapest_first(history: History, incident: Incident, onsets: list[Onset]) -> list[tuple[Onset, Symptom]]:
     """Order them by what a search should take in chip-hours. A noisy cell needs more runs."""
     launches = [(history.cells[each.good["cell"]], each.bad["night"]) for each in onsets]
-    prices = {
-        each.cell: each.worst_chip_hours if each.usual_chip_hours is None else each.usual_chip_hours
-        for each in costs(history.services.project, launches, history.attempts)
-    }
+    prices = {each.cell: each.likely_chip_hours for each in costs(history.services.project, launches, history.attempts)}
 
     def cost(option: tuple[Onset, Symptom]) -> tuple[float, int]:
         runs = expected_runs(16, option[1].levels)
@@ -236,10 +230,8 @@ def _resumed(services: Services, bisection: Bisection) -> Plan:
 def _plan(services: Services, bisection: Bisection, lineups: Lineups) -> Plan:
     cell = services.project.cells[bisection.cell]
     for stage in cell.stages:
-        if services.project.catalogue.hardware(hardware := cell.hardware_for(stage)).chip_hours(1) is None:
-            raise BadInput(
-                f"How many chips {hardware} has is unknown, so no budget could be kept. Add it to catalogue.yaml."
-            )
+        if why := services.project.catalogue.hardware(cell.hardware_for(stage)).why_unbounded:
+            raise BadInput(why)
     lineups.note_the_bad_run(bisection.bad.run_id)
     searched = list(filter(None, [lineups.of_images(bisection.good, bisection.bad)]))
     try:
@@ -257,4 +249,6 @@ def _plan(services: Services, bisection: Bisection, lineups: Lineups) -> Plan:
         raise BadInput(
             f"{cell.key} has nothing to bisect: its ends are not known to differ in image or commit. {why}".strip()
         )
-    return Plan(bisection=bisection, cell=cell, lineups=lineups, searched=searched, cost=cost_of_a_run(services, cell))
+    night = cell.night_at()
+    (cost,) = costs(services.project, [(cell, night)], past_attempts(services, [cell], month_up_to=night))
+    return Plan(bisection=bisection, cell=cell, lineups=lineups, searched=searched, cost=cost)

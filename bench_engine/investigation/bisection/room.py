@@ -1,17 +1,15 @@
 """How much a bisection may run now: in slots, and under its suite's cap."""
 
+import math
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from bench_core.cell import Cell
 from bench_core.config.suite_file import keeps_to_its_output
 from bench_core.rows import is_baseline
-from bench_engine.launch.cost import COLUMNS, Cost, costs
+from bench_engine.launch.cost import costs, past_attempts
 from bench_engine.scheduling.cron import cron_times
 from resources.services import Services
-from resources.warehouse.schema import ATTEMPTS
-
-_USUAL_NIGHTS = 30
 
 
 def free_slots(services: Services, cell: Cell, taken: int) -> int:
@@ -25,14 +23,6 @@ def free_slots(services: Services, cell: Cell, taken: int) -> int:
     return max(1, project.settings.clusters[cluster].max_concurrent - max(running, taken))
 
 
-def cost_of_a_run(services: Services, cell: Cell) -> Cost:
-    """Estimate one probe by the cell's own recent runs."""
-    night = cell.night_at()
-    since = str(date.fromisoformat(night) - timedelta(_USUAL_NIGHTS))
-    rows = services.warehouse.rows(ATTEMPTS, nights=(since, night), columns=COLUMNS, cell=cell.key)
-    return costs(services.project, [(cell, night)], rows)[0]
-
-
 def room_under_the_cap(services: Services, cell: Cell) -> float | None:
     """Give the chip-hours of today's cap that are neither spent nor needed by scheduled cells, if there is a cap.
 
@@ -43,9 +33,7 @@ def room_under_the_cap(services: Services, cell: Cell) -> float | None:
         return None
     night = cell.night_at()
     cells = [each for each in services.project.cells.values() if each.suite is suite]
-    since = str(date.fromisoformat(night) - timedelta(_USUAL_NIGHTS))
-    keys = [each.key for each in cells]
-    rows = services.warehouse.rows(ATTEMPTS, nights=(since, night), columns=COLUMNS, cell=keys)
+    rows = past_attempts(services, cells, month_up_to=night)
     tonight = [row for row in rows if row["night"] == night]
     room = suite.chip_hours_cap - sum(row["chip_hours"] or 0 for row in tonight)
     zone = ZoneInfo(suite.timezone)
@@ -61,7 +49,8 @@ def room_under_the_cap(services: Services, cell: Cell) -> float | None:
         if is_baseline(row) and row["status"] != "running" and (row["stage"] == "train" or row["status"] != "succeeded")
     }
     to_come = [each for each in cells if is_due_later or (is_due_today and each.key not in ended)]
-    if needs := costs(services.project, [(each, night) for each in to_come], rows):
-        usual = [each.worst_chip_hours if each.usual_chip_hours is None else each.usual_chip_hours for each in needs]
-        room -= sum(usual) + max(each.worst_chip_hours - own for each, own in zip(needs, usual, strict=True))
+    needs = costs(services.project, [(each, night) for each in to_come], rows)
+    if needs := [each for each in needs if math.isfinite(each.worst_chip_hours)]:  # the cap refuses the others
+        room -= sum(each.likely_chip_hours for each in needs)
+        room -= max(each.worst_chip_hours - each.likely_chip_hours for each in needs)
     return room

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bench_core.attempts.workload import Workload
+from bench_core.catalogue.hardware import Hardware
 from bench_core.cell import Cell
 from bench_core.config.project_file import LOCAL_IMAGE, SlurmSettings
 from bench_core.config.suite_file import StageName
@@ -89,6 +90,9 @@ class SlurmKind(ClusterKind[SlurmSettings]):
         scripts = job_files(workload, shown, self.settings, self._site("planned"))
         return [{"kind": "SlurmJob", "name": workload.name} | {key: scripts[name] for key, name in _FILES.items()}]
 
+    def hosts(self, hardware: Hardware) -> int:
+        return layout_of(hardware, self.settings).nodes
+
     def plan_text(self, heading: str, submissions: list[Submission]) -> str:
         return "".join(f"{heading}: {name}\n{submissions[0][key]}\n" for key, name in _FILES.items())
 
@@ -106,7 +110,7 @@ class SlurmKind(ClusterKind[SlurmSettings]):
         return self.settings.container != "none"
 
     def takes_digest(self, cell: Cell, stage: StageName) -> bool:
-        return not is_file(self.project.settings.images.get(cell.image, LOCAL_IMAGE))
+        return not is_file(self.project.image_template(cell.image))
 
     def open_store(self, artifacts: Artifacts) -> ClusterStore:
         return self._remote_folder() if self.settings.ssh else super().open_store(artifacts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from bench_core.catalogue.hardware import Hardware
 from bench_core.config.project_file import SlurmSettings
 from bench_core.errors import BadInput
-from bench_core.manifests.placement import gpus_on_a_node
+from bench_core.manifests.placement import gpus_on_a_node, spread_over_nodes
 from bench_core.manifests.tpu_shapes import TPUS
 
 
@@ -35,12 +35,6 @@ def layout_of(hardware: Hardware, settings: SlurmSettings) -> Layout:
     on_a_node = settings.gpus_per_node or gpus_on_a_node(hardware.chip)
     if not on_a_node:
         raise BadInput(f"how many {hardware.chip.name} one node has is unknown. Give the cluster `gpus_per_node`.")
-    gpus = min(hardware.chips // hardware.slices, on_a_node)  # `2xh100-4` is two machines
-    nodes, spare = divmod(hardware.chips, gpus)
-    if spare:
-        raise BadInput(
-            f"{hardware.name!r} is not a whole number of nodes of {on_a_node}. "
-            f"Use {nodes * on_a_node} or {(nodes + 1) * on_a_node}, or correct the cluster's `gpus_per_node`."
-        )
+    nodes, gpus = spread_over_nodes(hardware, on_a_node, ", or correct the cluster's `gpus_per_node`")
     tasks = gpus if settings.task_per_gpu else 1
     return Layout(nodes=nodes, gpus_per_node=gpus, tasks_per_node=tasks, has_whole_nodes=gpus == on_a_node)

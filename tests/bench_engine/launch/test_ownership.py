@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from bench_engine.launch.request import LaunchRequest
+from bench_engine.launch.standing_in import see_through
 from bench_engine.launch.unreported import find_unreported, mark_unreported
-from bench_engine.maintenance.garbage import see_through
 from resources.clusters.local.cluster import LocalCluster
 from tests.launches import CONVERT, HELD, as_the_last_release_left_it, finish, in_flight, orphan, records, stored
 from tests.projects import CELL, NIGHT, benchmark, is_running, wait_for, wait_to_hear

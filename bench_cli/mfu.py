@@ -7,31 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bench_cli.flops import COUNT, convention_option
-from bench_cli.options import json_option
+from bench_cli.options import COUNT, json_option
 from bench_cli.output import plain, print_json, print_labelled
 from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
-from bench_core.config.locate import find_project, project_file
+from bench_core.config.locate import find_project, project_file, state_folder
 from bench_core.errors import BadInput, suggest
-from bench_core.mfu.flops import Convention
+from bench_core.mfu.flops import CONVENTIONS, Convention
 from bench_core.secrecy import Hide, hider
 
 if TYPE_CHECKING:
     from bench_core.mfu.measurement import Measurement
 
-_logs_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG...")
-
 
 @click.command()
-@_logs_argument
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="LOG...")
 @click.option("--model", help="A model of the catalogue, or the path of a Hugging Face config.json.")
 @click.option("--hardware", help="Such as v5p-8, 2xv6e-256 or h100-64; or a chip alone, with --chips.")
 @click.option("--chips", type=COUNT, metavar="N", help="Chips in the whole job.")
 @click.option("--global-batch", type=COUNT, metavar="N", help="Sequences in a step, over the whole job.")
 @click.option("--seq-len", type=COUNT, metavar="N", help="Tokens in a sequence.")
 @click.option("--precision", help=f"Which peak to divide by: {', '.join(PRECISIONS)}.")
-@convention_option
+@click.option(
+    "--convention", type=click.Choice(CONVENTIONS), default="causal", show_default=True, help="How FLOPs are counted."
+)
 @click.option("--steps", metavar="A:B|all", help="These steps, both ends included, in place of the steady window.")
 @click.option(
     "--step-pattern",
@@ -71,7 +70,7 @@ def mfu(
     given |= {"model": catalogue.require_model(model) if model and is_file else model}
     log = read_logs(paths, _project_hider(root), step_pattern)
     if given["hardware"] == "cpu":
-        given["cpu_peak"] = (root and remembered_cpu_peak(root / ".bench")) or measure_cpu_peak()
+        given["cpu_peak"] = (root and remembered_cpu_peak(state_folder(root))) or measure_cpu_peak()
     declared = Declared(precision=precision and precision_named(precision), **given)
     rows = measure(log, declared, catalogue, convention=convention, steps=wanted)
     if as_json:
