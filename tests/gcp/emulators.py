@@ -55,7 +55,8 @@ class BigQueryEmulator(_Emulator):
 
     def command(self):
         ports = ["--host", "127.0.0.1", "--port", str(self.port), "--grpc-port", str(free_port())]
-        return [TOOLS / "bin/local-bigquery", *ports, "--project", PROJECT, "--data-dir", self.folder / "data"]
+        serve = [TOOLS / "bin/python", "-I", REPOSITORY / "tests/gcp/serve.py"]
+        return [*serve, *ports, "--project", PROJECT, "--data-dir", self.folder / "data"]
 
 
 class Dataset:
