@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s test-slurm soak
+.PHONY: install demo test test-long lint format test-browser test-daemon test-installed test-maxtext test-jax test-gcp test-k8s test-slurm soak
 .PHONY: bench bench-reading bench-overhead bench-sensors bench-report bench-costs bench-billing bench-experiments bench-bisection bench-detectors bench-k8s bench-profiles
 
 install: $(UV)
@@ -22,7 +22,10 @@ demo: install
 
 # More workers than a small machine has cores, since many tests wait for a process.
 test: install
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 3
+
+test-long: install
+	$(BIN)/pytest -m 'long and not gcp' -n 4
 
 lint: install
 	$(BIN)/ruff check .
@@ -55,8 +58,7 @@ test-jax: install
 # The emulator needs Python 3.13, which uv fetches if pyenv has none. On a busy machine it takes seconds for a statement.
 test-gcp: install
 	bash tests/gcp/install.sh
-	$(BIN)/pytest -m '' -n 2 --timeout 900 tests/resources/warehouse/test_warehouse.py tests/resources/storage/test_stores.py tests/resources/warehouse/test_views.py \
-		tests/bench_cli/test_corrections.py tests/gcp tests/bench_engine/monitoring/test_cell_states.py::test_a_long_run_is_drawn_from_steps_all_along_it
+	$(BIN)/pytest -m gcp -n 2 --timeout 900
 
 # Needs root on Debian, with micromamba and PostgreSQL. See tests/kubernetes/with-cluster.sh.
 test-k8s: install

@@ -11,6 +11,8 @@ from resources.warehouse import RunKey
 from resources.warehouse.bigquery import statements
 from resources.warehouse.schema import CONFIG
 
+pytestmark = pytest.mark.long
+
 NAME = "`p.d.config`"
 SIZES = Sizes(
     {"config": {"run_id": 20 * MIB, "night": 8 * MIB, "name": MIB, "value": 100 * MIB}}, date(2026, 3, 10), 10

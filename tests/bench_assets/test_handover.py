@@ -10,6 +10,8 @@ from bench_assets.scope import Scope
 from jobs.build import project_definitions
 from tests.projects import CELL, NIGHT, benchmark, kill, steps, wait_for
 
+pytestmark = pytest.mark.long
+
 
 def retry(sandbox, parent, automatic=True):
     """Makes the run as the daemon does, or as a person's re-execution does."""

@@ -4,7 +4,11 @@ import json
 import os
 import pty
 
+import pytest
+
 from tests.projects import NIGHT, benchmark, steps, wait_for, wait_to_hear
+
+pytestmark = pytest.mark.long
 
 
 def test_only_what_failed_or_is_missing_runs_with_its_own_nights_image(sandbox):

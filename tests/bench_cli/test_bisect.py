@@ -11,6 +11,8 @@ from tests.projects import CELL, benchmark, steps, strict_json, wait_for, wait_t
 from tests.servers import Registry
 from tests.sources import BROKEN, SLOW, SOURCE, TRAINER, Code, days_ago, store_an_incident, store_night, trainer
 
+pytestmark = pytest.mark.long
+
 HOLD = 'if [ "$(wc -l < probed)" = 4 ]; then touch held; until [ -e go ]; do sleep 0.1; done; fi'
 LAUNCHER = "python3 -c 'class ChildFailedError(Exception): pass\nraise ChildFailedError'"
 SRUN = "echo 'srun: error: a: task 0: Exited with exit code 1'; echo 'srun: Terminating StepId'; exit 1"

@@ -17,6 +17,8 @@ from tests.projects import CELL, benchmark, is_running, steps, strict_json, wait
 from tests.servers import GitHub
 from tests.stories import lose_the_warehouse, nights
 
+pytestmark = pytest.mark.long
+
 TRAIN = f'echo "${{T:-2}} $BENCH_IMAGE" >> ran; {steps(5, "${T:-2}", "${L:-2.5}")}'
 HELD = f"echo $$ >> pids; [ $(wc -l < pids) != ${{HOLD:-1}} ] || until [ -e go ]; do sleep 0.05; done; {TRAIN}"
 VIEWS = ("run_summary", "job_history", "metric_history", "metadata_history")

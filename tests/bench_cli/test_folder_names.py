@@ -4,6 +4,8 @@ import pytest
 
 from tests.projects import CELL, NIGHT, Sandbox, benchmark, steps
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def named(request, tmp_path, monkeypatch):

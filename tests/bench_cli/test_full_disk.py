@@ -10,6 +10,8 @@ import pytest
 
 from tests.projects import BENCH, NIGHT, benchmark, steps, strict_json
 
+pytestmark = pytest.mark.long
+
 RUN = ("run", "s", "--night", NIGHT)
 
 

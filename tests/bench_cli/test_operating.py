@@ -14,6 +14,8 @@ from resources.clusters.__init__ import Glance
 from tests.launches import CONVERT, HELD, Neighbours, finish, in_flight, orphan, records, stored
 from tests.projects import CELL, NIGHT, benchmark, is_running, steps, wait_for, wait_to_hear
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def held(sandbox):

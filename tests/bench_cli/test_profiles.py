@@ -18,6 +18,8 @@ from tests.projects import CELL, FIXTURES, invoke, steps, strict_json, wait_for
 from tests.stories import day, log_of
 from tests.traces import STEP, hlo, kineto, tpu_steps, with_length
 
+pytestmark = pytest.mark.long
+
 benchmark = partial(projects.benchmark, global_batch=1, seq_len=16)  # so that a step may take a millisecond
 GLOB = "{output}/**/*.json"
 SLOW = with_length("nccl", 300)

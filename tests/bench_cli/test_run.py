@@ -9,6 +9,8 @@ import pytest
 
 from tests.projects import CELL, benchmark, invoke, is_running, kill, steps, strict_json, wait_for, wait_to_hear
 
+pytestmark = pytest.mark.long
+
 HELD = f"echo $$ >> pids; {steps(2)}; until [ -e go ]; do sleep 0.05; done; {steps(3, start=2)}"
 
 

@@ -10,6 +10,8 @@ from bench_engine.scheduling.cursor import SensorCursor
 from bench_engine.scheduling.tick import Launched, Tick
 from tests.projects import CELL, NIGHT, benchmark, steps
 
+pytestmark = pytest.mark.long
+
 CONFIG = r"""echo "{\"config\": {\"global_batch\": $BATCH}}" """
 FITS = 'echo $BATCH >> tried; [ $BATCH -le $(cat room) ] || { echo "CUDA out of memory"; exit 1; }'
 TRAIN = f"{CONFIG}; {steps(5, '$((BATCH / 8 + 2))')}"

@@ -17,6 +17,8 @@ from resources.warehouse.schema import RESULTS
 from tests.projects import benchmark
 from tests.stories import lose_the_warehouse
 
+pytestmark = pytest.mark.long
+
 MODELS = ("llama2-7b", "mistral-7b")
 MOVES = 40
 

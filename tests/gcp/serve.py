@@ -1,7 +1,7 @@
 """Starts the BigQuery emulator, without two of its costs. It runs in the emulator's environment.
 
-The emulator lists all its tables and columns several times for each statement, and keeps each query's result as one more
-table. So a statement takes 0.4 s at first, and seconds by the end of the tests.
+The emulator lists all its tables and columns several times for each statement, and keeps each query's result as one
+more table. So a statement takes 0.4 s at first, and seconds by the end of the tests.
 """
 
 from collections import deque

@@ -11,6 +11,8 @@ from jobs.build import build_definitions
 from tests.projects import CELL, FIXTURES, wait_for
 from tests.sources import SLOW, TRAINER, Code, store_an_incident, trainer
 
+pytestmark = pytest.mark.long
+
 HOSTILE = "<!channel> @everyone ``` <b>$(touch x)</b> fixes #1 \x1b[31m"
 
 

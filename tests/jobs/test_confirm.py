@@ -10,6 +10,8 @@ from jobs.build import build_definitions
 from tests.bench_engine.monitoring.test_slowdowns import IMAGES, NIGHTLY, store
 from tests.projects import benchmark
 
+pytestmark = pytest.mark.long
+
 AT_PACE = 'for i in 0 1 2 3 4; do echo "{\\"step\\": $i, \\"step_time_s\\": $(cat pace), \\"loss\\": 2.5}"; done'
 
 

@@ -10,6 +10,8 @@ from jobs.build import build_definitions
 from tests.projects import CELL, benchmark, steps
 from tests.servers import GitHub, Server
 
+pytestmark = pytest.mark.long
+
 HOSTILE = "RuntimeError: <!channel> @everyone <@U1> ``` [x](http://x) &"
 TRAIN = f"""
     env > seen

@@ -13,6 +13,8 @@ from jobs.build import project_definitions
 from jobs.instance import dagster_home
 from tests.projects import CELL, REPOSITORY, benchmark, is_running, steps, wait_for
 
+pytestmark = pytest.mark.long
+
 WAITING = f"echo $$ >> pids; until [ -e go ]; do sleep 0.1; done; {steps(5)}"
 
 

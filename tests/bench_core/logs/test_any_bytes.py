@@ -18,6 +18,8 @@ from tests.bench_core.logs.test_formats import METRICS, arguments
 from tests.bench_core.logs.test_huggingface import CONSOLE, STATE, recorded
 from tests.event_files import event_file
 
+pytestmark = pytest.mark.long
+
 MARKERS = sorted({*failures.RULES, *versions.RULES, *(marker for each in PARSERS for marker in each.rules)})
 SEEDS = [
     text if isinstance(text, bytes) else text.encode()

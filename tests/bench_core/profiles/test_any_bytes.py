@@ -13,7 +13,7 @@ from bench_core.profiles.kept import KeptProfiles
 from bench_core.profiles.sentences import extent_of, shares_of
 from tests.traces import event, hlo, kineto, kineto_of, microseconds, profile_of, tpu_steps, xplane
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("error")]
 
 OP = {"hlo_op": "dot", "hlo_module": "jit_f", "program_id": 1, "run_id": 2, "_p": 3, "correlation_id": 4}
 HOST = {"python": [("train", 0, 9, {"step_num": 1}), ("next_batch", 0, 1), ("launch", 1, 1, {"correlation_id": 4})]}

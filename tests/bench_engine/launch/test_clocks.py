@@ -21,6 +21,8 @@ def set_clock(sandbox, monkeypatch, by_s):
     jump = sandbox.root / "jump"
     script = f"""
 import os, runpy, time
+
+pytestmark = pytest.mark.long
 real = time.time
 time.time = lambda: real() + ({by_s} if os.path.exists({str(jump)!r}) else 0)
 runpy.run_path({shepherd.__file__!r}, run_name="__main__")

@@ -12,6 +12,8 @@ from resources.clusters.local.cluster import LocalCluster
 from tests.launches import CONVERT, HELD, as_the_last_release_left_it, finish, in_flight, orphan, records, stored
 from tests.projects import CELL, NIGHT, benchmark, is_running, wait_for, wait_to_hear
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def shared_cluster(monkeypatch, tmp_path):

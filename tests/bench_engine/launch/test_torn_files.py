@@ -7,6 +7,8 @@ from bench_engine.launch.unreported import mark_unreported
 from tests.launches import CONVERT, HELD, as_the_last_release_left_it, finish, in_flight, orphan, records, stored
 from tests.projects import CELL, benchmark, is_running, steps, wait_for
 
+pytestmark = pytest.mark.long
+
 
 def tear(sandbox, pattern, content):
     (path,) = sandbox.root.glob(f".bench/{pattern}")
