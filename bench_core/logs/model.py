@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 FIRST_SIZE = "the size of the first step"  # a key of our own, which stands in for a config where a log has none
 SAME_PACE = 1.1  # the ratio of the times in two reports of one step, up to which they agree
+_FEW_WARNINGS = 5
 
 LogFailure = Literal["nan_loss", "oom", "time_limit", "preempted", "collective_timeout", "crashed"]
 Config = Mapping[str, str]
@@ -209,6 +210,11 @@ class Training:
         """Add a warning, unless it has that one."""
         if warning not in self.warnings:
             self.warnings.append(warning)
+
+    def warn_if_few(self, warning: str) -> None:
+        """Add a warning of a kind that each host could give, unless it already has several."""
+        if len(self.warnings) < _FEW_WARNINGS:
+            self.warn(warning)
 
     def ordered_steps(self) -> list[Step]:
         """The steps in the order of their numbers."""

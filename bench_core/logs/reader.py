@@ -28,7 +28,7 @@ from bench_core.secrecy import Hide, hider
 from bench_core.step_pattern import StepPattern
 
 if TYPE_CHECKING:
-    from bench_core.logs.repeats import Repeats
+    from bench_core.logs.bulk.pieces import Repeats
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
@@ -209,7 +209,7 @@ class LogReader:
             start = end
 
     def _read_in_bulk(self, source: str, text: bytes, start: int, stop: int) -> None:
-        from bench_core.logs.repeats import Repeats, Source  # NumPy is slow to import, and short logs need none
+        from bench_core.logs.bulk.pieces import Repeats, Source  # NumPy is slow to import, and short logs need none
 
         reading = Source(
             read=partial(self._read, source),

@@ -7,19 +7,15 @@ that the stream has already shown, which is how they are told from a further tra
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from bench_core.errors import BadInput
 from bench_core.logs.model import FIRST_SIZE, Config, Count, Evidence, Format, Setup, Step, Training
 from bench_core.logs.quoting import OpenTraceback, excerpt
+from bench_core.logs.repeats import OTHER_RUNS, merge_repeat
 from bench_core.logs.timestamps import seconds_between
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
 State = TypeVar("State")
-Loss = TypeVar("Loss", float, "NDArray[np.float64]")
 
 MAX_STEPS = 1_000_000
 MAX_TRAININGS = 200
@@ -32,10 +28,7 @@ COMPARED_STEPS = 32  # at a training's start, where every host's report is read 
 _GENERATED = re.compile(
     r"0x[0-9a-f]{6,}|(?<![\d.])(?:20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T:]?\d\d){0,3}|1\d{9})(?!\d)", re.ASCII
 )
-_ADVICE = "If these logs are of different runs, give each on its own."
-LOSSES_DIFFER = f"Repeats of one step show different losses. {_ADVICE}"
 _REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
-_MAX_WARNINGS = 5
 _COMPARED_REPEATS = 2000  # of a run, wherever they are, before any is taken by its number alone
 _STEP_LINE_CHARS = 2000
 _NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]?[-+]?(?i:nan|inf|infinity)\b""")
@@ -221,7 +214,7 @@ class Stream:
             training.first = step.number
             training.startup_s = seconds_between(self.opening_line, line) or None
         elif step.number == training.first - 1 and training is before and len(training.steps) > 1:
-            _warn(training, _REVERSED)
+            training.warn_if_few(_REVERSED)
         self._record(training, format, step, line)
         if step.memory_bytes:
             self.hold(step.memory_bytes)
@@ -245,7 +238,7 @@ class Stream:
         if known := training.steps.get(step.number):
             self._steps_compared += 1
             self.run.repeats_compared += 1
-            step = _merge_repeat(training, format, known, step)
+            step = merge_repeat(training, format, known, step)
         elif len(training.steps) >= MAX_STEPS:
             raise too_many_steps()
         training.steps[step.number] = step
@@ -284,7 +277,7 @@ class Stream:
                 shared = (block.keys() & training.config.keys()) - {FIRST_SIZE}
                 differing = sorted(key for key in shared if not _repeats({key: block[key]}, training.config))
                 if differing and training.format is format:
-                    _warn(training, f"The logs' configs differ in {', '.join(differing[:5])}. {_ADVICE}")
+                    training.warn_if_few(f"The logs' configs differ in {', '.join(differing[:5])}. {OTHER_RUNS}")
                 training.setup = training.setup.filled_from(setup)
                 training.config = block | training.config
                 break
@@ -329,44 +322,8 @@ def _give_way(training: Training, format: Format) -> None:
     training.last = -1
 
 
-def _merge_repeat(training: Training, format: Format, known: Step, repeat: Step) -> Step:
-    """Join two reports of one step, and note in the training how they differ."""
-    if ratio := _time_ratio(known, repeat, max(format.time_resolution_s, training.format.time_resolution_s)):
-        furthest = training.repeat_ratios.get(known.number, 1.0)
-        if max(ratio, 1 / ratio) >= max(furthest, 1 / furthest):
-            training.repeat_ratios[known.number] = ratio
-    known = known.filled_from(repeat)
-    if (
-        not repeat.diverged
-        and known.loss
-        and repeat.loss
-        and abs(repeat.loss - known.loss) > loss_tolerance(known.loss)
-    ):
-        _warn(training, LOSSES_DIFFER)
-    return known
-
-
-def loss_tolerance(loss: Loss) -> Loss:
-    """By how much another report of a step may differ from its loss."""
-    return 0.05 * abs(loss) + 0.01
-
-
-def _time_ratio(known: Step, repeat: Step, resolution_s: float) -> float | None:
-    """How many times as long a step took by its repeat. Times that differ only in their last digit are the same."""
-    if known.time_s and repeat.time_s:
-        return repeat.time_s / known.time_s if abs(repeat.time_s - known.time_s) > 1.5 * resolution_s else 1.0
-    if known.rate and repeat.rate:
-        return known.rate / repeat.rate
-    return None
-
-
 def _repeats(block: Config, config: Config) -> bool:
     return all(
         key in config and (value == config[key] or without_generated(value) == without_generated(config[key]))
         for key, value in block.items()
     )
-
-
-def _warn(training: Training, warning: str) -> None:
-    if len(training.warnings) < _MAX_WARNINGS:
-        training.warn(warning)

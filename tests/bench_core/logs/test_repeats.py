@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench_core.logs import columns, reader, repeats, stream
+from bench_core.logs import reader, repeats, stream
+from bench_core.logs.bulk import columns, pieces
 from bench_core.logs.model import SAME_PACE
 from bench_core.logs.reader import LogReader
 from benchmarks.trainer_logs import TRAINERS, kubectl, reports, srun
@@ -23,7 +24,7 @@ def short_logs_are_read_in_bulk(monkeypatch):
     monkeypatch.setattr(stream, "_COMPARED_REPEATS", 20)
     monkeypatch.setattr(reader, "_PART_BYTES", 2000)
     monkeypatch.setattr(reader, "_BULK_BYTES", 1000)
-    monkeypatch.setattr(repeats, "_WORTHWHILE_LINES", 16)
+    monkeypatch.setattr(pieces, "_WORTHWHILE_LINES", 16)
     monkeypatch.setattr(columns, "_LINES_FOR_EACH_TRIAL", 1)
 
 
@@ -142,7 +143,7 @@ def test_a_host_whose_pace_changes_late_is_still_compared(read, name, seconds):
 
 @pytest.mark.parametrize("name", COMPARED)
 def test_a_host_whose_loss_strays_late_is_told(read, name):
-    assert read(log_of(name, with_figures(loss=9.5))).trainings[0].warnings == [stream.LOSSES_DIFFER]
+    assert read(log_of(name, with_figures(loss=9.5))).trainings[0].warnings == [repeats.LOSSES_DIFFER]
 
 
 def test_the_most_memory_of_any_host_stands(read):

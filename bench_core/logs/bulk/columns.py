@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from bench_core.logs.layouts import NUMBER, TO_SHAPE, Figure, StepKind, StepLayout, markers_of, step_layout
+from bench_core.logs.bulk.layouts import NUMBER, TO_SHAPE, Figure, StepKind, StepLayout, markers_of, step_layout
 
 Indices = NDArray[np.intp]
 Floats = NDArray[np.float64]

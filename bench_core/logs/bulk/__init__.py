@@ -1,0 +1,1 @@
+"""Read the lines that only repeat another host's as arrays, without running Python for each."""
