@@ -67,8 +67,8 @@ def _huggingface(report: Report) -> str:
     step, _, seconds, loss, _ = report
     times = f"{_hours(step * _STEP_S)}<{_hours((TOTAL_STEPS - step) * _STEP_S)}, {seconds:5.2f}s/it"
     frame = f"{100 * step // TOTAL_STEPS:3}%|          | {step}/{TOTAL_STEPS} [{times}]"
-    record = f"'loss': {loss:.4f}, 'grad_norm': {loss / 9}, 'learning_rate': 2e-05, 'epoch': {step / 10_000:.2f}"
-    return f"{frame}\n{{{record}}}\n{frame}"
+    record = {"loss": round(loss, 4), "grad_norm": loss / 9, "learning_rate": 2e-05, "epoch": round(step / 10_000, 2)}
+    return f"{frame}\n{record}\n{frame}"
 
 
 def _hours(total_s: float) -> str:
@@ -77,11 +77,14 @@ def _hours(total_s: float) -> str:
 
 
 def _deepspeed(report: Report) -> str:
+    """The timer's line. Before the first comes the batch, by which it is held against the timestamps."""
     step, clock, seconds, _, gibibytes = report
+    start = f"[{clock[:19]},{clock[20:23]}] [INFO]"
+    batch = f"{start} [config.py:999:print]   train_batch_size ............. 512\n" if step == 1 else ""
     return (
-        f"[{clock[:19]},{clock[20:23]}] [INFO] [timer.py:264:stop] epoch=0/micro_step={step}/global_step={step}, "
+        f"{batch}{start} [timer.py:264:stop] epoch=0/micro_step={step}/global_step={step}, "
         f"RunningAvgSamplesPerSec={511.9 / _STEP_S}, CurrSamplesPerSec={512 / seconds}, MemAllocated=5.52GB, "
-        f"MaxMemAllocated={gibibytes:.2f}GB"
+        f"MaxMemAllocated={round(gibibytes, 2)}GB"
     )
 
 

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -85,6 +84,8 @@ def from_gibibytes(value: Any) -> float | None:
 
 def whole(value: Any) -> int | None:
     """Read a value as a whole number, zero or more. Some trainers print their step as a float."""
+    if type(value) is int:  # as most are
+        return value if 0 <= value < LARGEST else None
     found = number(value)
     return int(found) if found is not None and 0 <= found < LARGEST and found == math.floor(found) else None
 
@@ -108,9 +109,11 @@ def json_object(line: str) -> dict[str, Any] | None:
     start = line.find('{"')
     text = line[start if start >= 0 else line.find("{") :]
     for attempt in range(2):
-        with suppress(ValueError, RecursionError):
+        try:  # `suppress` costs as much as decoding a step's record
             value, _ = _JSON.raw_decode(_LOOSE_NUMBER.sub(_as_json, text) if attempt else text)
-            return value if isinstance(value, dict) else None
+        except (ValueError, RecursionError):
+            continue
+        return value if isinstance(value, dict) else None
     return None
 
 

@@ -15,7 +15,6 @@ class _Reports:
     """What the libraries in one stream have stated, whether or not it became a training."""
 
     configs: dict[Format, dict[str, str]] = field(default_factory=dict)
-    steps: dict[int, Step] = field(default_factory=dict)
 
 
 def configure(stream: Stream, format: Format, values: Config, line: str) -> None:
@@ -31,20 +30,19 @@ def stated(stream: Stream, format: Format) -> Config:
 
 def step(stream: Stream, format: Format, reported: Step, line: str) -> None:
     """Take a library's report of a step."""
-    if _has_way(format, stream.run):
+    if has_way(format, stream.run):
         stream.step(format, reported, line)
     elif reported.diverged:
         stream.diverge(line)
-    elif stream.training is None or not _has_way(stream.training.format, stream.run):
+    elif stream.training is None or not has_way(stream.training.format, stream.run):
         stream.evidence = []  # the trainer prints elsewhere, so only this line shows that the stream went on
-    steps = stream.state(_Reports).steps
-    if len(steps) < MAX_STEPS:
-        steps.setdefault(reported.number, reported)
+    if len(stream.run.library_steps) < MAX_STEPS:
+        stream.run.library_steps.add(stream.position, reported)
 
 
 def give_way(run: RunFindings, streams: Sequence[Stream]) -> None:
     """Remove the trainings that a library's lines began before the trainer's own showed. A NaN or a count stands."""
-    kept = [training for training in run.trainings if _has_way(training.format, run)]
+    kept = [training for training in run.trainings if has_way(training.format, run)]
     for training in run.trainings:
         if training not in kept:
             kept[-1].failure = kept[-1].failure or training.failure
@@ -63,19 +61,17 @@ def completed(training: Training, streams: Sequence[Stream]) -> Training:
     if len(streams[0].run.trainings) > 1:
         return training
     setup = training.setup
-    steps: dict[int, Step] = {}
     for stream in streams:
-        reports = stream.state(_Reports)
-        steps.update(reports.steps)
-        for format, config in reports.configs.items():
+        for format, config in stream.state(_Reports).configs.items():
             if format.depth > training.format.depth:
                 setup = _filled(setup, format.setup(config))
     own = training.steps
+    steps = streams[0].run.library_steps
     if not steps or any(each.time_s or each.rate for each in own.values()):
         return replace(training, setup=setup)
     paced = {
         number: own.get(number, each)._replace(time_s=each.time_s, samples_per_s=each.samples_per_s)
-        for number, each in steps.items()
+        for number, each in steps.by_number().items()
         if each.time_s or each.samples_per_s
     }
     return replace(training, setup=setup, steps=own | paced)
@@ -88,5 +84,6 @@ def _filled(setup: Setup, library: Setup) -> Setup:
     return setup.filled_from(Setup(uncountable=library.uncountable))
 
 
-def _has_way(format: Format, run: RunFindings) -> bool:
+def has_way(format: Format, run: RunFindings) -> bool:
+    """Whether a format's steps count, since no trainer above it has shown any."""
     return all(format.depth <= training.format.depth for training in run.trainings)

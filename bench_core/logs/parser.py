@@ -51,7 +51,8 @@ class Document:
 class RepeatedStep:
     """Describes a step line that every host may print, so that its repeats can be passed over in bulk.
 
-    Its rule must keep nothing from one line to the next, and must find no failure in a line by its digits alone.
+    Its rule must find no failure in a line by its digits alone. It must keep nothing from one line to the next, unless
+    the format has a reader of its own in `bulk/`.
     A label is a pattern for what comes just before a figure. It must match once in a line, and cannot depend on digits.
     """
 
@@ -62,6 +63,7 @@ class RepeatedStep:
     compared: Mapping[str, bytes] = field(default_factory=dict)
     memory: bytes = b""  # the label of the memory that a device holds
     memory_unit: int = 1  # in bytes
+    needs_clock: bool = False  # each line's timestamp matters, and not only the first's
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from bench_core.errors import BadInput
-from bench_core.logs import failures, libraries
+from bench_core.logs import bulk, failures, libraries
 from bench_core.logs.ending import Ending
 from bench_core.logs.markers import FAILURE_MARKERS, PATTERN_MARKER, RULES, TRACEBACK_MARKER, Match, find_markers
 from bench_core.logs.model import Evidence, Log, Setup, Training
@@ -28,7 +28,7 @@ from bench_core.secrecy import Hide, hider
 from bench_core.step_pattern import StepPattern
 
 if TYPE_CHECKING:
-    from bench_core.logs.bulk.pieces import Repeats
+    from bench_core.logs.bulk.pieces import BulkReader
 
 MAX_LINE_BYTES = 1 << 20
 MAX_STREAMS = 20_000
@@ -66,12 +66,13 @@ class LogReader:
         self.run = RunFindings(expected_steps, expected_trainings, keeps_scalars, ignores_signals)
         self._streams: dict[tuple[str, bytes], Stream] = {}
         self._unfinished: dict[str, bytes] = {}  # of each source: its last whole line, and the part after it
-        self._repeats: Repeats | None = None
+        self._bulk: BulkReader | None = None
         self._tasks: dict[str, Tasks] = defaultdict(Tasks)
         self._after_return: set[str] = set()  # sources whose last piece may have ended inside a CRLF
         self._ending = Ending()
         self._tracing: dict[str, set[Stream]] = defaultdict(set)  # of each source: the streams with an open traceback
         self._traced_lines = 0
+        self._bytes_read = 0
 
     @property
     def streams(self) -> list[Stream]:
@@ -196,35 +197,39 @@ class LogReader:
             start = end
 
     def _scan(self, source: str, text: bytes, start: int, stop: int) -> None:
-        """Read the lines between two offsets: in full, or in bulk once the log has shown many repeats."""
+        """Read the lines between two offsets: in full, or in bulk once that is worthwhile."""
         self._ending.keep(source, text, start, stop)
         _note_opening_line(self.stream(source), text)
         while start < stop:
-            if self.run.has_many_repeats and not self._pattern and text.rfind(b"\n", 0, stop) - start >= _BULK_BYTES:
+            is_long = text.rfind(b"\n", 0, stop) - start >= _BULK_BYTES
+            if is_long and not self._pattern and bulk.is_worthwhile(self.run, self._bytes_read):
                 end = text.rfind(b"\n", 0, stop) + 1
                 self._read_in_bulk(source, text, start, end)
             else:
                 end = text.find(b"\n", start + _PART_BYTES, stop) + 1 or stop
                 self._read(source, text, start, end)
+            self._bytes_read += end - start
             start = end
 
     def _read_in_bulk(self, source: str, text: bytes, start: int, stop: int) -> None:
-        from bench_core.logs.bulk.pieces import Repeats, Source  # NumPy is slow to import, and short logs need none
+        from bench_core.logs.bulk.pieces import BulkReader  # NumPy is slow to import, and short logs need none
+        from bench_core.logs.bulk.span import Source
 
         reading = Source(
+            decoded=self._decoded,
             read=partial(self._read, source),
             wants_every_line=lambda: bool(self._tracing[source]),
             stream_of=partial(self._decided_stream, source),
         )
-        self._repeats = self._repeats or Repeats()
-        self._repeats.read(reading, text, start, stop)
+        self._bulk = self._bulk or BulkReader()
+        self._bulk.read(reading, text, start, stop)
 
-    def _decided_stream(self, source: str, prefix: bytes, markers: Sequence[int]) -> Stream | None:
+    def _decided_stream(self, source: str, prefix: bytes, markers: Sequence[int], reports: bool) -> Stream | None:
         """The stream of a step line with this prefix and these markers, unless the line may start a new one."""
         task = task_at(prefix, 0)
         if task is None:
             return self._streams.get((source, prefix))
-        return self._of_task(source, task) if self._tasks[source].is_decided(task, markers) else None
+        return self._of_task(source, task) if self._tasks[source].is_decided(task, markers, reports) else None
 
     def _read(self, source: str, text: bytes, start: int, stop: int) -> None:
         """Apply the rules to the lines between two offsets. The line before them is context."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar, cast
 
 from bench_core.errors import BadInput
+from bench_core.logs.library_steps import LibrarySteps
 from bench_core.logs.model import FIRST_SIZE, Config, Count, Evidence, Format, Setup, Step, Training
 from bench_core.logs.quoting import OpenTraceback, excerpt
 from bench_core.logs.repeats import OTHER_RUNS, merge_repeat
@@ -51,6 +52,8 @@ class RunFindings:
     versions: dict[str, str] = field(default_factory=dict)
     flags: dict[str, str] = field(default_factory=dict)
     compile_figures: dict[str, float] = field(default_factory=dict)
+    library_steps: LibrarySteps = field(default_factory=LibrarySteps)
+    streams_made: int = 0
     repeats_compared: int = 0
     unreadable_lines: int = 0
     first_unreadable: str = ""  # why, and the line
@@ -73,6 +76,8 @@ class Stream:
 
     def __init__(self, run: RunFindings) -> None:
         self.run = run
+        self.position = run.streams_made  # among the run's streams
+        run.streams_made += 1
         self.training: Training | None = None
         self.last_step: int | None = None
         self.blocks: dict[Callable[[Config], Setup], dict[str, str]] = {}  # config that no step has followed yet
@@ -242,8 +247,10 @@ class Stream:
         elif len(training.steps) >= MAX_STEPS:
             raise too_many_steps()
         training.steps[step.number] = step
-        training.first = min(training.first, step.number)
-        training.last = max(training.last, step.number)
+        if step.number < training.first:
+            training.first = step.number
+        if step.number > training.last:
+            training.last = step.number
 
     def _training_for(self, format: Format, number: int) -> Training:
         current = self.training if self.training and self.training.format.setup is format.setup else None

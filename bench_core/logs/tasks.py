@@ -36,9 +36,11 @@ class Tasks:
         """Note that a task's line with this marker held a config or a step."""
         self._reporters.setdefault(marker, task)
 
-    def is_decided(self, task: bytes, markers: Sequence[int]) -> bool:
-        """Say whether a task's line with these markers, of which the last holds a step, would change nothing here."""
-        return markers[-1] in self._reporters and not any(self.repeats_another(task, marker) for marker in markers)
+    def is_decided(self, task: bytes, markers: Sequence[int], reports: bool) -> bool:
+        """Say whether a task's line with these markers would change nothing here. The last may report a step."""
+        if reports and markers[-1] not in self._reporters:
+            return False
+        return task in self.apart or not any(self.repeats_another(task, marker) for marker in markers)
 
     def repeats_another(self, task: bytes, marker: int) -> bool:
         """Say whether a task that is not yet apart should be, for printing this marker."""

@@ -6,9 +6,9 @@ from typing import Any
 
 from bench_core.logs.fields import json_object, number
 
-_ISO = re.compile(r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,6}))?", re.ASCII)
+ISO_STAMP = re.compile(r"(\d{4})-(\d\d)-(\d\d)[T ](\d\d):(\d\d):(\d\d)(?:[.,](\d{1,6}))?", re.ASCII)
 _GLOG = re.compile(r"\b[IWEF]()(\d\d)(\d\d) (\d\d):(\d\d):(\d\d)\.(\d{1,6})", re.ASCII)
-_PREFIX_CHARS = 200
+PREFIX_CHARS = 200
 _LONGEST_STARTUP_S = 24 * 3600
 
 # What launchers and loggers put before a line's time. A setting's name is none of these.
@@ -42,7 +42,7 @@ def seconds_between(earlier: str, later: str) -> float | None:
 
     None unless both are stamped in one style: two styles may be in two timezones.
     """
-    for style in (_ISO, _GLOG):
+    for style in (ISO_STAMP, _GLOG):
         start, end = _stamp(style, earlier), _stamp(style, later)
         if start and end and 0 <= (seconds := (end - start).total_seconds()) < _LONGEST_STARTUP_S:
             return seconds
@@ -51,14 +51,14 @@ def seconds_between(earlier: str, later: str) -> float | None:
 
 def clock_of(line: str) -> float | None:
     """When a line was printed, in seconds on its own clock. Only the difference of two means anything."""
-    stamp = _stamp(_ISO, line) or _stamp(_GLOG, line)
+    stamp = _stamp(ISO_STAMP, line) or _stamp(_GLOG, line)
     return stamp.timestamp() if stamp else None
 
 
 def date_of_line(line: str) -> date | None:
     """The date on which a line was printed: by the time that it starts with, or by its JSON record's own time."""
     for style in _DATED_STYLES:
-        if found := re.match(_BEFORE_A_STAMP + style, line[: 4 * _PREFIX_CHARS], re.ASCII):
+        if found := re.match(_BEFORE_A_STAMP + style, line[: 4 * PREFIX_CHARS], re.ASCII):
             month = _MONTHS.index(found["month"]) + 1 if found["month"] in _MONTHS else int(found["month"])
             return _date(int(found["year"]), month, int(found["day"]))
     if _RECORD.match(line) and (record := json_object(line)):
@@ -77,7 +77,7 @@ def date_of_epoch(seconds: float) -> date | None:
 
 def _date_of_record(record: dict[str, Any]) -> date | None:
     for key in _WRITTEN_TIME_KEYS:
-        if found := _ISO.match(str(record.get(key))):
+        if found := ISO_STAMP.match(str(record.get(key))):
             return _date(int(found[1]), int(found[2]), int(found[3]))
     for key, rates in _EPOCH_KEYS.items():
         for rate in rates:
@@ -94,7 +94,7 @@ def _date(year: int, month: int, day: int) -> date | None:
 
 
 def _stamp(style: re.Pattern[str], line: str) -> datetime | None:
-    found = style.search(line, 0, _PREFIX_CHARS)
+    found = style.search(line, 0, PREFIX_CHARS)
     if not found:
         return None
     year, month, day, hour, minute, second, fraction = found.groups("")

@@ -12,10 +12,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick
 
+from bench_core.logs.bulk.bar_layouts import FrameKind, RecordKind, bar_layout
+from bench_core.logs.bulk.figures import NUMBER, UNSAFE, Figure, figure_after
 from bench_core.logs.markers import MARKERS, RULES, find_markers
 from bench_core.logs.model import Step, Training
 from bench_core.logs.parser import RepeatedStep
@@ -23,27 +24,19 @@ from bench_core.logs.plain_text import plain_text
 from bench_core.logs.registry import PARSERS
 from bench_core.logs.stream import RunFindings, Stream
 from bench_core.logs.tasks import host_prefix
+from bench_core.logs.timestamps import ISO_STAMP, PREFIX_CHARS
 
 TO_SHAPE = bytes.maketrans(b"0123456789", b"1" * 10)
-NUMBER = "number"  # the name of the figure that is the step's number
 MEMORY = "memory_bytes"
+DATE = "date"
+TIME_OF_DAY = "time_of_day"
 
 _REPEATED = [parser.repeated_step for parser in PARSERS if parser.repeated_step]
 # A shape cannot show whether its lines hold these markers, or these escaped colours.
 _WITH_DIGITS = [*(marker for marker in MARKERS if re.search(rb"\d", marker)), b"\\u001b", b"#033"]
 _IN_DOUBT = BytesAhoCorasick([text.translate(TO_SHAPE) for text in _WITH_DIGITS])
 _DOUBT = -1  # stands for any of those, among the markers of a shape
-# A figure that is not finite or that other digits would make so, and the suffix that Ray adds to a line.
-_UNSAFE = re.compile(rb"""(?i)[:=] *["']?[-+]?(?:nan|inf(?!o))|1\.?e[-+]?111|1{40}|across cluster\]""")
-_FIGURE = rb"(-?1+(?:,111)*(?:\.1+)?(?:[eE][-+]11)?)(?![\d.eE]|,1)"
 _LONGEST_STEP_LINE = 4000
-
-
-class Figure(NamedTuple):
-    """Where a number is in the lines of a shape, and its own shape, such as `1,111.11`."""
-
-    offset: int
-    form: bytes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +50,16 @@ class StepKind:
     says_quantized: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepLayout:
-    """How to read the lines of a shape that holds one healthy step and nothing else."""
+Kind = StepKind | FrameKind | RecordKind
 
-    kind: StepKind
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How to read the lines of a shape that holds one healthy step, or a part of one, and nothing else."""
+
+    kind: Kind
     host_bytes: int  # the length of the prefix that names its pod or task
-    figures: Mapping[str, Figure]  # by the field of a `Step`
+    figures: Mapping[str, Figure]  # by name, which for a whole step is the field of a `Step`
 
 
 def markers_of(shapes: Sequence[bytes]) -> dict[int, list[int]]:
@@ -77,19 +73,30 @@ def markers_of(shapes: Sequence[bytes]) -> dict[int, list[int]]:
     return markers
 
 
-def step_layout(shape: bytes, markers: Sequence[int]) -> StepLayout | None:
-    """Give the layout of a shape, or None unless its lines are sure to be healthy steps that may be passed over."""
+def layout_of(shape: bytes, markers: Sequence[int]) -> Layout | None:
+    """Give the layout of a shape, or None unless its lines are sure to be of healthy steps and may be passed over."""
     if _DOUBT in markers or len(shape) > _LONGEST_STEP_LINE:
         return None
-    held = {MARKERS[marker] for marker in markers}
-    repeated = next((each for each in _REPEATED if held <= each.markers), None)
     line = plain_text(shape) + b"\n"
     host = host_prefix(shape)
-    if repeated is None or host != host_prefix(line) or _UNSAFE.search(line, len(host)):
+    if host != host_prefix(line) or UNSAFE.search(line, len(host)):
+        return None
+    found: tuple[Kind, dict[str, Figure]] | None = _step_layout(shape, line, markers)
+    if found is None and len(markers) == 1 and line[:-1] == shape:
+        found = bar_layout(shape, markers[0])
+    return Layout(kind=found[0], host_bytes=len(host), figures=found[1]) if found else None
+
+
+def _step_layout(shape: bytes, line: bytes, markers: Sequence[int]) -> tuple[StepKind, dict[str, Figure]] | None:
+    held = {MARKERS[marker] for marker in markers}
+    repeated = next((each for each in _REPEATED if held <= each.markers), None)
+    if repeated is None:
         return None
     tried, training = _try_rules(line.decode(errors="replace"), markers)
     if training is None or training.format is not repeated.format:
         return None
+    if any(RULES[marker] != RULES[tried[-1]] for marker in markers if marker not in tried):
+        return None  # another rule might understand a line whose digits that one refuses
     (step,) = training.steps.values()
     figures = _figures(shape, repeated, step._replace(memory_bytes=training.memory_bytes or None))
     if figures is None:
@@ -101,7 +108,7 @@ def step_layout(shape: bytes, markers: Sequence[int]) -> StepLayout | None:
         tags=tuple(training.scalars),
         says_quantized=training.setup.quantized is not None,
     )
-    return StepLayout(kind=kind, host_bytes=len(host), figures=figures)
+    return kind, figures
 
 
 def _try_rules(line: str, markers: Sequence[int]) -> tuple[tuple[int, ...], Training | None]:
@@ -127,12 +134,23 @@ def _figures(shape: bytes, repeated: RepeatedStep, step: Step) -> dict[str, Figu
         value = getattr(step, name)
         if value is None:
             continue
-        labels = list(re.finditer(label, shape)) if label else []
-        found = re.compile(_FIGURE).match(shape, labels[0].end()) if len(labels) == 1 else None
-        if not found or (name == NUMBER and not re.fullmatch(rb"1{1,15}", found[1])):
+        figure = figure_after(label, shape)
+        if not figure or (name == NUMBER and not re.fullmatch(rb"1{1,15}", figure.form)):
             return None
         unit = repeated.memory_unit if name == MEMORY else 1
-        if not math.isclose(float(found[1].replace(b",", b"")) * unit, value):
+        if not math.isclose(float(figure.form.replace(b",", b"")) * unit, value):
             return None
-        figures[name] = Figure(found.start(), found[1])
+        figures[name] = figure
+    if step.ended_at is not None and repeated.needs_clock:
+        stamp = _stamp(shape)
+        return figures | stamp if stamp else None
     return figures
+
+
+def _stamp(shape: bytes) -> dict[str, Figure] | None:
+    """Find the date and the time that `clock_of` reads, if they are written as in ISO 8601 and no colour moves them."""
+    found = ISO_STAMP.search(shape.decode("latin-1"), 0, PREFIX_CHARS)
+    if not found or not shape.isascii() or plain_text(shape) != shape:
+        return None
+    date, time = found[0].replace("T", " ").replace(",", ".").encode().split()
+    return {DATE: Figure(found.start(), date), TIME_OF_DAY: Figure(found.end() - len(time), time)}

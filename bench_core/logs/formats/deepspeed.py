@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bench_core.logs import libraries
 from bench_core.logs.fields import Field, count, from_gibibytes, labelled_numbers, positive, whole, word
-from bench_core.logs.model import Config, Format, Setup, Step
-from bench_core.logs.parser import Parser
+from bench_core.logs.model import Config, Format, Setup, Step, Training
+from bench_core.logs.parser import Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 from bench_core.logs.timestamps import clock_of
 
@@ -15,11 +15,11 @@ _SAMPLES = Field("CurrSamplesPerSec")  # of the whole job, in this step. The run
 _PIPELINE_STEP = Field("steps")
 _LOSS = Field("loss")
 _SECONDS = Field("iter time (s)")  # the mean since the last line
-_GIBIBYTES = r"MaxMemAllocated=([\d.]{1,20})GB"
+_GIBIBYTES = re.compile(r"MaxMemAllocated=([\d.]{1,20})GB")
 _SETTING = r"print\]   (\w{1,100}) \.{3,80} (.{0,200})\n"
 _KEPT_SETTINGS = ("train_batch_size", "gradient_accumulation_steps", "bfloat16_enabled", "fp16_enabled")
 _HALF_PRECISIONS = {"bf16": ("bfloat16_enabled", "bfloat16_config"), "fp16": ("fp16_enabled", "float16_config")}
-_MOST_UNTIMED = 1.25  # the clock's time for a step over the timer's
+MOST_UNTIMED = 1.25  # the clock's time for a step over the timer's
 _UNTIMED_REPORTS = 3  # in a row, which no evaluation or checkpoint explains
 _UNTIMED = (
     "By its timestamps the training is much slower than DeepSpeed's timer says. The timer leaves out the time between "
@@ -28,12 +28,18 @@ _UNTIMED = (
 
 
 @dataclass
-class _Timer:
+class Timer:
     """What a stream's timer lines have shown so far."""
 
     last: Step | None = None
     untimed_reports: int = 0
     is_pipeline: bool = False  # then the timer sees only a part of each step
+
+    def count(self, is_untimed: bool, training: Training) -> None:
+        """Take a report that has been held against the clock, and warn if too many in a row left out much time."""
+        self.untimed_reports = self.untimed_reports + 1 if is_untimed else 0
+        if self.untimed_reports >= _UNTIMED_REPORTS:
+            training.warn(_UNTIMED)
 
 
 def setup(config: Config) -> Setup:
@@ -47,26 +53,29 @@ def setup(config: Config) -> Setup:
     )
 
 
-def _timer(line: str, stream: Stream) -> bool:
+def timer_step(line: str) -> Step | None:
+    """Read a line of the throughput timer."""
     number = whole(_STEP(line.replace("/", " ")))
     samples = positive(_SAMPLES(line))
     if number is None or samples is None:
+        return None
+    memory = _GIBIBYTES.search(line)
+    memory_bytes = from_gibibytes(memory[1]) if memory else None
+    return Step(number, ended_at=clock_of(line), samples_per_s=samples, memory_bytes=memory_bytes)
+
+
+def _timer(line: str, stream: Stream) -> bool:
+    step = timer_step(line)
+    if step is None:
         return False
-    timer = stream.state(_Timer)
+    timer = stream.state(Timer)
     if not timer.is_pipeline:
-        memory = re.search(_GIBIBYTES, line)
-        step = Step(
-            number,
-            ended_at=clock_of(line),
-            samples_per_s=samples,
-            memory_bytes=from_gibibytes(memory[1]) if memory else None,
-        )
         libraries.step(stream, OUTPUT, step, line)
         _compare_with_clock(step, timer, stream)
     return True
 
 
-def _compare_with_clock(step: Step, timer: _Timer, stream: Stream) -> None:
+def _compare_with_clock(step: Step, timer: Timer, stream: Stream) -> None:
     """Warn when much of the time goes by outside the timer."""
     last = timer.last
     timer.last = step
@@ -76,12 +85,7 @@ def _compare_with_clock(step: Step, timer: _Timer, stream: Stream) -> None:
     if not last or not last.ended_at or not step.ended_at or step.number <= last.number:
         return
     by_clock = (step.ended_at - last.ended_at) / (step.number - last.number)
-    if by_clock > _MOST_UNTIMED * training.setup.global_batch / step.samples_per_s:
-        timer.untimed_reports += 1
-    else:
-        timer.untimed_reports = 0
-    if timer.untimed_reports >= _UNTIMED_REPORTS:
-        training.warn(_UNTIMED)
+    timer.count(by_clock > MOST_UNTIMED * training.setup.global_batch / step.samples_per_s, training)
 
 
 def _pipeline_step(line: str, stream: Stream) -> bool:
@@ -89,7 +93,7 @@ def _pipeline_step(line: str, stream: Stream) -> bool:
     seconds = positive(_SECONDS(line))
     if number is None or seconds is None:
         return False
-    stream.state(_Timer).is_pipeline = True
+    stream.state(Timer).is_pipeline = True
     libraries.step(stream, OUTPUT, Step(number, seconds, _LOSS(line)), line)
     return True
 
@@ -138,4 +142,13 @@ PARSER = Parser(
         b"DeepSpeedEngine configuration:": _engine,
         b"dist_world_size=": _launch,
     },
+    repeated_step=RepeatedStep(
+        format=OUTPUT,
+        markers=frozenset({b"CurrSamplesPerSec="}),
+        number=b"global_step=",
+        compared={"samples_per_s": b"CurrSamplesPerSec="},
+        memory=b"MaxMemAllocated=",
+        memory_unit=2**30,
+        needs_clock=True,
+    ),
 )

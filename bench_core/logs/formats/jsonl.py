@@ -3,7 +3,6 @@
 A line `{"config": {...}}` before the steps states what ran.
 """
 
-import re
 from ast import literal_eval
 from typing import Any
 
@@ -25,7 +24,6 @@ _OTHER_NAMES = {
     **dict.fromkeys(("num_experts_per_tok", "moe_router_topk"), "experts_per_token"),
 }
 _COUNTS = {"parameters": sizes.TOTAL, "trainable_parameters": sizes.TRAINABLE}
-_TIME_KEY = re.compile("\"step_time_s\"|'step_time_s'")
 
 
 def setup(config: Config) -> Setup:
@@ -68,8 +66,10 @@ def _dimension(config: Config, key: str) -> Any:
 
 
 def _steps(line: str, stream: Stream) -> bool:
-    understood = [_step(record, stream) for record in split_records(line, '"step_time_s"')]
-    return any(understood)
+    is_understood = False
+    for record in split_records(line, '"step_time_s"'):
+        is_understood |= _step(record, stream)
+    return is_understood
 
 
 def _step(line: str, stream: Stream) -> bool:
@@ -90,9 +90,13 @@ def _step(line: str, stream: Stream) -> bool:
     return True
 
 
+def _has_time(line: str) -> bool:
+    return '"step_time_s"' in line or "'step_time_s'" in line
+
+
 def _untimed(line: str, stream: Stream) -> bool:
     """Look at a record that has a step and no time: it may be torn, or have a loss that is not finite."""
-    if stream.training is None or stream.training.format is not LINES or _TIME_KEY.search(line):
+    if stream.training is None or stream.training.format is not LINES or _has_time(line):
         return False
     record = json_object(line)
     if record is None:
@@ -104,7 +108,7 @@ def _untimed(line: str, stream: Stream) -> bool:
 
 def _config(line: str, stream: Stream) -> bool:
     record = json_object(line)
-    if record is None and '{"config"' in line and line.rstrip().endswith("}") and not _TIME_KEY.search(line):
+    if record is None and '{"config"' in line and line.rstrip().endswith("}") and not _has_time(line):
         stream.unreadable(line)
     if record is None or not isinstance(config := record.get("config"), dict):
         return False

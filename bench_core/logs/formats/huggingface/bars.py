@@ -3,13 +3,21 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from bench_core.logs.fields import positive
 from bench_core.logs.model import Step
 
-_FRAME = re.compile(
-    r"\| *(\d{1,12})/(\d{1,12}) \[(?:(\d{1,5}):)?(\d\d):(\d\d)<[\d:?]{1,16}, {1,3}([\d.?]{1,16})(it/s|s/it)\]", re.ASCII
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Seconds = TypeVar("Seconds", float, "NDArray[np.float64]")
+
+FRAME = re.compile(
+    r"\| *(?P<done>\d{1,12})/(?P<total>\d{1,12}) \[(?:(?P<hours>\d{1,5}):)?(?P<minutes>\d\d):(?P<seconds>\d\d)"
+    r"<[\d:?]{1,16}, {1,3}(?P<rate>[\d.?]{1,16})(?P<unit>it/s|s/it)\]",
+    re.ASCII,
 )
 _NAME = re.compile(r"([^\W\d_]{1,40})[^|\[\]]{0,100}: {1,3}\d{1,3}%\|[^|]*$")
 _NOT_A_NAME = re.compile(r"\[[^\[\]]{0,400}\]|\([^()]{0,200}\)|\d{4}-\d\d-\d\dT[\d:.]{8,18}Z?")
@@ -18,7 +26,7 @@ _WIDEST = 1000
 _MOST_OPEN = 20
 _MOST_HELD = 200_000
 _SMOOTHING = 0.3  # tqdm's weight of the newest update
-_REFRESH_S = 0.1  # it updates no more often
+REFRESH_S = 0.1  # it updates no more often
 _RATE_ERROR = 0.03  # of an update's time, from rates with two decimals
 
 
@@ -31,18 +39,46 @@ class Frame(NamedTuple):
     step_s: float | None  # a moving mean, except in the last drawing
 
 
+class Pace(NamedTuple):
+    """All that a bar remembers while each of its updates is one step."""
+
+    rate_changed: Frame  # the first with its present rate
+    update: Frame  # the latest that changed its moving mean
+    frame: Frame  # the latest
+    weight: float  # tqdm's moving mean of the steps in an update, which such updates no longer move
+
+
+def unsmoothed(step_s: Seconds, weight: Seconds, step_s_before: Seconds, weight_before: Seconds) -> Seconds:
+    """The time of an update, from the bar's moving means of the time and of the steps, after it and before."""
+    return (step_s * weight - step_s_before * ((1 - _SMOOTHING) * weight_before)) / _SMOOTHING
+
+
+def fits_clock(seconds: Seconds, elapsed_s: Seconds) -> Any:
+    """Whether an update's time is what the bar's clock shows, to within the rounding of both. It may be an array."""
+    return abs(seconds - elapsed_s) <= 1 + _RATE_ERROR * seconds
+
+
+def is_too_soon(implied_s: Seconds, elapsed_s: Seconds) -> Any:
+    """Whether the bar's clock shows less time than its rate implies for the same steps. It may be an array."""
+    return implied_s * (1 - _RATE_ERROR) > elapsed_s + 1
+
+
+def _weight_after(steps: int, weight: float) -> float:
+    return _SMOOTHING * steps + (1 - _SMOOTHING) * weight
+
+
 def frames(line: str) -> Iterator[Frame]:
     """The frames in a line that may be of a training. A bar with a name, such as `Map:`, is of something else."""
     start = 0
-    for found in _FRAME.finditer(line):
+    for found in FRAME.finditer(line):
         before = line[max(start, found.start() - _WIDEST) : found.start()]
         start = found.end()
         name = _NAME.search(_NOT_A_NAME.sub("", before)) if ": " in before else None
         if name and name[1] not in _TRAINING_NAMES:
             continue
         done, total, hours, minutes, seconds = (int(part or 0) for part in found.groups()[:5])
-        rate = positive(found[6])
-        step_s = 1 / rate if rate and found[7] == "it/s" else rate
+        rate = positive(found["rate"])
+        step_s = 1 / rate if rate and found["unit"] == "it/s" else rate
         yield Frame(done, total, (hours * 60 + minutes) * 60 + seconds, step_s)
 
 
@@ -77,6 +113,21 @@ class Bar:
             self.was_paused = False
         self.frame = frame
 
+    def pace(self) -> Pace | None:
+        """What it remembers, if it has long been updated for every step and holds nothing back."""
+        if not self._rate_changed or not self._update or self._update.done != self.frame.done:
+            return None
+        if self.steps or self.was_paused or self.has_ended:
+            return None
+        if self._steps_in_update != 1 or _weight_after(1, self._weight) != self._weight:
+            return None
+        has_rates = all((frame.step_s or 0) >= REFRESH_S for frame in (self._update, self.frame))
+        return Pace(self._rate_changed, self._update, self.frame, self._weight) if has_rates else None
+
+    def skip_to(self, pace: Pace) -> None:
+        """Go on from a later pace, whose steps have been taken."""
+        self._rate_changed, self._update, self.frame, self._weight = pace
+
     def _repeats_its_rate(self, frame: Frame, follows_unseen_step: bool) -> bool:
         """Whether a frame has new steps and an old rate. A bar that skips updates is so drawn under a record."""
         if frame.step_s is None:
@@ -85,20 +136,20 @@ class Bar:
             return False
         since = self._rate_changed or self.frame
         implied_s = (frame.done - since.done) * frame.step_s
-        is_too_soon = implied_s * (1 - _RATE_ERROR) > frame.elapsed_s - since.elapsed_s + 1
-        skips = self._steps_in_update > 1 or frame.step_s < _REFRESH_S
-        return follows_unseen_step or is_too_soon or (skips and implied_s < 1)
+        is_early = is_too_soon(implied_s, frame.elapsed_s - since.elapsed_s)
+        skips = self._steps_in_update > 1 or frame.step_s < REFRESH_S
+        return follows_unseen_step or is_early or (skips and implied_s < 1)
 
     def _step_time(self, frame: Frame) -> float | None:
         """Undo the moving mean, which would spread a slow step or a resumed run's jump over the next dozen."""
         before = self._update or self.frame
         steps = frame.done - before.done
-        kept = (1 - _SMOOTHING) * self._weight
-        self._weight = _SMOOTHING * steps + kept
+        weight_before = self._weight
+        self._weight = _weight_after(steps, weight_before)
         self._update = frame
         self._steps_in_update = steps
-        seconds = ((frame.step_s or 0) * self._weight - (before.step_s or 0) * kept) / _SMOOTHING
-        fits = seconds > 0 and abs(seconds - (frame.elapsed_s - before.elapsed_s)) <= 1 + _RATE_ERROR * seconds
+        seconds = unsmoothed(frame.step_s or 0, self._weight, before.step_s or 0, weight_before)
+        fits = seconds > 0 and fits_clock(seconds, frame.elapsed_s - before.elapsed_s)
         if not fits:  # frames are missing, as from a terminal's copy
             self._weight = 1.0
         if steps > 1 and (before.done == 0 or frame.done == frame.total):

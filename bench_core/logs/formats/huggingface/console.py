@@ -7,16 +7,21 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 from bench_core.logs.fields import count, json_object
 from bench_core.logs.formats.huggingface import epochs, model
-from bench_core.logs.formats.huggingface.bars import Bar, Bars, Frame, frames
+from bench_core.logs.formats.huggingface.bars import Bar, Bars, Frame, Pace, frames
 from bench_core.logs.formats.huggingface.history import SHARING_KEYS, History, Sharing, setup
 from bench_core.logs.formats.huggingface.records import Record, Rounded, printed_records
 from bench_core.logs.model import Step
 from bench_core.logs.parser import Rule
 from bench_core.logs.stream import MAX_STEPS, Stream, too_many_steps
 from bench_core.logs.timestamps import clock_of
+
+FRAME_MARKERS = (b"it/s]", b"s/it]")
+RECORD_MARKER = b"'epoch': "
 
 _START_UP = {
     "num_examples": "Num examples",
@@ -32,6 +37,15 @@ _STAMP_ERROR_S = 0.0005
 _APPROXIMATE = "The log's records name no step, so their losses are placed by their epochs, which are rounded."
 _UNNUMBERED = "The log's records name no step, so they are numbered in order. One may stand for many steps."
 _ONLY_THE_LAST = "The log's records name no step, so only the last loss is kept."
+
+
+class Standing(NamedTuple):
+    """Where a console is, while it follows one steady bar."""
+
+    pace: Pace
+    latest: Record | None
+    waiting: tuple[Step, Record] | None  # for the next frame
+    holds_back: bool  # its records have come apart from the bar, so all wait to be placed by their epochs
 
 
 class Console:
@@ -88,9 +102,8 @@ class Console:
         self._take_steps()
         if len(self._waiting) == 1:  # the bar is drawn again right under a record, unless that drawing is lost
             number = before.done if before and bar.was_updated else frame.done
-            step, record = self._waiting.pop()
             self._last_recorded = number
-            self._history.report(step._replace(number=max(1, number)), record)
+            self.place(*self._waiting.pop(), max(1, number))
 
     def take(self, record: Record) -> None:
         """Take a record."""
@@ -101,6 +114,48 @@ class Console:
         elif not self._latest or record.values != self._latest.values:  # else it is another host's
             self._latest = record
             self._take_step(record)
+
+    def with_step(self, record: Record) -> tuple[Step, Record]:
+        """Make the step of a record, which has no number yet."""
+        stamp = clock_of(record.line)
+        clock = record.clock or (Rounded(stamp, _STAMP_ERROR_S) if stamp else None)
+        return self._history.unnumbered_step(record, clock), record
+
+    def place(self, step: Step, record: Record, number: int) -> None:
+        """Report a record's step under a number."""
+        self._history.report(step._replace(number=number), record)
+
+    def standing(self) -> Standing | None:
+        """Where it is, if `bulk/consoles.py` can go on from there. That reports back with the next three methods."""
+        bar = self._bar
+        if not bar or self._bars.open[-1:] != [bar] or self._steps_since_failure:
+            return None
+        pace = bar.pace()
+        if not pace or self._stream.last_step != bar.frame.done:
+            return None
+        if any(_UNNUMBERED in training.warnings for training in self._stream.run.trainings):
+            return None
+        waiting = self._waiting[0] if len(self._waiting) == 1 else None
+        return Standing(pace, self._latest, waiting, holds_back=len(self._waiting) > 1)
+
+    def pass_over_frames(self, pace: Pace) -> None:
+        """Go on after frames whose steps have been reported."""
+        if self._bar:
+            self._bar.skip_to(pace)
+            self._stream.last_step = pace.frame.done
+
+    def pass_over_placing(self, last_number: int) -> None:
+        """Go on after records have been placed, and with them any that was waiting."""
+        self._waiting.clear()
+        self._last_recorded = last_number
+
+    def pass_over_records(self, last: Record, waiting: int) -> None:
+        """Go on after some records, of which so many wait. Those share an epoch, so the last stands for them all."""
+        self.has_records = True
+        self._latest = last
+        self._waiting += [self.with_step(last)] * waiting
+        if len(self._waiting) > MAX_STEPS:
+            raise too_many_steps()
 
     def finish_bar(self) -> None:
         """Take this stream's bar for that of a training whose records are in another."""
@@ -126,10 +181,7 @@ class Console:
             self._state_total(total)
         if self._bar is None:  # with a bar, a record may be one that a crash has flushed
             stream.evidence = [found for found in stream.evidence if found.failure == "nan_loss"]
-        stamp = clock_of(record.line)
-        step = self._history.unnumbered_step(
-            record, record.clock or (Rounded(stamp, _STAMP_ERROR_S) if stamp else None)
-        )
+        step, _ = self.with_step(record)
         if number:
             self._history.report(step._replace(number=number), record)
             return
@@ -205,7 +257,8 @@ class Console:
 
     def _place_waiting(self, steps_in_an_epoch: Rounded | None, last_step: int | None = None) -> None:
         """Report the waiting records, at the steps that their epochs come to, or else as well as can be."""
-        waiting, self._waiting = self._waiting, []
+        waiting = [next(same) for _, same in groupby(self._waiting, id)]  # one may stand for many of its epoch
+        self._waiting = []
         places = [place for _, record in waiting if (place := epochs.step_of(record, steps_in_an_epoch))]
         if len(places) < len(waiting):
             self._place_without_epochs(waiting)
@@ -249,21 +302,22 @@ def report_the_rest(streams: Sequence[Stream]) -> None:
         console.finish_records()
 
 
-def _console(stream: Stream) -> Console:
+def console_of(stream: Stream) -> Console:
+    """The console of a stream, which is made on first use."""
     slot = stream.state(_Slot)
     slot.console = slot.console or Console(stream)
     return slot.console
 
 
 def _start(line: str, stream: Stream) -> bool:
-    _console(stream).start(line)
+    console_of(stream).start(line)
     return False
 
 
 def _states(key: str, label: str) -> Rule:
     def rule(line: str, stream: Stream) -> bool:
         if found := re.search(re.escape(label) + r" = ([\d,]{1,30})\s", line):
-            _console(stream).state(key, found[1].replace(",", ""), line)
+            console_of(stream).state(key, found[1].replace(",", ""), line)
         return False
 
     return rule
@@ -283,13 +337,13 @@ def _sharing(line: str, stream: Stream) -> bool:
 
 def _bar(line: str, stream: Stream) -> bool:
     for frame in frames(line):
-        _console(stream).draw(frame)
+        console_of(stream).draw(frame)
     return False  # whatever is printed next follows a bar on its line
 
 
 def _records(line: str, stream: Stream) -> bool:
     for record in printed_records(line):
-        _console(stream).take(record)
+        console_of(stream).take(record)
     return False
 
 
@@ -298,7 +352,7 @@ def _progress_file(line: str, stream: Stream) -> bool:
     values = json_object(line)
     if values and "total_steps" in values and "elapsed_time" in values:
         record = Record(values, line)
-        _console(stream).take(record)
+        console_of(stream).take(record)
         if not record.is_step and (number := record.position[0]) and stream.training:
             History(stream).report(Step(number))
     return False
@@ -312,8 +366,7 @@ RULES: dict[bytes, Rule] = {
     b"bf16=True,": _precision,
     b"fp16=True,": _precision,
     b"dtype: torch.": _precision,
-    b"it/s]": _bar,
-    b"s/it]": _bar,
-    b"'epoch': ": _records,
+    **dict.fromkeys(FRAME_MARKERS, _bar),
+    RECORD_MARKER: _records,
     b'{"current_steps": ': _progress_file,
 }

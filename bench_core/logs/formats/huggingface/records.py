@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from bench_core.logs.fields import from_gibibytes, json_loss, number, positive, whole
@@ -45,7 +46,7 @@ class Record:
         """Whether it is the one that ends a training."""
         return "train_runtime" in self.values and "loss" not in self.values
 
-    @property
+    @cached_property
     def loss(self) -> float | None:
         """Its loss. The Trainer leaves a NaN out of its mean, so 0 beside a gradient that is NaN stands for NaN."""
         loss = json_loss(self.values.get("loss"))
