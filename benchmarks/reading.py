@@ -25,7 +25,6 @@ HOSTS, REPEATS, GIGABYTE = 64, 3, 10**9
 EVENT_STEPS = 10_000
 ONE_HOST_STEPS = 100_000
 MANY_HOST_STEPS = 40_000
-FEWER_STEPS = {"DeepSpeed": 1_500, "Hugging Face Trainer": 500}  # every host's line of these is read in full
 EVENT_TAGS = ("perf/step_time_seconds", "learning/loss", *(f"learning/other_{n}" for n in range(10)))
 
 _STEP = (
@@ -134,11 +133,9 @@ def against_grep(log: Path, trainer: Trainer, steps: int) -> tuple[str, str, boo
 
 def measure_trainers(folder: Path) -> Iterator[Line]:
     for name, trainer in TRAINERS.items():
-        steps = FEWER_STEPS.get(name, MANY_HOST_STEPS)
-        interleaved, in_turn = write_hosts(folder, trainer, HOSTS, steps)
-        yield f"{name}, {HOSTS} hosts, against `grep -c`", *against_grep(interleaved, trainer, steps)
-        if name not in FEWER_STEPS:
-            yield "The same, one host after another", *against_grep(in_turn, trainer, steps)
+        interleaved, in_turn = write_hosts(folder, trainer, HOSTS, MANY_HOST_STEPS)
+        yield f"{name}, {HOSTS} hosts, against `grep -c`", *against_grep(interleaved, trainer, MANY_HOST_STEPS)
+        yield "The same, one host after another", *against_grep(in_turn, trainer, MANY_HOST_STEPS)
         alone, _ = write_hosts(folder, trainer, 1, ONE_HOST_STEPS)
         yield "The same, one host", *against_grep(alone, trainer, ONE_HOST_STEPS)
 
