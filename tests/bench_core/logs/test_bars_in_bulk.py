@@ -92,9 +92,33 @@ FAULTS = {
 }
 
 
+def alone(text):
+    """Only the faulty host's lines, so that no other host makes up for what it lacks."""
+    return "".join(line for line in text.splitlines(keepends=True) if line.startswith(srun(FAULTY, "")))
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_an_irregular_host_gives_the_same(fault):
-    assert read_both_ways(log_of(FAULTS[fault])).first_failure is None
+    text = log_of(FAULTS[fault])
+    assert read_both_ways(text).first_failure is None
+    assert read_both_ways(alone(text)).first_failure is None
+
+
+def test_a_record_with_the_values_of_the_last_is_taken_for_another_hosts():
+    def fault(text, step):
+        same = "{'loss': 2.5, 'grad_norm': 1.0, 'epoch': 1.7}"
+        return re.sub("{.*}", same, text) if step in (AT, AT + 1) else text
+
+    (training,) = read_both_ways(alone(log_of(fault))).trainings
+    assert [step.number for step in training.steps.values() if step.loss is None] == [AT + 1]
+
+
+def test_records_that_have_come_apart_from_the_bar_are_placed_by_their_epochs():
+    def fault(text, step):
+        return re.sub("{.*\n", r"\g<0>{'loss': 1.5, 'grad_norm': 1.0, 'epoch': 0.0}\n", text) if step == 2 else text
+
+    (training,) = read_both_ways(alone(log_of(fault, end=SUMMARY))).trainings
+    assert [step.number for step in training.steps.values() if step.loss is not None] == [1, *range(10, STEPS + 1, 10)]
 
 
 def test_a_second_training_is_not_taken_for_repeats_of_the_first():
