@@ -14,14 +14,12 @@ from bench_core.attempts.verdict import LAST_LINES, Ending, judge_preparation, j
 from bench_core.cell import Cell
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
-from bench_core.logs.files import is_log, log_files, opened, read_stream, require_recognised, unpacked
+from bench_core.logs.files import is_log, log_files, opened, require_recognised, unpacked
 from bench_core.logs.model import Log
-from bench_core.logs.reader import LogReader
 from bench_core.mfu.cpu_peak import project_cpu_peak
 from bench_core.nights import FutureNights
 from bench_core.profiles.files import is_profile, profile_files
 from bench_core.profiles.kept import KeptProfiles
-from bench_core.project import Project
 from bench_engine.records.ledger import Ledger
 from bench_engine.records.profiles import summarise_files
 from resources.storage import keys
@@ -42,7 +40,9 @@ def ingest(
         copies = _copy([each for each in files if each not in traces], Path(scratch))  # standard input is read once
         if traces and not copies:
             raise BadInput(f"{traces[0]} is a profile. Give its run's log too, or read it with `bench profile`.")
-        log = _read(project, cell, copies.values(), paths)
+        draft = Attempt.of(cell, cell.measured_stage, night)  # nothing is claimed for files that are no log
+        log, secrets = ledger.attempts.read_ahead(draft, copies.values())
+        require_recognised(log, paths, draft.step_pattern)
         with FileLock(project.state / "ingest.lock"):
             alike = list(_with_this_content(ledger, cell, sorted(copies)))
             if known := _the_same_run(ledger, alike + _made_with_traces_as_logs(ledger, cell, copies, traces), night):
@@ -50,7 +50,7 @@ def ingest(
             attempt = _claim(ledger, cell, _suffix(cell.key, sorted(copies)), len(alike), night)
             attempt.dagster_run_id = dagster_run_id
             _close(ledger, cell, attempt, list(copies.values()), log)
-            del log  # recording reads the stored copy, and a long run's two readings would double the memory
+            ledger.attempts.remember_log(attempt, log, secrets)
             ledger.record(attempt)
     return attempt, True
 
@@ -124,17 +124,6 @@ def _claim(ledger: Ledger, cell: Cell, suffix: str, number: int, night: str) -> 
     attempt = Attempt.of(cell, cell.measured_stage, night, run_id=f"{night[2:].replace('-', '')}-{number}-{suffix}")
     attempt.environment = ledger.environment
     return attempt
-
-
-def _read(project: Project, cell: Cell, copies: Iterable[Path], paths: Sequence[Path]) -> Log:
-    benchmark = cell.benchmark
-    reader = LogReader(
-        benchmark.steps, benchmark.trainings, hide=project.hide_secrets, step_pattern=benchmark.step_pattern
-    )
-    for copy in copies:
-        with copy.open("rb") as file:
-            read_stream(file, copy.name, reader)
-    return require_recognised(reader.log(), paths, benchmark.step_pattern)
 
 
 def _close(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log: Log) -> None:

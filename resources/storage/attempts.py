@@ -6,6 +6,7 @@ The readers of logs are imported on first use, since most commands read only rec
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
@@ -15,6 +16,9 @@ from bench_core.secrecy import LogSecrets, hide_named, hider, secrets_of_a_stage
 from resources.storage import keys
 from resources.storage.pointers import Pointers
 from resources.storage.store import Store
+
+if TYPE_CHECKING:
+    from bench_core.logs.reader import LogReader
 
 _TAIL_BYTES = 20_000
 _LONGEST_SECRET = 4_000
@@ -132,6 +136,22 @@ class Attempts:
             self.forget_log()
         return self._reading(attempt)[0]
 
+    def read_ahead(self, attempt: Attempt, files: Iterable[Path]) -> tuple[Log, LogSecrets]:
+        """Parse files as `log` would, if they were this attempt's stored logs. `remember_log` takes the result."""
+        from bench_core.logs.files import read_stream
+
+        self.forget_log()
+        secrets = self._log_secrets(attempt)
+        reader = _reader(attempt, secrets)
+        for path in files:
+            with path.open("rb") as file:
+                read_stream(file, path.name, reader)
+        return reader.log(), secrets
+
+    def remember_log(self, attempt: Attempt, log: Log, secrets: LogSecrets) -> None:
+        """Keep what was read ahead as the last result of `log`, now that those files are stored."""
+        self._last_read = attempt.run_id, log, secrets
+
     def forget_log(self) -> None:
         """Free the last result of `log`, which is large for a long run."""
         self._last_read = None
@@ -208,19 +228,8 @@ class Attempts:
 
     def _parse(self, attempt: Attempt, names: list[str], secrets: LogSecrets, ignores_signals: bool = False) -> Log:
         from bench_core.logs.files import read_stream
-        from bench_core.logs.reader import LogReader
 
-        declared = attempt.declared
-        pods = attempt.pods or None
-        reader = LogReader(
-            declared.steps,
-            declared.trainings,
-            pods,
-            keeps_scalars=True,
-            hide=secrets.hide,
-            step_pattern=attempt.step_pattern,
-            ignores_signals=ignores_signals,
-        )
+        reader = _reader(attempt, secrets, ignores_signals)
         for name in names:
             key = self.key(attempt, name)
             try:
@@ -229,6 +238,20 @@ class Attempts:
             except FileNotFoundError:
                 raise BadInput(f"The log {self.store.uri(key)} is missing. Restore it.") from None
         return reader.log()
+
+
+def _reader(attempt: Attempt, secrets: LogSecrets, ignores_signals: bool = False) -> "LogReader":
+    from bench_core.logs.reader import LogReader
+
+    return LogReader(
+        attempt.declared.steps,
+        attempt.declared.trainings,
+        attempt.pods or None,
+        keeps_scalars=True,
+        hide=secrets.hide,
+        step_pattern=attempt.step_pattern,
+        ignores_signals=ignores_signals,
+    )
 
 
 def _without_secrets(secrets: LogSecrets, data: bytes) -> str:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from bench_core.logs.reader import LogReader
 from tests.projects import CELL, benchmark
 from tests.stories import day, log_of
 from tests.troubled_fleet import overview
@@ -91,3 +92,12 @@ def test_a_night_to_come_is_stored_with_a_warning_and_is_never_the_latest(sandbo
 def test_a_launch_for_a_night_to_come_is_warned_of_before_it_starts(sandbox):
     sandbox.suite(benchmark())
     assert "has not come" in sandbox.invoke("run", "s", "--night", NEXT_YEAR, "--dry-run").stderr
+
+
+def test_a_log_is_parsed_once_for_its_rows_and_once_for_dagsters_assets(sandbox, monkeypatch):
+    sandbox.suite(benchmark())
+    sources = []
+    close = LogReader.close
+    monkeypatch.setattr(LogReader, "close", lambda reader, source: (sources.append(source), close(reader, source)))
+    sandbox.json("ingest", CELL, sandbox.write("run.log", log_of()))
+    assert len(sources) == 2
