@@ -106,7 +106,7 @@ def results(
     elif experiments or best:
         click.echo("No sweep has a point that still runs." if best else "There are none. `bench try` makes some.")
     else:
-        click.echo(f"There are no results. `bench runs` lists the attempts. {_IF_LOST}")
+        click.echo(f"There are no results. `bench runs` lists the attempts, also those excluded. {_IF_LOST}")
 
 
 def _stored(services: "Services", table: Table[RowT], names: Sequence[str], night: str | None) -> list[RowT]:

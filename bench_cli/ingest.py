@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,8 @@ def ingest(
     night = None if night is None else parse_night(night).isoformat()
     runs = _one_run_for_each_file(cell, paths, night) if each else [(night or cell.night_at(), list(paths))]
     cell = services.recipes.resolve_if_possible(cell)
+    if not each:
+        _warn_of_other_dates(paths, runs[0][0], is_chosen=bool(night))
     # Dagster shows a cell's last materialisation as its state, so only the latest night is given one.
     latest = max((run for run in runs if run[0] <= cell.night_at()), default=runs[-1])
     ledger = Ledger(services)
@@ -77,6 +80,24 @@ def ingest(
     for failure in failures:
         click.echo(plain(failure), err=True)
     click.get_current_context().exit(1 if failures else 0)
+
+
+def _warn_of_other_dates(paths: Sequence[Path], night: str, is_chosen: bool) -> None:
+    """Files whose names hold several dates are seldom one run, and one with an old date is seldom today's."""
+    from bench_core.logs.dates import date_in_name
+    from bench_core.logs.files import log_files
+
+    dates = set()
+    for path in log_files(paths):
+        with suppress(BadInput):  # it holds two
+            dates.add(date_in_name(path))
+    named = sorted(str(each) for each in dates if each)
+    if len(named) > 1 or (named and not is_chosen and named != [night]):
+        click.echo(
+            f"warning: The names hold {named[0]}{f' to {named[-1]}' if named[1:] else ''}, but this is one run, "
+            f"for {night}. --each stores each file on its own date.",
+            err=True,
+        )
 
 
 def _one_run_for_each_file(cell: "Cell", paths: Sequence[Path], fallback: str | None) -> list[tuple[str, list[Path]]]:
@@ -120,10 +141,11 @@ def _ingest(
     named: bool,
 ) -> tuple[list["ResultRow"], str | None]:
     """Store one run. Give its results, and why it failed if it did."""
+    from bench_core.attempts.attempt import Attempt
     from bench_core.logs.files import log_files
     from bench_core.nights import warning_of_a_future_night
     from bench_core.profiles.files import is_profile
-    from bench_engine.records.ingest import ingest, ingest_profile
+    from bench_engine.records.ingest import ingest, ingest_profile, other_facts
 
     dagster_run_id = str(uuid.uuid4())
     attempt, is_new = ingest(ledger, cell, paths, night, dagster_run_id if materializes else None)
@@ -146,6 +168,8 @@ def _ingest(
     said = f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}."
     if own["excluded"]:
         said += f" It is excluded: {own['excluded']}"
+    elif edited := other_facts(attempt, Attempt.of(cell, attempt.stage, night)):
+        said += f" It keeps the {' and '.join(edited)} declared then. To mend that, exclude it and ingest it again."
     click.echo(plain(f"{paths[0]}: {said}" if named else said), err=True)
     if has_new_profile and derived.kept.profiles:
         click.echo(f"Its profile is kept. See `bench profile {attempt.run_id}`.", err=True)

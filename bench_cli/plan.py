@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """Print the manifests, and the worst-case chip-hours. Only a Helm recipe may need the network."""
     from bench_core.attempts.attempt import parse_night
+    from bench_engine.launch.cost import never_under_the_cap
     from bench_engine.launch.plan import plan_stage
 
     services = load_services()
@@ -30,7 +31,7 @@ def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
         print_json([submission for stage in stages for submission in stage.submissions])
     else:
         click.echo("".join(_plan_text(services, stage) for stage in stages), nl=False)
-    notes = []
+    notes = never_under_the_cap(services.project, cells)
     for stage in stages:
         notes += services.clusters.kind(stage.cluster).plan_notes(stage.workload, stage.submissions)
     for note in dict.fromkeys(notes):

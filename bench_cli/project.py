@@ -53,6 +53,7 @@ def validate(history: bool, as_json: bool) -> None:
     from bench_core.config.accepted_file import AcceptedFile
     from bench_core.config.quarantine_file import QuarantineFile
     from bench_core.corrections import Corrections
+    from bench_engine.launch.cost import never_under_the_cap
 
     services = load_services()
     project = services.project
@@ -80,6 +81,7 @@ def validate(history: bool, as_json: bool) -> None:
                 "No hardware or chip has this name, so nothing has this price."
             )
     lines = [f"{place}: {note}" for place, note in notes.items()]
+    lines += never_under_the_cap(project, one_for_each_hardware.values())
     if history or services.warehouses.is_on_this_machine:
         lines += _notes_on_history(services)
     if as_json:

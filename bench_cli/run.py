@@ -17,7 +17,7 @@ from bench_cli.options import (
     required_selectors_argument,
     yes_option,
 )
-from bench_cli.output import print_json
+from bench_cli.output import plain, print_json
 from bench_cli.tables import print_table
 from bench_core.nights import warning_of_a_future_night
 from resources.warehouse.schema import RESULTS
@@ -108,9 +108,11 @@ def _without_rows(services: "Services", launches: Launches) -> Launches:
 
 
 def _preview(services: "Services", launches: Launches, as_json: bool) -> None:
-    from bench_engine.launch.cost import costs, if_known, past_attempts
+    from bench_engine.launch.cost import costs, if_known, never_under_the_cap, past_attempts
 
     found = costs(services.project, launches, past_attempts(services, (cell for cell, _ in launches)))
+    for warning in never_under_the_cap(services.project, {cell for cell, _ in launches}):
+        click.echo(f"warning: {plain(warning)}", err=True)
     rows = [asdict(each) | {"worst_chip_hours": if_known(each.worst_chip_hours)} for each in found]
     if as_json:
         print_json(rows)

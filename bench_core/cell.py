@@ -11,10 +11,11 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from bench_core.config.document import Document
-from bench_core.config.suite_file import STAGES, Benchmark, Stage, StageName, Suite, axis_name
+from bench_core.config.suite_file import SIZES, STAGES, Benchmark, Stage, StageName, Suite, axis_name
+from bench_core.config.values import count_in
 from bench_core.hashing import short_hash
 
-_DECLARED = ("framework", "global_batch", "seq_len", "precision", "steps", "trainings", "step_pattern")
+DECLARED_KEYS = ("framework", "global_batch", "seq_len", "precision", "steps", "trainings", "step_pattern")
 _NOT_IN_A_KEY = re.compile(r"[\x00-\x1f\x7f]|(?<=\.\.)\.")  # Dagster refuses control characters and "..."
 
 
@@ -104,10 +105,9 @@ class Cell:
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """All that decides what runs, with variables unexpanded. Without defaults, so a new key changes no hash."""
-        declared = {name: value for name in _DECLARED if (value := getattr(self.benchmark, name)) is not None}
         stages = {name: stage.model_dump(mode="json", exclude_defaults=True) for name, stage in self.stages.items()}
         identity = {"model": self.model, "hardware": self.hardware, "image": self.image}
-        recipe = identity | {"image_template": self.image_template, "sweep": self.sweep} | declared | stages
+        recipe = identity | {"image_template": self.image_template, "sweep": self.sweep} | self._declared | stages
         for name in self.charts:  # the files count, and not the commit that they are in
             stages[name]["helm"].pop("ref", None)
         recipe |= self.chart_facts
@@ -117,6 +117,15 @@ class Cell:
         if self.charts:
             recipe["files"] = {name: chart.files for name, chart in self.charts.items()}
         return recipe
+
+    @property
+    def _declared(self) -> dict[str, Any]:
+        """What its benchmark says that it trains, with a size that names a variable taken from this cell's point."""
+        declared = {name: value for name in DECLARED_KEYS if (value := getattr(self.benchmark, name)) is not None}
+        for name in SIZES:
+            if isinstance(declared.get(name), str):
+                declared[name] = count_in(self.sweep[declared[name].removeprefix("$")])
+        return declared
 
     @property
     def chart_facts(self) -> dict[str, Any]:
@@ -130,7 +139,7 @@ class Cell:
             f"The recipe says {name} {value}, but the suite declares {declared}. "
             f"The {'suite' if name == 'steps' else 'recipe'}'s is used."
             for name, value in self.chart_facts.items()
-            if name in _DECLARED and (declared := getattr(self.benchmark, name)) not in (None, value)
+            if (declared := self._declared.get(name)) not in (None, value)
         ]
 
     @cached_property

@@ -215,7 +215,8 @@ class Attempt:
             "trainings",
         )
         peak = Peak(**self.cpu_peak) if self.cpu_peak else None
-        return Declared(**{name: self.recipe.get(name) for name in names}, cpu_peak=peak, in_suite=True)
+        sweep = self.recipe.get("sweep") or {}
+        return Declared(**{name: self.recipe.get(name) for name in names}, sweep=sweep, cpu_peak=peak, in_suite=True)
 
     @property
     def step_pattern(self) -> str | None:

@@ -18,17 +18,20 @@ from bench_core.config.values import (
     Pod,
     Precision,
     Secrets,
+    Size,
     Text,
     Timezone,
     Variable,
     Volumes,
     WorkloadAnnotations,
+    count_in,
     listed,
 )
 from bench_core.errors import BadInput, suggest
 from bench_core.logs.formats import FRAMEWORKS
 from bench_core.step_pattern import StepPattern
 
+SIZES = ("global_batch", "seq_len")  # the keys that may name a variable
 MAX_SWEEP_POINTS = 5_000
 
 _PATHWAYS_IMAGES = "us-docker.pkg.dev/cloud-tpu-v2-images/pathways"
@@ -235,8 +238,8 @@ class Benchmark(Section):
     expect: Expectation | None = None
     source: Source | None = None
     framework: Framework | None = None
-    global_batch: Count | None = None
-    seq_len: Count | None = None
+    global_batch: Size | None = Field(None, description="A number, or $NAME for a variable of the sweep or the points.")
+    seq_len: Size | None = Field(None, description="Likewise.")
     precision: Precision | None = None
     steps: Count | None = Field(None, description="In each training. A run that stops short of them fails.")
     trainings: Count | None = Field(None, description="How many trainings the command runs.")
@@ -289,6 +292,17 @@ class Benchmark(Section):
         for point, variables in self.points.items():
             for variable in variables.keys() & self.sweep.keys():
                 raise fault("the sweep sets this variable too. Keep one.", "points", point, variable)
+        return self
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        for key in SIZES:
+            if not isinstance(size := getattr(self, key), str):
+                continue
+            variable = size.removeprefix("$")
+            values = self.sweep.get(variable) or [each.get(variable, "") for each in self.points.values()]
+            if not values or not all(map(count_in, values)):
+                raise fault(f"the sweep or the points must give {variable} a whole number above 0 in every cell.", key)
         return self
 
     @model_validator(mode="after")

@@ -7,7 +7,16 @@ from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    WrapValidator,
+)
 
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
 from bench_core.config.document import Unquoted
@@ -36,6 +45,7 @@ _TEXT_IN_A_POD = (
     "volumeAttributes",
 )
 CRON_NAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_REFERENCE = r"^\$[A-Za-z_][A-Za-z0-9_]*$"
 
 
 def _name(text: str) -> str:
@@ -56,6 +66,19 @@ def _line(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise fault(f"{text[:60]!r} cannot be used. Write one line of text.")
     return text
+
+
+def count_in(text: str) -> int | None:
+    """Read a variable's value as a `Count`, if it is one."""
+    return int(text) if re.fullmatch(r"[1-9][0-9]{0,11}", text) else None
+
+
+def _size(value: Any, handler: ValidatorFunctionWrapHandler) -> int | str:
+    """A fault in a number is told as a number's, and not as one for each side of the union."""
+    if isinstance(value, str) and re.fullmatch(_REFERENCE, value):
+        return str(value)
+    count: int = TypeAdapter(Count).validate_python(value)
+    return count
 
 
 def _variable(name: str) -> str:
@@ -192,6 +215,10 @@ Lines = Annotated[list[Line], BeforeValidator(listed)]
 Quantity = Annotated[str, AfterValidator(_quantity), _SCALAR]
 Variable = Annotated[str, AfterValidator(_variable)]
 Count = Annotated[int, Field(gt=0, le=10**12)]
+Size = Annotated[
+    Count | Annotated[str, Field(pattern=_REFERENCE)],
+    WrapValidator(_size),
+]
 Duration = Annotated[
     float,
     BeforeValidator(_seconds),

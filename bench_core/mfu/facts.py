@@ -1,6 +1,7 @@
 """Settle what a training ran on and with: what its log states beats what was declared."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,6 +13,11 @@ from bench_core.logs.sizes import ADAPTERS
 from bench_core.mfu.parameter_check import LEAST_TRAINED, trained_share
 
 T = TypeVar("T")
+
+_MAY_SET = {  # the variables that a size usually follows
+    "global_batch": re.compile(r"(?!.*MICRO).*(BATCH|GBS)", re.IGNORECASE),
+    "seq_len": re.compile(r".*(SEQ|LENGTH)", re.IGNORECASE),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +34,7 @@ class Declared:
     framework: str | None = None
     steps: int | None = None
     trainings: int | None = None
+    sweep: dict[str, str] = field(default_factory=dict)
     cpu_peak: Peak | None = None
     in_suite: bool = False  # so messages name a suite's keys and not the flags
 
@@ -74,6 +81,7 @@ def settle(setup: Setup, framework: str | None, declared: Declared, catalogue: C
     facts.prefer("framework", None if framework in ("jsonl", "custom") else framework, declared.framework)
     for name in ("global_batch", "seq_len"):
         setattr(facts, name, facts.prefer(name, getattr(setup, name), getattr(declared, name)))
+    facts.gaps += _doubts_from_the_sweep(setup, declared)
     if setup.inferred_batch and facts.global_batch not in (None, setup.inferred_batch):
         facts.gaps.append(
             f"The log's rates suggest a batch of {setup.inferred_batch}, but {facts.global_batch} is used."
@@ -90,6 +98,19 @@ def settle(setup: Setup, framework: str | None, declared: Declared, catalogue: C
     _settle_architecture(facts, setup, declared, catalogue)
     _settle_hardware(facts, setup, declared, catalogue)
     return facts
+
+
+def _doubts_from_the_sweep(setup: Setup, declared: Declared) -> Iterator[str]:
+    """One declared size serves every point of a sweep, though the sweep may change it."""
+    for name, pattern in _MAY_SET.items():
+        size = getattr(declared, name)
+        swept = {variable: value for variable, value in declared.sweep.items() if pattern.match(variable)}
+        if size and swept and getattr(setup, name) is None and str(size) not in swept.values():
+            variable = next(iter(swept))
+            yield (
+                f"The log does not state {name}, and {size} is declared though {variable} is {swept[variable]}. "
+                f"If that sets it, every rate is wrong: write `{name}: ${variable}`."
+            )
 
 
 def _settle_precision(facts: Facts, setup: Setup, declared: Declared) -> None:
@@ -211,7 +232,11 @@ def _settle_hardware(facts: Facts, setup: Setup, declared: Declared, catalogue: 
         facts.chips = facts.prefer("chips", setup.devices and max(1, setup.devices // per_chip), chips)
         facts.devices = facts.chips and facts.chips * per_chip
         facts.devices_per_chip = per_chip
-    if facts.chips is None:
+    if facts.chips is None and declared.in_suite and claimed:
+        facts.gaps.append(
+            f"How many chips {claimed.name} has is unknown. Add its chip to catalogue.yaml, and run `bench recompute`."
+        )
+    elif facts.chips is None:
         facts.gaps.append(f"The log does not state the number of chips. Give {declared.option('chips')}.")
     facts.peak = _peak(facts, hardware, declared, catalogue)
     facts.bf16_peak_tflops = hardware.chip.peak_tflops.get("bf16") if hardware and hardware.chip else None

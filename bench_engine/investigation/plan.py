@@ -12,7 +12,7 @@ from bench_core.incidents.findings import Against, Usual
 from bench_core.incidents.gate import Gate
 from bench_core.project import Project
 from bench_core.regression.sequential import MOST_RUNS
-from bench_engine.launch.cost import costs, worst_case_text
+from bench_engine.launch.cost import costs, never_under_the_cap, worst_case_text
 from bench_engine.launch.preflight import preflight
 from bench_engine.monitoring.baselines import history_up_to, usual_now
 from bench_engine.monitoring.history import History
@@ -118,7 +118,9 @@ def _is_known_not_to_fit(history: History, cell: Cell) -> bool:
 
 def _trial(services: Services, question: Question, history: History, cell: Cell, night: str) -> Trial:
     usual = usual_now(history, cell.key)
-    warnings = question.change.warnings(cell)
+    warnings = question.change.warnings(cell) + never_under_the_cap(services.project, [cell])
+    if question.change.image and not services.clusters.kind_for(cell, cell.measured_stage).runs_images:
+        warnings.append("Its cluster starts no container, so --image matters only if the command reads $BENCH_IMAGE.")
     doubt = _doubt_about_the_history(services, history, cell, night, usual)
     only_compiles = "train" not in cell.stages
     against = question.against or ("control" if doubt and not only_compiles else "history")

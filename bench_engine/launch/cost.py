@@ -14,6 +14,7 @@ from resources.services import Services
 from resources.warehouse.schema import ATTEMPTS
 
 _COLUMNS = ("cell", "night", "stage", "status", "chip_hours", "purpose")
+_WHOLE_FROM = 100  # chip-hours, from which no fraction is shown
 _MONTH = timedelta(days=30)
 
 
@@ -65,6 +66,21 @@ def costs(project: Project, launches: Sequence[tuple[Cell, str]], attempts: Iter
     return found
 
 
+def never_under_the_cap(project: Project, cells: Iterable[Cell]) -> list[str]:
+    """Tell of each stage that its suite's cap would refuse on any night, with its place in the suite."""
+    found = []
+    for cell in cells:
+        if not (cap := cell.suite.chip_hours_cap):
+            continue
+        for name, stage in cell.stages.items():
+            hardware = project.catalogue.hardware(cell.hardware_for(name))
+            if (most := hardware.most_chip_hours(stage.timeout)) > cap:
+                too_long = f"On {hardware.name} it could take {most:.4g}. Shorten its `timeout`, or raise the cap."
+                why = hardware.why_unbounded or too_long
+                found.append(f"{cell.place(name)}: It can never start under the `chip_hours_cap` of {cap:g}. {why}")
+    return list(dict.fromkeys(found))
+
+
 def worst_cost(project: Project, cell: Cell) -> float | None:
     """Give the cost of a cell with every stage running to its timeout. A CPU stage with no price is left out."""
     known = []
@@ -79,7 +95,7 @@ def worst_cost(project: Project, cell: Cell) -> float | None:
 
 def worst_case_text(project: Project, runs: str, chip_hours: Sequence[float], amounts: Sequence[float | None]) -> str:
     """Say in a line what some runs may take. `runs` is their number in words, and `amounts` are their costs."""
-    taken = chip_hours_text(chip_hours, ",.0f")
+    taken = chip_hours_text(chip_hours, ",.0f" if sum(filter(math.isfinite, chip_hours)) >= _WHOLE_FROM else ".3g")
     return f"Runs: {runs}. With every stage running to its timeout, they take {taken}.{cost_sentence(project, amounts)}"
 
 
@@ -103,6 +119,6 @@ def cost_sentence(project: Project, amounts: Sequence[float | None]) -> str:
         return ""
     unpriced = amounts.count(None)
     if unpriced == len(amounts):
-        return " Their cost is unknown: `prices` lacks their hardware."
-    lacking = f", and more for the {unpriced:,} whose hardware `prices` lacks" if unpriced else ""
+        return " Their cost is unknown: `prices` lacks their hardware, or the catalogue its chips."
+    lacking = f", and more for the {unpriced:,} whose hardware `prices` lacks, or the catalogue" if unpriced else ""
     return f" That costs {sum(filter(None, amounts)):,.2f}{lacking}."

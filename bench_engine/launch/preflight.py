@@ -9,6 +9,7 @@ from bench_core.cell import Cell
 from bench_core.config.environment import Unset, expand, placeholder_in
 from bench_core.config.suite_file import StageName
 from bench_core.errors import BadInput
+from bench_engine.launch.cost import never_under_the_cap
 from bench_engine.launch.own_files import bucket_of
 from bench_engine.launch.plan import expandable_values, plan_stage
 from bench_engine.records.ledger import Ledger
@@ -100,9 +101,8 @@ def _check_values(services: Services, cell: Cell, name: StageName) -> None:
 
 
 def _check_cap(services: Services, cell: Cell, name: StageName) -> None:
-    why = services.project.catalogue.hardware(cell.hardware_for(name)).why_unbounded
-    if why and cell.suite.chip_hours_cap:
-        raise BadInput(f"{cell.place(name)}: Its suite has a `chip_hours_cap`. {why}")
+    if services.project.catalogue.hardware(cell.hardware_for(name)).why_unbounded and cell.suite.chip_hours_cap:
+        raise BadInput("\n".join(never_under_the_cap(services.project, [cell])))
 
 
 def _metrics_bucket(services: Services, cell: Cell, name: StageName) -> str | None:

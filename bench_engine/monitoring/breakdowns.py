@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
+from statistics import median_low
 from typing import Any, TypedDict
 
 from bench_core.errors import BadInput
@@ -83,14 +84,22 @@ def add_to_finding(services: Services, finding: Finding, before: Sequence[AnyRow
     if finding.step_time_s and finding.reference_step_time_s:
         change = finding.step_time_s / finding.reference_step_time_s - 1
     is_certain = finding.verdict in ("slower", "faster")
+    after = _typical_first(after[::-1])
+    before = _typical_first(before[::-1]) if finding.against == "control" else before[::-1]
     try:
         (breakdown,) = breakdowns_of(
-            services, [ComparedRuns(before=before[::-1], after=after[::-1], change=change, is_certain=is_certain)]
+            services, [ComparedRuns(before=before, after=after, change=change, is_certain=is_certain)]
         )
     except ServiceError as error:
         finding.warnings.append(f"Where the time went is unknown. {error}")
         return
     finding.profile, finding.steps_show = breakdown["profile"], breakdown["steps_show"]
+
+
+def _typical_first(runs: Sequence[AnyRow]) -> list[AnyRow]:
+    """Steps are compared for the first run of each side alone, so that must not be a bad one."""
+    typical_s = median_low(run["step_time_s"] for run in runs)
+    return sorted(runs, key=lambda run: run["step_time_s"] != typical_s)
 
 
 def _key(row: AnyRow) -> Key:

@@ -210,6 +210,8 @@ def attempt_row(attempt: Attempt, attempts: Attempts, project: Project) -> Attem
         hardware = project.catalogue.hardware(attempt.hardware)
         row["chips"] = hardware.chips
         row["slices"] = hardware.slices
+        if attempt.chip_hours is None and attempt.run_s is not None:  # the catalogue has learnt its chips since
+            row["chip_hours"] = hardware.chip_hours(attempt.run_s)
         placement = placement_of(hardware)
         row["hosts"] = attempt.hosts or placement.pods
         row["topology"] = placement.pod.get("nodeSelector", {}).get("cloud.google.com/gke-tpu-topology")

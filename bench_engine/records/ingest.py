@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from bench_core.attempts.attempt import Attempt, parse_night, timestamp
 from bench_core.attempts.verdict import LAST_LINES, Ending, judge_preparation, judge_training
-from bench_core.cell import Cell
+from bench_core.cell import DECLARED_KEYS, Cell
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
 from bench_core.logs.files import is_log, log_files, opened, require_recognised, unpacked
@@ -45,7 +45,7 @@ def ingest(
         require_recognised(log, paths, draft.step_pattern)
         with FileLock(project.state / "ingest.lock"):
             alike = list(_with_this_content(ledger, cell, sorted(copies)))
-            if known := _the_same_run(ledger, alike + _made_with_traces_as_logs(ledger, cell, copies, traces), night):
+            if known := _the_same_run(ledger, alike + _made_with_traces_as_logs(ledger, cell, copies, traces), draft):
                 return known, False
             attempt = _claim(ledger, cell, _suffix(cell.key, sorted(copies)), len(alike), night)
             attempt.dagster_run_id = dagster_run_id
@@ -103,15 +103,21 @@ def _with_this_content(ledger: Ledger, cell: Cell, contents: list[str]) -> Itera
         yield from filter(None, (ledger.attempts.get(key, run_id) for run_id in run_ids))
 
 
-def _the_same_run(ledger: Ledger, alike: list[Attempt], night: str) -> Attempt | None:
-    """Pick the attempt that this ingest repeats. One that does not count gives way to another night."""
+def _the_same_run(ledger: Ledger, alike: list[Attempt], draft: Attempt) -> Attempt | None:
+    """Pick the attempt that this ingest repeats. One that does not count gives way to another night or other facts."""
     ours = [each for each in alike if each.belongs_to(ledger.environment)]
     if not ours:
         return None
     excluded = ledger.corrections().exclusions
     future = FutureNights(ledger.project.cells)
     counting = (a for a in ours if a.run_id not in excluded and not future.includes(a.cell, a.night, a.created_at))
-    return next(counting, None) or next((each for each in ours if each.night == night), None)
+    repeated = (each for each in ours if each.night == draft.night and not other_facts(each, draft))
+    return next(counting, None) or next(repeated, None)
+
+
+def other_facts(stored: Attempt, draft: Attempt) -> list[str]:
+    """Name what the suite declares differently now than when a run was stored."""
+    return [name for name in DECLARED_KEYS if stored.recipe.get(name) != draft.recipe.get(name)]
 
 
 def _claim(ledger: Ledger, cell: Cell, suffix: str, number: int, night: str) -> Attempt:
@@ -139,6 +145,7 @@ def _close(ledger: Ledger, cell: Cell, attempt: Attempt, copies: list[Path], log
         attempt.close(judge_preparation(Ending(), log, attempts.tail(attempt, LAST_LINES)), timestamp())
     if ledger.services.clusters.measures_cpu(cell):
         attempt.cpu_peak = asdict(project_cpu_peak(ledger.project.state))
+        attempt.warnings.append("It was ingested, so its MFU holds only if it ran on the machine whose peak is used.")
 
 
 def _copy(paths: Sequence[Path], folder: Path) -> dict[str, Path]:

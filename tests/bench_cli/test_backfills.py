@@ -42,7 +42,7 @@ def test_hardware_of_unknown_size_is_never_free(sandbox):
     for command in (["run"], ["try", "--env", "A=1", "--repeat", 1]):
         result = sandbox.invoke(*command, "s", "--dry-run", "--json")
         known, unknown = (each["worst_chip_hours"] for each in json.loads(result.stdout))
-        assert (unknown, f"take {known:.0f} chip-hours, and an unknown number" in result.stderr) == (None, True)
+        assert (unknown, f"take {known:.3g} chip-hours, and an unknown number" in result.stderr) == (None, True)
     assert "Worst case: an unknown number of chip-hours" in sandbox.invoke("plan", "*/h20-64/*").stderr
 
 
@@ -52,6 +52,23 @@ def test_a_cap_refuses_hardware_of_unknown_size(sandbox):
     assert why in sandbox.invoke("run", "s").stderr
     assert why in sandbox.materialize("llama2-7b/h20-64/host")
     assert not (sandbox.root / "ran").exists()
+
+
+@pytest.mark.parametrize(("hardware", "words"), [("h100-8", "could take 8. Shorten"), ("h20-8", "is unknown")])
+def test_a_stage_that_can_never_fit_under_the_cap_is_told_of_before_any_night(sandbox, hardware, words):
+    sandbox.suite(benchmark(hardware=hardware), chip_hours_cap=5)
+    for command in (["validate"], ["plan", "s"], ["run", "s", "--dry-run"], ["try", "s", "--env", "A=1", "--dry-run"]):
+        assert words in sandbox.invoke(*command).stderr.partition("can never start")[2], command
+
+
+def test_chip_hours_follow_once_the_catalogue_knows_the_chip(sandbox):
+    sandbox.suite(benchmark(hardware="h20-8"))
+    assert sandbox.materialize("llama2-7b/h20-8/host") is None
+    assert "How many chips h20-8 has is unknown" in " ".join(sandbox.json("results")[0]["warnings"])
+    sandbox.write("catalogue.yaml", json.dumps({"chips": {"h20": {"peak_tflops": {"bf16": 14800}}}}))
+    sandbox.json("recompute")
+    (row,) = sandbox.json("runs")
+    assert row["chip_hours"] == pytest.approx(8 * row["run_s"] / 3600)
 
 
 def test_a_sequential_suite_runs_in_order_past_a_failure(sandbox):

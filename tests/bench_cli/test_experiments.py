@@ -56,6 +56,14 @@ def test_one_bad_run_is_no_slowdown(sandbox):
     assert (exit_code, found["verdict"], len(found["run_ids"])) == (0, "same", 4)
 
 
+def test_what_the_steps_show_is_not_that_of_one_bad_run(known):
+    known.suite(benchmark(f'[ -z "${{T:-}}" ] || [ $(grep -c 2.2 ran) != 2 ] || T=5; {TRAIN}'))
+    known.write("ran", "")
+    _, found = tried(known, CELL, "--env", "T=2.2", "--repeat", 3, "--against", "control", "--image", "host")
+    assert (known.lines("ran").count("5 local"), "(10.0%)" in found["steps_show"][0]) == (1, True)
+    assert any("starts no container" in each for each in found["warnings"])
+
+
 def test_with_no_history_a_control_takes_turns_with_it_and_both_share_one_checkpoint(sandbox):
     sandbox.suite(benchmark(TRAIN, convert=f"echo once >> converted; {CONVERT}", compile="echo ${T:-2} >> compiled"))
     _, found = tried(sandbox, "s", "--env", "T=2.2")

@@ -101,3 +101,47 @@ def test_a_log_is_parsed_once_for_its_rows_and_once_for_dagsters_assets(sandbox,
     monkeypatch.setattr(LogReader, "close", lambda reader, source: (sources.append(source), close(reader, source)))
     sandbox.json("ingest", CELL, sandbox.write("run.log", log_of()))
     assert len(sources) == 2
+
+
+def test_a_wrong_declared_batch_is_mended_by_excluding_and_ingesting_again(sandbox):
+    sandbox.suite(benchmark(global_batch=64))
+    arguments = ("ingest", CELL, sandbox.write("log", log_of()), "--night", day(0))
+    (wrong,) = sandbox.json(*arguments)
+    sandbox.suite(benchmark(global_batch=32))
+    assert "It keeps the global_batch declared then" in sandbox.invoke(*arguments).stderr
+    sandbox.json("exclude", wrong["run_id"], "--reason", "wrong batch")
+    (right,) = sandbox.json(*arguments)
+    assert (right["mfu"], sandbox.json("results")) == (pytest.approx(wrong["mfu"] / 2), [right])
+
+
+def test_dated_files_that_become_one_run_of_another_night_are_warned_of(sandbox):
+    sandbox.suite(benchmark())
+    first, second = (sandbox.write(f"{day(n)}.log", log_of(2 + n)) for n in (0, 1))
+    assert f"The names hold {day(0)}, but this is one run" in sandbox.invoke("ingest", CELL, first).stderr
+    assert f"{day(0)} to {day(1)}" in sandbox.invoke("ingest", CELL, first, second, "--night", day(1)).stderr
+    assert "names hold" not in sandbox.invoke("ingest", CELL, first, "--night", day(1)).stderr
+
+
+@pytest.mark.parametrize(
+    "points", [{"sweep": {"BATCH": [16, 32]}}, {"points": {"a": {"BATCH": 16}, "b": {"BATCH": 32}}}]
+)
+def test_the_declared_batch_may_follow_a_variable_and_is_doubted_if_it_does_not(sandbox, points):
+    def row(batch, seconds):
+        sandbox.suite(benchmark(global_batch=batch, **points))
+        return sandbox.json("ingest", list(sandbox.services.project.cells)[1], sandbox.write("log", log_of(seconds)))[0]
+
+    assert "write `global_batch: $BATCH`" in " ".join(row(16, 3)["warnings"])
+    followed = row("$BATCH", 4)
+    assert (followed["tokens_per_s"], "BATCH" in " ".join(followed["warnings"])) == (32 * 4096 / 4, False)
+
+
+@pytest.mark.parametrize("points", [{}, {"sweep": {"B": [1, "x"]}}, {"points": {"a": {"B": 1}, "b": {"C": 1}}}])
+def test_a_size_that_names_a_variable_needs_a_number_in_every_cell(sandbox, points):
+    sandbox.suite(benchmark(seq_len="$B", **points))
+    assert "must give B a whole number" in sandbox.invoke("validate").stderr
+
+
+def test_a_cpus_mfu_is_doubted_since_it_may_have_run_elsewhere(sandbox):
+    sandbox.suite(benchmark(hardware="cpu"))
+    (row,) = sandbox.json("ingest", "llama2-7b/cpu/host", sandbox.write("log", log_of(10**6)))
+    assert any("only if it ran on the machine" in each for each in row["warnings"])

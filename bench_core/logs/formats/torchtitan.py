@@ -168,7 +168,8 @@ PARSER = Parser(
             setup, r"global batch size (?P<global_batch>\d+),.{0,60}sequence length (?P<seq_len>\d+)," + _TOTAL_STEPS
         ),
         b" tokens per train step": stating(
-            setup, r"(?P<tokens_per_step>\d+) tokens per train step,.{0,60} length (?P<seq_len>\d+)," + _TOTAL_STEPS
+            setup,
+            r"(?<!\d)(?P<tokens_per_step>\d+) tokens per train step,.{0,60} length (?P<seq_len>\d+)," + _TOTAL_STEPS,
         ),
         b" total parameters": _size,
         b"Args(": _building,
