@@ -1,7 +1,7 @@
 """From a series to its changes, each with the evidence for it."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench_core.regression.likelihood import Floats, Ints, noise_of
-from bench_core.regression.modes import LONG_SLOW_STAY, Modes, find_modes
+from bench_core.regression.modes import LONG_SLOW_STAY, Modes, find_modes, guess_modes
 from bench_core.regression.nights import by_night, first_run, night_numbers
 from bench_core.regression.relapses import with_relapses_settled
-from bench_core.regression.staircase import BASELINE_NIGHTS, Staircase, fit_staircase
+from bench_core.regression.staircase import BASELINE_NIGHTS, Staircase, Unfitted, fit_staircases
 
 SMALLEST = 0.01  # the least slowdown that counts, unless a suite sets another
 FOUND = 5.6  # the evidence that is enough to report a change
@@ -23,6 +23,7 @@ _CERTAIN_IF_LASTING = 8.0
 _LASTING_NIGHTS = 21
 _DRIFT = 0.05
 _SUSPECT_NOISES = 3
+_NIGHTS_AT_ONCE = 8_000  # of the series that are fitted together, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,42 @@ class Analysis:
         return change.size >= min(1.5 * self.smallest, clear)
 
 
+class StepTimes(NamedTuple):
+    """A series to analyse. The fields are the arguments of `analyse`."""
+
+    values: Sequence[float | None]
+    smallest: float = SMALLEST
+    nights: Sequence[Hashable] | None = None
+
+
+class _Logarithms:
+    """Those values of a series that are step times, in logarithms, and the nights that they fall in."""
+
+    def __init__(self, series: StepTimes) -> None:
+        given = np.array(series.values, dtype=float)
+        self.smallest = series.smallest
+        self.least_noise = _LEAST_NOISE * min(series.smallest, SMALLEST)
+        self.indices = np.flatnonzero(np.isfinite(given) & (given > 0))
+        self.raw = np.log(given[self.indices])
+        times = self.indices if series.nights is None else night_numbers(series.nights)[self.indices]
+        self.starts = np.flatnonzero(np.diff(times, prepend=-1))  # the first run of each night
+        self.times = times[self.starts]  # the number of each night
+        self.night_of = np.searchsorted(self.times, times)
+
+    def at_one_level(self, modes: Modes | None) -> tuple[Floats, NDArray[np.bool_]]:
+        """Give them less the gap for those at the slow one of two levels, and which those are."""
+        if not modes:
+            return self.raw, np.zeros(len(self.raw), bool)
+        is_slow = modes.are_slow(self.raw, self.night_of)
+        return self.raw - modes.gap * is_slow, is_slow
+
+    def unfitted(self, modes: Modes | None) -> Unfitted:
+        """Give the nights to which its staircase is fitted."""
+        y, _ = self.at_one_level(modes)
+        nights = by_night(y, self.starts, noise_of(y[self.starts], self.least_noise))
+        return Unfitted(nights, self.times, self.least_noise)
+
+
 class _Runs(NamedTuple):
     """The runs that have a step time, in logarithms."""
 
@@ -113,22 +150,35 @@ def analyse(
 
     `nights` names the night of each value. Without it, each value is a night of its own.
     """
-    given = np.array(values, dtype=float)
-    indices = np.flatnonzero(np.isfinite(given) & (given > 0))
-    times = indices if nights is None else night_numbers(nights)[indices]
-    starts = np.flatnonzero(np.diff(times, prepend=-1))
-    if len(starts) <= BASELINE_NIGHTS:
-        return Analysis(smallest=smallest)
-    night_of = np.searchsorted(times[starts], times)
-    least_noise = _LEAST_NOISE * min(smallest, SMALLEST)
-    raw = np.log(given[indices])
-    modes = find_modes(raw[starts], math.log1p(smallest), least_noise)
-    is_slow = modes.are_slow(raw, night_of) if modes else np.zeros(len(raw), bool)
-    y = raw - modes.gap * is_slow if modes else raw
-    fit = fit_staircase(by_night(y, starts, noise_of(y[starts], least_noise)), times[starts], least_noise)
-    fit = with_relapses_settled(fit, _CERTAIN)
-    runs = _Runs(indices, starts, raw, y - fit.trend[night_of], is_slow)
+    return analyse_all([StepTimes(values, smallest, nights)])[0]
 
+
+def analyse_all(series: Iterable[StepTimes]) -> list[Analysis]:
+    """Give what `analyse` does for each series. This is faster, and no series has a bearing on another."""
+    prepared = [_Logarithms(each) for each in series]
+    found = {}
+    for batch in _batches([each for each in prepared if len(each.starts) > BASELINE_NIGHTS]):
+        guesses = [guess_modes(each.raw[each.starts], math.log1p(each.smallest), each.least_noise) for each in batch]
+        modes = find_modes(guesses)
+        fits = fit_staircases([each.unfitted(its_modes) for each, its_modes in zip(batch, modes, strict=True)])
+        for each, its_modes, fit in zip(batch, modes, fits, strict=True):
+            found[each] = _analysis(each, its_modes, with_relapses_settled(fit, _CERTAIN))
+    return [found.get(each) or Analysis(smallest=each.smallest) for each in prepared]
+
+
+def _batches(series: Sequence[_Logarithms]) -> Iterator[list[_Logarithms]]:
+    """Put series of like lengths together, since each goes through as many nights as the longest of its batch."""
+    remaining = sorted(series, key=lambda each: len(each.starts), reverse=True)
+    while remaining:
+        size = max(1, _NIGHTS_AT_ONCE // len(remaining[0].starts))
+        yield remaining[:size]
+        remaining = remaining[size:]
+
+
+def _analysis(series: _Logarithms, modes: Modes | None, fit: Staircase) -> Analysis:
+    smallest = series.smallest
+    y, is_slow = series.at_one_level(modes)
+    runs = _Runs(series.indices, series.starts, series.raw, y - fit.trend[series.night_of], is_slow)
     changes = list(_steps(fit, runs, modes))
     if drift := _drift(fit, runs, smallest):
         changes.append(drift)

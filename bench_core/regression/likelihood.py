@@ -1,7 +1,6 @@
 """How likely log step times are at a level, when some runs are simply bad, and where a level changes."""
 
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +29,17 @@ class Split(NamedTuple):
     doubt: float = 0  # what it lacks of that evidence while its place is unsure, or its past is short or unruly
 
 
+def median_of(values: Floats) -> float:
+    """Give what `np.median` does for finite values, of which there is one at least, in a fifth of its time."""
+    ordered = np.sort(values)
+    middle = len(ordered) // 2
+    return ordered.item(middle) if len(ordered) % 2 else (ordered.item(middle - 1) + ordered.item(middle)) / 2
+
+
 def noise_of(y: Floats, least: float) -> float:
     """Estimate the noise from the differences between neighbours, which a change of level hardly touches."""
-    steps = np.abs(np.diff(y))
-    rough = max(float(np.median(steps)) / 0.6745, least)
+    steps = np.abs(y[1:] - y[:-1])
+    rough = max(median_of(steps) / 0.6745, least)
     return max(math.sqrt(np.mean(steps[steps < 3 * rough] ** 2) / 2), least)
 
 
@@ -55,29 +61,13 @@ def densities(residuals: Floats, noise: float, runs: Ints | int = 1) -> tuple[Fl
 def levels_near(y: Floats, noise: float, fineness: int) -> Floats:
     """List the levels that are worth trying: those within one noise of a value, `fineness` to a noise."""
     width = noise / fineness
-    return np.unique(np.unique(np.round(y / width))[:, None] + np.arange(-fineness, fineness + 1)) * width
+    return _distinct(_distinct(np.rint(y / width))[:, None] + np.arange(-fineness, fineness + 1)) * width
 
 
-def candidates(y: Floats, runs: Ints, noise: float, penalty: float) -> tuple[list[int], Floats]:
-    """Fit the likeliest staircase. Return the places where it steps, and its level on each night."""
-    levels = levels_near(y, noise, 2)
-    # Each night's scores, to which the best path that leads to each level is then added.
-    totals = np.log(np.add(*densities(y[:, None] - levels, noise, runs[:, None])))
-    for last, own in pairwise(totals):
-        own += np.maximum(last, last[last.argmax()] - penalty)
-    jumps_after = totals < totals.max(axis=1, keepdims=True) - penalty  # by night, and the next night's level
-    places = []
-    fitted = np.empty(len(y))
-    end = len(y)
-    while end:
-        level = totals[end - 1].argmax()
-        jumps = np.flatnonzero(jumps_after[: end - 1, level])
-        start = int(jumps[-1]) + 1 if len(jumps) else 0
-        fitted[start:end] = levels[level]
-        if start:
-            places.append(start)
-        end = start
-    return places[::-1], fitted
+def _distinct(values: Floats) -> Floats:
+    """Give what `np.unique` does, without its overhead."""
+    ordered = np.sort(values, axis=None)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 def best_split(scores: Floats, levels: Floats, noise: float, places: range) -> Split:

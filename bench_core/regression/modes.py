@@ -1,6 +1,7 @@
 """Recognise a series that keeps switching between two levels, as when its runs land on two kinds of host."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
@@ -9,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bench_core.regression.likelihood import Floats, Ints, densities, levels_near
+from bench_core.regression.likelihood import Floats, Ints, densities, levels_near, median_of
+from bench_core.regression.paths import Paths, likeliest_paths
 
 LONG_SLOW_STAY = 15  # nights at the slow level that make a slowdown, if its stays there are usually far shorter
 
@@ -54,13 +56,35 @@ class Modes:
         return is_covered[night_of] & (y - self.fast[night_of] > self.gap / 2)
 
 
-def find_modes(y: Floats, smallest: float, least_noise: float) -> Modes | None:
-    """Find the two levels between which `y` keeps switching, if it does and they are `smallest` or more apart."""
+class Guess(NamedTuple):
+    """A series that may switch between two levels, with what a fit of them starts from."""
+
+    y: Floats
+    smallest: float  # the least gap that counts
+    noise: float
+    gap: float
+    levels: Floats  # that are tried as the fast one
+
+
+def guess_modes(y: Floats, smallest: float, least_noise: float) -> Guess | None:
+    """Guess how far apart two levels of `y` are, unless it plainly has none that are `smallest` or more apart."""
     noise = max(_noise_within_levels(y), least_noise)
     gap = _recurring_jump(y, noise, smallest)
     if gap is None:
         return None
-    fast, is_slow = _likeliest_path(y, noise, gap)
+    return Guess(y, smallest, noise, gap, levels_near(np.concatenate([y, y - gap]), noise, 1))
+
+
+def find_modes(guesses: Sequence[Guess | None]) -> list[Modes | None]:
+    """Find the two levels between which each series keeps switching, if it does."""
+    found = iter(likeliest_paths([_scores(each) for each in guesses if each], _JUMP_COST, _SWITCH_COST))
+    return [_modes(each, next(found)) if each else None for each in guesses]
+
+
+def _modes(guess: Guess, paths: Paths) -> Modes | None:
+    y = guess.y
+    gap = guess.gap
+    fast, is_slow = _traced_back(paths, guess.levels)
     residuals = y - fast - np.where(is_slow, gap, 0)
     fits = np.abs(residuals) < gap / 3
     jumps = np.count_nonzero(np.abs(np.diff(fast)) > gap / 3)
@@ -68,9 +92,9 @@ def find_modes(y: Floats, smallest: float, least_noise: float) -> Modes | None:
         return None
     if not (fits & is_slow).any() or not (fits & ~is_slow).any():
         return None
-    gap += float(np.median(residuals[fits & is_slow]) - np.median(residuals[fits & ~is_slow]))
+    gap += median_of(residuals[fits & is_slow]) - median_of(residuals[fits & ~is_slow])
     spread = math.sqrt(np.mean(np.minimum(np.abs(residuals), gap / 2) ** 2))
-    if gap < max(smallest, _LEAST_GAP * spread):
+    if gap < max(guess.smallest, _LEAST_GAP * spread):
         return None
     spans = _spans(is_slow)
     return Modes(gap, fast, spans) if spans else None
@@ -97,7 +121,7 @@ def _recurring_jump(y: Floats, noise: float, smallest: float) -> float | None:
     members = alike[np.minimum((alike & is_up).sum(axis=1), (alike & ~is_up).sum(axis=1)).argmax()]
     if members.sum() < 2 * _FEWEST_STAYS - 1:
         return None
-    gap = float(np.median(sizes[members]))
+    gap = median_of(sizes[members])
     slow_nights = 0
     for at in places[members & is_up]:
         is_back = y[at + 1 : at + 2 + _LONGEST_STAY] < y[at] + gap / 2
@@ -105,33 +129,35 @@ def _recurring_jump(y: Floats, noise: float, smallest: float) -> float | None:
     return gap if slow_nights >= _FEWEST_NIGHTS else None
 
 
-def _likeliest_path(y: Floats, noise: float, gap: float) -> tuple[Floats, NDArray[np.bool_]]:
-    """Fit a staircase with a second level `gap` above it. Give the staircase, and which nights were at that level."""
-    levels = levels_near(np.concatenate([y, y - gap]), noise, 1)
-    residuals = y[:, None, None] - np.array([levels, levels + gap])  # by night, mode and level
-    # Each night's scores, to which the best path that leads to each state is then added.
-    totals = np.log(np.add(*densities(residuals, noise)))
-    totals[:, 1] -= _SLOW_NIGHT_COST
-    best = []  # of each night's states, as its place among them and its total
-    for last, own in pairwise(totals):
-        state = int(last.argmax())
-        top = last.item(state)
-        best.append((state, top))
-        reached = np.maximum(last, top - _JUMP_COST)
-        own += np.maximum(reached, last[::-1] - _SWITCH_COST, out=reached)
+def _scores(guess: Guess) -> Floats:
+    """Give the log-likelihoods of a staircase with a second level above it, by night, mode and level."""
+    residuals = guess.y[:, None, None] - np.array([guess.levels, guess.levels + guess.gap])
+    scores: Floats = np.log(np.add(*densities(residuals, guess.noise)))
+    scores[:, 1] -= _SLOW_NIGHT_COST
+    return scores
+
+
+def _traced_back(paths: Paths, levels: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """Give the likeliest such staircase, and which nights were at the second level."""
+    totals = paths.totals
+    end = len(totals)
+    fast = np.empty(end)
+    is_slow = np.empty(end, bool)
     mode, level = divmod(int(totals[-1].argmax()), len(levels))
-    path = [(mode, level)]
-    for night in reversed(range(len(best))):
-        state, top = best[night]
-        stayed = totals.item(night, mode, level)
-        switched = totals.item(night, 1 - mode, level) - _SWITCH_COST
-        if top - _JUMP_COST > max(stayed, switched):
-            mode, level = divmod(state, len(levels))
-        elif switched > stayed:
+    while end:
+        stayed = totals[: end - 1, mode, level]
+        switched = totals[: end - 1, 1 - mode, level] - _SWITCH_COST
+        jumped = paths.tops[: end - 1] - _JUMP_COST
+        (moves,) = (np.maximum(jumped, switched) > stayed).nonzero()
+        start = int(moves[-1]) + 1 if len(moves) else 0
+        fast[start:end] = levels[level]
+        is_slow[start:end] = mode
+        if start and jumped[start - 1] > switched[start - 1]:
+            mode, level = divmod(int(totals[start - 1].argmax()), len(levels))
+        else:
             mode = 1 - mode
-        path.append((mode, level))
-    modes, fast = zip(*reversed(path), strict=True)
-    return levels[list(fast)], np.array(modes, bool)
+        end = start
+    return fast, is_slow
 
 
 def _spans(is_slow: NDArray[np.bool_]) -> list[range]:

@@ -1,7 +1,9 @@
 """Fit a series' nights as steps on a steady drift, and weigh each step against the series' own past."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,12 +16,13 @@ from bench_core.regression.likelihood import (
     Ints,
     Split,
     best_split,
-    candidates,
     densities,
     levels_near,
+    median_of,
     noise_of,
 )
 from bench_core.regression.nights import Nights
+from bench_core.regression.paths import Paths, likeliest_paths
 from bench_core.regression.tails import STRAY_NIGHTS, departures, excess_strays, tail_density, without_usual_bad_runs
 
 BASELINE_NIGHTS = 5
@@ -28,7 +31,7 @@ BRIEF_NIGHTS = 7  # a level of no more nights may be only a cluster of strays
 # In log-likelihood.
 _CANDIDATE = 5.5
 _WORTH_KEEPING = 3.0
-_DOUBT = 3.5  # between the two scales of evidence in `fit_staircase`
+_DOUBT = 3.5  # between the two scales of evidence in `_refined`
 _SHORT_PAST_DOUBT = 4.5  # with no past at all, falling to nothing at `_LONG_PAST`
 _CLUSTER_DOUBT = 2.0  # of a brief level
 _UNSTEADY_DOUBT = 5.5  # of one that has ended, or that one of its nights fell well short of
@@ -60,31 +63,85 @@ class Staircase(NamedTuple):
         return self.levels[sum(split.at <= night for split in self.splits)]
 
 
-def fit_staircase(nights: Nights, times: Ints, least_noise: float) -> Staircase:
-    """Find the steps and the drift. However many runs a night has, it is given the noise of a single one."""
+@dataclass(frozen=True)
+class Unfitted:
+    """A series to which a staircase is to be fitted."""
+
+    nights: Nights
+    times: Ints  # the number of each night
+    least_noise: float
+
+    @cached_property
+    def rough_noise(self) -> float:
+        """The noise of its nights' values, before any step is known."""
+        return noise_of(self.nights.y, self.least_noise)
+
+    @cached_property
+    def noise(self) -> float:
+        """The same of one run. However many runs a night has, it is given the noise of a single one."""
+        return math.hypot(self.rough_noise, math.sqrt(self.nights.averaged_out))
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The levels that its first fit tries."""
+        return levels_near(self.nights.y, self.noise, 2)
+
+    def scores(self) -> Floats:
+        """Give each night's log-likelihood at each of those levels, as a table with one mode."""
+        residuals = self.nights.y[:, None] - self.levels
+        scores: Floats = np.log(np.add(*densities(residuals, self.noise, self.nights.runs[:, None])))
+        return scores[:, None]
+
+
+def fit_staircases(series: Sequence[Unfitted]) -> list[Staircase]:
+    """Find the steps and the drift of each series."""
+    found = likeliest_paths([each.scores() for each in series], _CANDIDATE)
+    return [_refined(each, *_candidates(paths, each.levels)) for each, paths in zip(series, found, strict=True)]
+
+
+def _candidates(paths: Paths, levels: Floats) -> tuple[list[int], Floats]:
+    """Trace the likeliest staircase back. Return the places where it steps, and its level on each night."""
+    totals = paths.totals[:, 0]
+    places = []
+    end = len(totals)
+    fitted = np.empty(end)
+    while end:
+        level = totals[end - 1].argmax()
+        jumps = np.flatnonzero(totals[: end - 1, level] < paths.tops[: end - 1] - _CANDIDATE)
+        start = int(jumps[-1]) + 1 if len(jumps) else 0
+        fitted[start:end] = levels[level]
+        if start:
+            places.append(start)
+        end = start
+    return places[::-1], fitted
+
+
+def _refined(series: Unfitted, places: list[int], fitted: Floats) -> Staircase:
+    """Find the drift, and which steps of a first fit stand."""
+    nights = series.nights
+    times = series.times
     y = nights.y
-    averaged_out = math.sqrt(nights.averaged_out)
-    rough = noise_of(y, least_noise)
-    noise = math.hypot(rough, averaged_out)
-    places, fitted = candidates(y, nights.runs, noise, _CANDIDATE)
+    rough = series.rough_noise
+    noise = series.noise
     if _ends_on_a_lone_run(nights.runs, places):
-        earlier = fit_staircase(replace(nights, y=y[:-1], runs=nights.runs[:-1]), times[:-1], least_noise)
+        shorter = replace(series, nights=replace(nights, y=y[:-1], runs=nights.runs[:-1]), times=times[:-1])
+        (earlier,) = fit_staircases([shorter])
         return earlier._replace(trend=np.append(earlier.trend, earlier.trend[-1]))
     ordinary = np.flatnonzero(np.greater(*densities(y - fitted, noise)))
     trend: Floats = np.zeros(len(y))
     support: dict[int, float] = {}
     if places and len(ordinary) > BASELINE_NIGHTS:
         account = simplest_account(
-            y[ordinary], times[ordinary].astype(float), ordinary.astype(float), places, least_noise
+            y[ordinary], times[ordinary].astype(float), ordinary.astype(float), places, series.least_noise
         )
         support = account.support
         trend = account.slope * times.astype(float)
     places = list(support)
     flat = y - trend
-    residuals = np.concatenate([part - np.median(part) for part in np.split(flat, places)])
+    residuals = np.concatenate([part - median_of(part) for part in np.split(flat, places)])
     if len(ordinary) > len(places) + 3:
         spread = math.sqrt(np.sum(residuals[ordinary] ** 2) / (len(ordinary) - len(places) - 3))
-        noise = math.hypot(max(min(spread, 3 * rough), 0.8 * rough), averaged_out)
+        noise = math.hypot(max(min(spread, 3 * rough), 0.8 * rough), math.sqrt(nights.averaged_out))
     # A staircase takes the noise and the background as known, so its evidence is capped by a fit that does not.
     splits = []
     for at, evidence, doubt in _weighed(flat, nights.runs, noise, places):
@@ -157,7 +214,7 @@ def _weigh(y: Floats, runs: Ints, strayed: Floats, noise: float, between: range,
     if noise > _NOISY:
         doubt += _NOISY_DOUBT
     if between.stop - at <= BRIEF_NIGHTS and runs[at:end].max() == 1:
-        moves = y[at:end] - np.median(y[start:at])
+        moves = y[at:end] - median_of(y[start:at])
         doubt += _doubt_of_a_brief_level(moves, strayed[:at], noise, has_ended=between.stop < len(y))
     return Split(at, split.evidence, split.doubt + doubt)
 
@@ -168,7 +225,7 @@ def _doubt_of_a_brief_level(moves: Floats, past: Floats, noise: float, has_ended
     Its nights are weighed as independent, but strays come in clusters, so its evidence grows faster than it should.
     `past` has the departures of the nights before it.
     """
-    size = float(np.median(moves))
+    size = median_of(moves)
     if has_ended or np.min(moves * np.sign(size)) < abs(size) / 3:
         return _UNSTEADY_DOUBT
     if len(moves) > _LATEST_RUNS:
@@ -190,6 +247,6 @@ def _nights_to_show(runs: Ints, needed: int) -> int:
 
 
 def _level(y: Floats, noise: float) -> float:
-    middle = float(np.median(y))
+    middle = median_of(y)
     near = y[np.abs(y - middle) < 3 * noise]
     return float(near.mean()) if len(near) else middle
