@@ -1,7 +1,9 @@
 """Write out how a row's figures follow from each other, so that a reader can redo each line."""
 
+import json
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from bench_core.catalogue.architecture import Architecture
@@ -87,22 +89,29 @@ def _flops(row: Mapping[str, Any]) -> list[tuple[str, str]]:
     if not row["architecture"]:
         given = f"{total / seq_len:.6g} a token ({row['architecture_source']})" if total else ""
         return [("FLOPs/sample", f"{total:.6g} = {seq_len} × {given}")] if given else []
-    model = Architecture(**row["architecture"])
-    experts = f", {model.experts_per_token} of {model.experts} experts" if model.experts > 1 else ""
-    shape = f"{model.layers} layers, width {model.width}, {model.heads} heads, vocabulary {model.vocab}{experts}"
+    shape, working = _counting(json.dumps(row["architecture"]), seq_len if total else None, convention)
     lines = [("model", f"{shape} ({row['architecture_source']})")]
     lines += [("layers", describe_layers(kind)) for kind in row["architecture"].get("layer_kinds", [])]
     if total:
-        weights = active_parameters(model) if convention == "palm" else multiplied_weights(model)
-        attention = f"{attention_flops(model, seq_len, causal=False) // seq_len:,} attention"
-        if convention == "causal" and (model.layer_kinds or model.residual_streams):
-            attention = f"{attention_flops(model, seq_len, causal=True) / seq_len:,.0f} attention"
-        elif convention == "causal":
-            attention += " / 2"
-        lines.append(
-            ("FLOPs/sample", f"{total:.6g} = {seq_len} × (6 × {weights:,} weights + {attention}), {convention}")
-        )
+        lines.append(("FLOPs/sample", f"{total:.6g} = {working}, {convention}"))
     return lines
+
+
+@lru_cache(maxsize=256)  # a report explains thousands of runs of a few models
+def _counting(architecture: str, seq_len: int | None, convention: str) -> tuple[str, str | None]:
+    """Describe an architecture that is given as JSON, and with a `seq_len`, how a sample's FLOPs are counted."""
+    model = Architecture(**json.loads(architecture))
+    experts = f", {model.experts_per_token} of {model.experts} experts" if model.experts > 1 else ""
+    shape = f"{model.layers} layers, width {model.width}, {model.heads} heads, vocabulary {model.vocab}{experts}"
+    if seq_len is None:
+        return shape, None
+    weights = active_parameters(model) if convention == "palm" else multiplied_weights(model)
+    attention = f"{attention_flops(model, seq_len, causal=False) // seq_len:,} attention"
+    if convention == "causal" and (model.layer_kinds or model.residual_streams):
+        attention = f"{attention_flops(model, seq_len, causal=True) / seq_len:,.0f} attention"
+    elif convention == "causal":
+        attention += " / 2"
+    return shape, f"{seq_len} × (6 × {weights:,} weights + {attention})"
 
 
 def describe_layers(kind: Mapping[str, Any]) -> str:
