@@ -71,9 +71,12 @@ class AttemptRow(RunRow):
     cost: float | None
 
 
+BASELINE_PURPOSES = (None, "baseline")  # an earlier release stored no purpose, and only such attempts
+
+
 def is_baseline(row: AttemptRow) -> bool:
-    """Say whether an attempt belongs to its cell's history. An earlier release stored no purpose, and only those."""
-    return row["purpose"] in (None, "baseline")
+    """Say whether an attempt belongs to its cell's history."""
+    return row["purpose"] in BASELINE_PURPOSES
 
 
 class ResultRow(TrainingRow):

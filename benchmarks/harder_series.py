@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bench_core.columnar import Rows
 from bench_core.incidents.series import MOST_RERUNS, Series
 from benchmarks.regression_bench import GRACE, MISSING_RATE, NOISE_LEVELS, STEP_SIZES, WARM_UP, Case
 
@@ -91,7 +92,7 @@ def pages(case: KnownCase, rng: random.Random) -> Iterator[tuple[int, int, bool 
         if night < WARM_UP:
             continue
         for reruns in range(MOST_RERUNS + 1):
-            live = [each for each in Series("cell", "main", list(runs)).episodes if each.status != "resolved"]
+            live = [each for each in Series("cell", "main", Rows.of(runs)).episodes if each.status != "resolved"]
             if reruns == MOST_RERUNS or not any(each.wants_a_rerun for each in live):
                 break
             runs.append(_another_run(case, night, rng))

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from typing import Literal
 
 from bench_core.cell import Cell
+from bench_core.columnar import Rows
 from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.rows import AttemptRow
 
@@ -23,10 +24,10 @@ class Advice:
 
 
 def quarantine_advice(
-    outcomes: Mapping[str, list[AttemptRow]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
+    outcomes: Mapping[str, Rows[AttemptRow]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
 ) -> Iterator[Advice]:
     """Suggest which cells should enter quarantine, and which entries should leave it or be renewed."""
-    recent = {key: _recent(outcomes.get(key, [])) for key in cells}
+    recent = {key: _recent(outcomes[key]) if key in outcomes else [] for key in cells}
     for key, cell in cells.items():
         if recent[key] == ["failed"] * NIGHTS and not file.holding(key, cell.suite_name, today):
             yield Advice("enter", key, f"It has failed on each of its last {NIGHTS} nights.")
@@ -42,6 +43,6 @@ def quarantine_advice(
             )
 
 
-def _recent(rows: list[AttemptRow]) -> list[str]:
-    by_night = {row["night"]: row["status"] for row in rows if row["status"] != "missed"}
+def _recent(rows: Rows[AttemptRow]) -> list[str]:
+    by_night = {night: status for night, status in rows.values("night", "status") if status != "missed"}
     return list(by_night.values())[-NIGHTS:]

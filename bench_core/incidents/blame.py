@@ -53,7 +53,7 @@ class Inquiry:
         self._movement = cache(_movement)  # many episodes share an onset
         self._series_on: dict[str, list[Series]] = defaultdict(list)
         for each in series:
-            for cluster in {run["cluster"] for run in each.runs}:
+            for cluster in set(each.runs.column("cluster")):
                 self._series_on[self._cluster(each, cluster)].append(each)
 
     def causes(self, episodes: Sequence[Episode], nodes_of: NodesOf) -> list[Cause]:
@@ -90,7 +90,9 @@ class Inquiry:
         alike = (each for each in others if on_any_hardware or each.cell.split("/")[1] == hardware)
         steady = (each for each in alike if self._held_steady(each, episode))
         nights = {run["night"] for run in episode.slow_runs[:_SAMPLES_AFTER]}
-        runs = [run for each in islice(steady, _RUNS_WITH_NODES) for run in each.runs if run["night"] in nights]
+        runs = [
+            run for each in islice(steady, _RUNS_WITH_NODES) for run in each.runs.having("night", nights.__contains__)
+        ]
         return any({*node.names} <= {*used} for used in nodes_of([runs]).values())
 
     def _without_nodes(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
@@ -171,7 +173,7 @@ class Inquiry:
         """
         onset = since = episode.first_slow["night"]
         if episode.change.is_drift:
-            since = sorted({run["night"] for run in episode.runs})[-_SAMPLES_AFTER:][0]
+            since = sorted(set(episode.runs.column("night")))[-_SAMPLES_AFTER:][0]
         if not (movement := self._movement(series, onset, since)):
             return False
         moved, doubt = movement
@@ -203,7 +205,7 @@ def _both_sides(episode: Episode) -> tuple[list[SeriesRun], list[SeriesRun]]:
     half = _RUNS_WITH_NODES // 2
     slow = episode.slow_runs
     recovered = [run for run in episode.series.runs[episode.end :][:half] if run["step_time_s"] <= episode.recovery_s]
-    return episode.good_runs[:_RUNS_WITH_NODES] + recovered, slow[:half] + slow[half:][-half:]
+    return [*episode.good_runs[:_RUNS_WITH_NODES], *recovered], [*slow[:half], *slow[half:][-half:]]
 
 
 def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
@@ -226,10 +228,9 @@ def _at_one_time(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
 def _movement(series: Series, onset: str, since: str) -> tuple[float, float] | None:
     """Give how much slower a series is from `since` than before `onset`, and the doubt of that, if it can tell."""
     until = str(date.fromisoformat(since) + timedelta(_NIGHTS_AFTER))
-    at, later = (bisect_left(series.runs, night, key=lambda run: run["night"]) for night in (onset, since))
-    end = bisect_right(series.runs, until, key=lambda run: run["night"])
-    before = _nightly_times(reversed(series.runs[:at]), _SAMPLES_BEFORE)
-    after = _nightly_times(series.runs[later:end], _SAMPLES_AFTER)
+    at, later = (bisect_left(series.nights, night) for night in (onset, since))
+    before = _nightly_times(series, reversed(range(at)), _SAMPLES_BEFORE)
+    after = _nightly_times(series, range(later, bisect_right(series.nights, until)), _SAMPLES_AFTER)
     if not before or not after or series.analysis.noise is None:
         return None
     moved = median(after) / median(before) - 1
@@ -237,10 +238,10 @@ def _movement(series: Series, onset: str, since: str) -> tuple[float, float] | N
     return moved, doubt
 
 
-def _nightly_times(runs: Iterable[SeriesRun], most: int) -> list[float]:
-    """Give the median step time of each of the first nights, since the runs of one night count as one sample."""
-    nights = islice(groupby(runs, key=lambda run: run["night"]), most)
-    return [median(run["step_time_s"] for run in own) for _, own in nights]
+def _nightly_times(series: Series, indices: Iterable[int], most: int) -> list[float]:
+    """Give the median step time of the first nights of some runs, since the runs of one night count as one sample."""
+    nights = islice(groupby(indices, key=series.nights.__getitem__), most)
+    return [median(series.times_s[index] for index in own) for _, own in nights]
 
 
 def _image(series: Series) -> str:

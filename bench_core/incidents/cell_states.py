@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
 from itertools import takewhile
 
+from bench_core.columnar import Rows
 from bench_core.incidents.numerics import LossEpisode
 from bench_core.incidents.series import Episode, Series
 from bench_core.rows import AttemptRow, SeriesRun
@@ -41,14 +43,14 @@ class CellState:
 class Evidence:
     """What decides the states of one training of a cell."""
 
-    outcomes: Sequence[AttemptRow]  # as `outcomes_by_cell` gives them
+    outcomes: Rows[AttemptRow]  # as `outcomes_by_cell` gives them
     latest_attempt: AttemptRow | None  # of any status. An excluded one only if all are
     is_skipped: bool
     sweeps_last_night: str | None  # on which any point of its sweep was timed, on the same hardware and image
     baselines: Sequence[Series]
     loss_episodes: Sequence[LossEpisode]
 
-    @property
+    @cached_property
     def series(self) -> Series | None:
         """The baseline that holds the latest step time."""
         return max(self.baselines, key=lambda each: _time_of(each.runs[-1]), default=None)

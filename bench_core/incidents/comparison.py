@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
+from bench_core.columnar import Rows
 from bench_core.incidents.series import Series
 from bench_core.rows import ResultRow, SeriesRun
 
@@ -28,11 +29,12 @@ class Estimate:
     usual: "Estimate | None" = None  # that of the recent nights, if this is of a latest night that contradicts them
 
 
-def recent_runs(series: Series) -> list[SeriesRun]:
+def recent_runs(series: Series) -> Rows[SeriesRun]:
     """Give the runs that stand for a series now: those of its last nights since its last change."""
     runs = series.steady_runs
-    since = list(dict.fromkeys(run["night"] for run in runs))[-_RECENT_NIGHTS:][0]
-    return [run for run in runs if run["night"] >= since]
+    nights = series.nights[-len(runs) :]
+    since = list(dict.fromkeys(nights))[-_RECENT_NIGHTS:][0]
+    return runs[nights.index(since) :]
 
 
 def nightly_times(runs: Sequence[SeriesRun]) -> list[float]:
@@ -51,21 +53,21 @@ def estimate(series: Series | None, runs: Sequence[SeriesRun]) -> Estimate:
     times = nightly_times(runs)
     if series is None or series.analysis.noise is None:
         return Estimate(median(times), len(runs), None, "an unknown noise, which its nights are too few to show")
-    nights = len({run["night"] for run in series.runs})
+    nights = len(set(series.nights))
     error = series.analysis.noise * (_MEDIAN_ERROR if len(times) > 2 else 1) / math.sqrt(len(times))
     basis = f"the noise between its {len(series.runs)} runs"
     return Estimate(median(times), len(runs), _student(max(nights - 1, 1)) * error, basis, knows_noise=True)
 
 
-def estimate_today(series: Series) -> tuple[Estimate, list[SeriesRun]]:
+def estimate_today(series: Series) -> tuple[Estimate, Rows[SeriesRun]]:
     """Estimate a series' step time as it stands, and give the runs that were used.
 
     Those are its recent runs, unless the latest night contradicts them. Their median would hide that, and one night
     cannot tell a change from a bad host, so that night then stands alone, with no margin.
     """
     runs = recent_runs(series)
-    usual = estimate(series, runs)
-    latest = [run for run in runs if run["night"] == runs[-1]["night"]]
+    usual = estimate(series, runs.with_only(("night", "step_time_s")))
+    latest = runs[runs.column("night").index(series.nights[-1]) :]
     (latest_s,) = nightly_times(latest)
     limit = max(series.smallest, _UNUSUAL_SIGMAS * (series.analysis.noise or 0))
     if series.analysis.switching or abs(math.log(latest_s / usual.step_time_s)) <= limit:

@@ -62,9 +62,9 @@ class Usual:
 
 def usual_of(series: Series, curves: list[Curve]) -> Usual:
     """Give the level at which a series now runs. Each of its recent nights counts once."""
-    recent = recent_runs(series)
+    recent = list(recent_runs(series))
     times = nightly_times(recent)
-    nights = len({run["night"] for run in series.runs})
+    nights = len(set(series.nights))
     return Usual(Baseline(median(times), len(times), series.analysis.noise, nights), series.runs[-1], curves, recent)
 
 

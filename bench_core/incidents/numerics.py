@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from itertools import compress
 from typing import get_args
 
 from bench_core.config.accepted_file import Acceptance, AcceptedFile
@@ -58,9 +59,10 @@ class LossHistory:
         self._visit: list[SeriesRun] = []  # the latest runs, while they are at a curve that comes and goes
         self._ongoing: LossEpisode | None = None
         self._last_good = series.runs[0]
-        nights_and_curves = [(run["night"], curve) for run in series.runs if (curve := run["losses"])]
-        if are_all_alike([curve for _, curve in nights_and_curves]):  # then no band needs to be learnt
-            self._curves = dict(list(dict(nights_and_curves).items())[-_REMEMBERED_NIGHTS:])
+        losses = series.runs.column("losses")
+        if are_all_alike(list(filter(None, losses))):  # then no band needs to be learnt
+            by_night = dict(compress(zip(series.nights, losses, strict=True), losses))
+            self._curves = {night: by_night[night] for night in list(by_night)[-_REMEMBERED_NIGHTS:]}
             return
         for run in series.runs:
             if run["losses"]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bench_core.columnar import Rows
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.failures import Streak
 from bench_core.incidents.numerics import LossEpisode
@@ -30,7 +31,7 @@ def of_a_slowdown(cause: Cause) -> list[Onset]:
         Onset(
             good=each.last_good,
             bad=each.runs[-1] if each.change.is_drift else each.first_slow,
-            first_run_ids=[run["run_id"] for run in each.slow_runs[:: -1 if each.change.is_drift else 1][:_FIRST_RUNS]],
+            first_run_ids=_first_ids(each.slow_runs[:: -1 if each.change.is_drift else 1]),
             episode=each,
         )
         for each in sorted(cause.episodes, key=lambda each: each is not lead)
@@ -46,12 +47,13 @@ def of_a_changed_loss(episodes: Sequence[LossEpisode]) -> list[Onset]:
     ]
 
 
-def of_a_failure(streak: Streak, outcomes: Sequence[AttemptRow]) -> list[Onset]:
+def of_a_failure(streak: Streak, outcomes: Rows[AttemptRow]) -> list[Onset]:
     """Give the onset of a streak among its cell's outcomes. Missed nights, and a cell that never passed, have none.
 
     The streak may have begun with another class of failure than its latest, which is the incident's.
     """
-    passed = [row for row in outcomes[: outcomes.index(streak[0])] if row["status"] == "succeeded"]
+    earlier = outcomes[: outcomes.column("run_id").index(streak[0]["run_id"])]
+    passed = earlier.having("status", lambda status: status == "succeeded")
     if not passed or passed[-1]["failure"] or streak[0]["status"] == "missed":
         return []
     first = next(row for row in streak if row["failure"] == streak[-1]["failure"])

@@ -1,13 +1,16 @@
 """Sort results into series that can be compared, and find the episodes in which each was slower."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, cast
 
+import numpy as np
+
+from bench_core.columnar import Mask, Rows
 from bench_core.incidents import Status
-from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, analyse
+from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, StepTimes, analyse_all
 from bench_core.rows import ResultRow, SeriesRun
 
 if TYPE_CHECKING:  # the benchmark of the detectors runs where only NumPy is installed
@@ -28,7 +31,7 @@ class Series:
 
     cell: str
     training: str
-    runs: list[SeriesRun]
+    runs: Rows[SeriesRun]
     is_current: bool = True  # it holds the latest run of its cell and training, and is not retired
     retired_because: str | None = None  # set once no further run of it is expected
     smallest: float = SMALLEST  # the least slowdown that counts, as a fraction
@@ -36,12 +39,23 @@ class Series:
     @property
     def baseline(self) -> list[int | str | None]:
         """Its values of `BASELINE`."""
-        return [self.runs[0][name] for name in BASELINE]
+        first = self.runs[0]
+        return [first[name] for name in BASELINE]
+
+    @cached_property
+    def nights(self) -> list[str]:
+        """The night of each run."""
+        return self.runs.column("night")
+
+    @cached_property
+    def times_s(self) -> list[float]:
+        """The step time of each run."""
+        return self.runs.column("step_time_s")
 
     @cached_property
     def analysis(self) -> Analysis:
         """The changes in its step times, and their noise. The runs of one night count as one sample."""
-        return analyse([run["step_time_s"] for run in self.runs], self.smallest, [run["night"] for run in self.runs])
+        return analyse_all([_step_times(self)])[0]
 
     @cached_property
     def episodes(self) -> list["Episode"]:
@@ -49,7 +63,7 @@ class Series:
         return list(_episodes(self))
 
     @property
-    def steady_runs(self) -> list[SeriesRun]:
+    def steady_runs(self) -> Rows[SeriesRun]:
         """The runs since its last change."""
         return self.runs[max((c.at for c in self.analysis.changes if c.evidence >= FOUND), default=0) :]
 
@@ -64,42 +78,43 @@ class Episode:
     end: int  # the index after its last run
     switches: bool = False  # then its change leads from the fast level to the slow one, as they were at first
 
-    @property
+    @cached_property
     def last_good(self) -> SeriesRun:
         """The run before it began."""
         return self.series.runs[self.change.at - 1]
 
-    @property
+    @cached_property
     def first_slow(self) -> SeriesRun:
         """The run with which it began."""
         return self.series.runs[self.change.at]
 
     @property
-    def runs(self) -> list[SeriesRun]:
+    def runs(self) -> Rows[SeriesRun]:
         """Its runs, oldest first."""
         return self.series.runs[self.change.at : self.end]
 
     @property
-    def good_runs(self) -> list[SeriesRun]:
+    def good_runs(self) -> Rows[SeriesRun]:
         """The runs at the level that it left, the nearest to its start first."""
         if self.switches:
-            return [run for run in reversed(self.series.runs) if not self._is_at_the_slow_level(run)]
+            return self.series.runs.where(~self._are_at_the_slow_level(self.series.runs))[::-1]
         at = self.change.at
         since = max((c.at for c in self.series.analysis.changes if c.at < at and c.evidence >= FOUND), default=0)
         return self.series.runs[since:at][::-1]
 
     @property
-    def slow_runs(self) -> list[SeriesRun]:
+    def slow_runs(self) -> Rows[SeriesRun]:
         """Those of its runs that show it best first: a step's earliest, and a drift's or a switching's latest."""
         if self.switches:
-            return [run for run in reversed(self.runs) if self._is_at_the_slow_level(run)]
+            return self.runs.where(self._are_at_the_slow_level(self.runs))[::-1]
         if self.change.is_drift:
             return self.runs[::-1]
         until = (c.at for c in self.series.analysis.changes if self.change.at < c.at < self.end and c.evidence >= FOUND)
         return self.series.runs[self.change.at : min(until, default=self.end)]
 
-    def _is_at_the_slow_level(self, run: SeriesRun) -> bool:
-        return run["step_time_s"] > (self.series.analysis.level or self.change.before) * (1 + self.change.size / 2)
+    def _are_at_the_slow_level(self, runs: Rows[SeriesRun]) -> Mask:
+        halfway_s = (self.series.analysis.level or self.change.before) * (1 + self.change.size / 2)
+        return np.array(runs.column("step_time_s")) > halfway_s
 
     @property
     def level(self) -> float:
@@ -131,34 +146,43 @@ class Episode:
         return self.status == "suspect" and self.series.is_current and self.end - self.change.at <= MOST_RERUNS
 
 
-def series_of(results: Iterable[ResultRow], cells: Mapping[str, "Cell"]) -> list[Series]:
+def series_of(results: Rows[ResultRow], cells: Mapping[str, "Cell"]) -> list[Series]:
     """Sort results, oldest first, into series. They need only `COLUMNS`. `cells` are those that the suites have now.
 
     A failure has no result, and an imported run has no median, so neither enters a series.
     """
-    runs = defaultdict(list)
-    latest_key = {}  # of each cell and training
-    nights: dict[str, dict[str, None]] = defaultdict(dict)  # of each cell, as an ordered set
-    for row in results:
-        if row["step_time_s"]:
-            key = (row["cell"], row["training"], row["global_batch"], row["seq_len"], row["precision"], row["chips"])
-            runs[key].append(cast(SeriesRun, row))
-            latest_key[row["cell"], row["training"]] = key
-            nights[row["cell"]][row["night"]] = None
-    recent = {cell: list(own)[-_ABSENT_NIGHTS:] for cell, own in nights.items()}
+    timed = cast(Rows[SeriesRun], results.having("step_time_s"))
+    latest_runs = {}  # of each cell and training
+    nights: dict[str, set[str]] = defaultdict(set)  # of each cell
+    for runs in timed.grouped("cell", "training"):
+        last = runs[-1]
+        latest_runs[last["cell"], last["training"]] = last
+        nights[last["cell"]].update(runs.column("night"))
+    recent = {cell: sorted(own)[-_ABSENT_NIGHTS:] for cell, own in nights.items()}
     found = []
-    for key, rows in runs.items():
-        series = Series(key[0], key[1], rows)
-        latest = latest_key[series.cell, series.training]
+    for runs in timed.grouped("cell", "training", *BASELINE):
+        last = runs[-1]
+        series = Series(last["cell"], last["training"], runs)
+        latest = latest_runs[series.cell, series.training]
         if cell := cells.get(series.cell):
             series.smallest = cell.suite.smallest_slowdown_pct / 100
         if not cell:
             series.retired_because = left_its_suite(series.cell)
-        elif rows[-1]["night"] not in recent[series.cell]:
-            series.retired_because = _what_replaced(series, runs[latest][-1])
-        series.is_current = latest == key and not series.retired_because
+        elif last["night"] not in recent[series.cell]:
+            series.retired_because = _what_replaced(series, latest)
+        series.is_current = all(last[name] == latest[name] for name in BASELINE) and not series.retired_because
         found.append(series)
     return found
+
+
+def analyse_together(series: Sequence[Series]) -> None:
+    """Work out the `analysis` of many series, which is faster than leaving it to each."""
+    for each, analysis in zip(series, analyse_all(map(_step_times, series)), strict=True):
+        each.analysis = analysis
+
+
+def _step_times(series: Series) -> StepTimes:
+    return StepTimes(series.times_s, series.smallest, series.nights)
 
 
 def left_its_suite(cell: str) -> str:

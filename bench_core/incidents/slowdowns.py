@@ -20,6 +20,8 @@ _ONSET_NIGHTS = 7  # by which later runs may move an onset
 
 def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
     """Find the latest entry of accepted.yaml that covers the episode's onset and its level."""
+    if not file.accepted:
+        return None
     series = episode.series
     onset = date.fromisoformat(episode.first_slow["night"])
     # A recompute may have corrected the precision, which is part of the id.
@@ -105,7 +107,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         blame=cause.blame,
         culprit=cause.culprit,
         message="\n".join(lines),
-        nights=len({run["night"] for each in episodes for run in each.runs}),
+        nights=len({night for each in episodes for night in each.runs.column("night")}),
         last_night=max(each.runs[-1]["night"] for each in episodes),
         run_id=lead.first_slow["run_id"],
         last_good_run_id=lead.last_good["run_id"],

@@ -32,9 +32,10 @@ def last_step(curve: Curve) -> str:
 
 def are_all_alike(curves: Sequence[Curve]) -> bool:
     """Say whether curves have the same steps, and are so close that none can leave a band around any of the others."""
-    if len(set(map(tuple, curves))) > 1:
+    distinct = dict(zip(map(id, curves), curves, strict=True)).values()  # runs whose losses are equal may share them
+    if len(set(map(tuple, distinct))) > 1:
         return False
-    for losses in zip(*(curve.values() for curve in curves), strict=True):
+    for losses in zip(*(curve.values() for curve in distinct), strict=True):
         lowest, highest = min(losses), max(losses)
         if highest - lowest > max(_LEAST, LEAST_LOSS_SHARE * min(abs(lowest), abs(highest))):
             return False

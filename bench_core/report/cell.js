@@ -3,11 +3,18 @@
 const dialog = document.getElementById("cell");
 let histories;
 
+// The first of `columns` has the first character of every id, and so on.
+function idsOf(columns) {
+  const characters = columns.map((column) => [...column]);
+  return characters[0].map((_, at) => characters.map((column) => column[at]).join("").trimEnd());
+}
+
 async function historyOf(entry) {
   histories ??= document.getElementById("histories").textContent.split(" ");
   const bytes = Uint8Array.from(atob(histories[data.entries.indexOf(entry)]), (character) => character.charCodeAt(0));
   const past = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
   const timed = past.baselines.flatMap((baseline) => {
+    Object.assign(baseline, {runs: idsOf(baseline.runs), times: numbersOf(baseline.times), mfus: numbersOf(baseline.mfus)});
     let time = Date.parse(baseline.firstNight);
     baseline.nights = baseline.gaps.map((days) => new Date((time += days * DAY_MS)).toISOString().slice(0, 10));
     return baseline.runs.map((id, at) => {

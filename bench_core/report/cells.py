@@ -6,11 +6,12 @@ from datetime import date
 from itertools import pairwise
 from typing import Any
 
+from bench_core.columnar import Rows
 from bench_core.incidents.cell_states import Evidence
 from bench_core.incidents.expectations import unmet_expectations
 from bench_core.incidents.series import BASELINE, Series
 from bench_core.regression.analysis import FOUND
-from bench_core.report.entry import Entry, rounded
+from bench_core.report.entry import Entry, as_words, rounded
 from bench_core.rows import AttemptRow
 
 
@@ -39,57 +40,69 @@ def summary(entry: Entry, evidence: Evidence, details: Mapping[str, Any]) -> dic
     }
 
 
-def untimed_attempts(entry: Entry, evidence: Evidence, attempts: Sequence[AttemptRow]) -> list[AttemptRow]:
+def untimed_attempts(entry: Entry, evidence: Evidence, attempts: Rows[AttemptRow]) -> list[AttemptRow]:
     """Pick the attempts of an entry's cell that gave it no step time. One that only prepared another is left out."""
-    timed = {run["run_id"] for series in evidence.baselines for run in series.runs}
+    timed = set[str]().union(*(series.runs.column("run_id") for series in evidence.baselines))
     stage = entry.cell.measured_stage
     return [
         row
-        for row in attempts
-        if row["run_id"] not in timed
-        and (row["status"] != "succeeded" or row["stage"] == stage or row is evidence.latest_attempt)
+        for row in attempts.where(~attempts.test("run_id", timed.__contains__))
+        if row["status"] != "succeeded" or row["stage"] == stage or row == evidence.latest_attempt
     ]
 
 
 def history(
     entry: Entry,
     evidence: Evidence,
-    attempts: Sequence[AttemptRow],
+    attempts: Rows[AttemptRow],
     untimed: Sequence[AttemptRow],
     details: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Gather what the page shows when an entry is opened. `details` are those of some of its runs, by id."""
-    failed = {row["run_id"]: row["failure"] for row in evidence.outcomes if row["status"] == "failed"}
-    faults = {
-        run["run_id"]: [failed[run["run_id"]], " ".join(unmet_expectations(entry.cell, run))]
-        for series in evidence.baselines
-        for run in series.runs
-        if run["run_id"] in failed
-    }
-    nights = Counter(row["night"] for row in attempts)
+    repeated = {night for night, count in Counter(attempts.column("night")).items() if count > 1}
+    reruns = attempts.having("night", repeated.__contains__)
     baselines = sorted(evidence.baselines, key=lambda each: each is entry.series)
     unlike = [name for name in BASELINE if len({each.runs[0][name] for each in baselines}) > 1]
     columns = ("run_id", "night", "stage", "status", "failure", "excluded")
     return {
         "baselines": [_baseline(each, unlike) for each in baselines],
-        "reruns": [row["run_id"] for row in attempts if nights[row["night"]] > 1],  # in their order
+        "reruns": reruns.column("run_id"),  # in their order
         "untimed": [[row.get(name) for name in columns] for row in untimed],
-        "faults": faults,  # of runs that have a step time all the same
+        "faults": _faults(entry, evidence, untimed),
         "details": details,
     }
 
 
+def _faults(entry: Entry, evidence: Evidence, untimed: Sequence[AttemptRow]) -> dict[str, list[str]]:
+    """Give the failure of each run that has a step time all the same, and what it falls short of."""
+    failed = dict(evidence.outcomes.having("status", lambda status: status == "failed").values("run_id", "failure"))
+    if failed.keys() <= {row["run_id"] for row in untimed}:
+        return {}
+    return {
+        run["run_id"]: [failed[run["run_id"]], " ".join(unmet_expectations(entry.cell, run))]
+        for series in evidence.baselines
+        for run in series.runs.having("run_id", failed.__contains__)
+    }
+
+
 def _baseline(series: Series, labelled_by: Sequence[str]) -> dict[str, Any]:
-    """Give one series' points and changes. A year of a thousand cells must stay small, so nights are given as gaps."""
-    runs = series.runs
-    days = [date.fromisoformat(run["night"]).toordinal() for run in runs]
+    """Give one series' points and changes, in forms that keep a year of a thousand cells small."""
+    first = series.runs[0]
+    days = list(map(date.toordinal, map(date.fromisoformat, series.nights)))
     changes = [each for each in series.analysis.changes if each.evidence >= FOUND]
     return {
-        "label": ", ".join(f"{name} {runs[0].get(name) or 'unknown'}" for name in labelled_by),
-        "firstNight": runs[0]["night"],
+        "label": ", ".join(f"{name} {first.get(name) or 'unknown'}" for name in labelled_by),
+        "firstNight": first["night"],
         "gaps": [later - earlier for earlier, later in pairwise([days[0], *days])],
-        "runs": [run["run_id"] for run in runs],
-        "times": [float(f"{run['step_time_s']:.4g}") for run in runs],
-        "mfus": [run["mfu"] and round(run["mfu"], 3) for run in runs],
+        "runs": _by_character(series.runs.column("run_id")),
+        "times": as_words(series.times_s, "%.4g"),
+        "mfus": as_words(series.runs.column("mfu"), "%.3f"),
         "changes": [[c.at, rounded(c.before), rounded(c.after), c.is_drift] for c in changes],
     }
+
+
+def _by_character(run_ids: Sequence[str]) -> list[str]:
+    """Give the first character of every id, then the second, and so on. Their dates then compress to almost nothing."""
+    width = max(map(len, run_ids))
+    joined = "".join([run_id.ljust(width) for run_id in run_ids])
+    return [joined[at::width] for at in range(width)]

@@ -8,7 +8,7 @@ from bench_core.mfu.explain import arithmetic
 from bench_core.mfu.missing import why_no_mfu
 from bench_core.profiles.model import Straggler
 from bench_core.profiles.sentences import PART_NAMES, duration, short_name, waiting_for
-from bench_core.report.entry import rounded
+from bench_core.report.entry import as_words, rounded
 from bench_core.rows import AnyRow, AttemptRow, ProfileRow, ResultRow, StepRow
 
 MOST_STEPS = 120
@@ -31,10 +31,12 @@ def of_a_result(result: ResultRow, steps: Sequence[StepRow], profile: ProfileRow
         "lineage": _lineage(result),
         "warnings": result["warnings"],
         "dagsterRun": result["dagster_run_id"],
-        "steps": [
-            [step["step"], rounded(step["step_time_s"]), int(step["in_window"]), _finite(step["loss"])]
-            for step in shown
-        ],
+        "steps": {
+            "numbers": [step["step"] for step in shown],
+            "times": as_words([step["step_time_s"] for step in shown], "%.5g"),
+            "areSteady": [int(step["in_window"]) for step in shown],
+            "losses": as_words([step["loss"] for step in shown], "%.5g"),
+        },
         "isThinned": len(shown) < max(len(steps), result["steps"] or 0),
         "profile": profile and _profile(profile),
     }
@@ -79,10 +81,6 @@ def _lineage(row: AnyRow, has_run: bool = True) -> list[list[str]]:
         "log": row["log_uri"],
     }
     return [[label, value] for label, value in lineage.items() if value]
-
-
-def _finite(value: float | None) -> float | None:
-    return rounded(value) if value is not None and math.isfinite(value) else None
 
 
 def _profile(row: ProfileRow) -> dict[str, Any]:

@@ -20,6 +20,7 @@ function el(spec, properties, ...children) {
   return node;
 }
 
+const numbersOf = (words) => words.split(" ").map(Number).map((each) => (Number.isFinite(each) ? each : null));
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const percent = (value, digits = 1) => (value == null ? "–" : `${(100 * value).toFixed(digits)}%`);
 const signed = (value) => (value > 0 ? "+" : "") + percent(value);

@@ -1,9 +1,12 @@
 """An entry of the report: one training of one cell, with all that its tables and charts say of it."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench_core.cell import Cell
 from bench_core.incidents.cell_states import CellState, why_unsound
+from bench_core.incidents.comparison import Estimate
 from bench_core.incidents.series import Series
 from bench_core.rows import ResultRow
 
@@ -17,7 +20,8 @@ class Entry:
     training: str
     states: list[CellState]
     series: Series | None  # the baseline of its latest step time
-    result: ResultRow | None  # of that run. It has the columns of a series, and those of `details.FIGURES`
+    estimate: Estimate | None  # of that series today
+    result: ResultRow | None  # of its latest run. It has the columns of a series, and those of `details.FIGURES`
 
     @property
     def is_sound(self) -> bool:
@@ -32,3 +36,8 @@ class Entry:
 def rounded(value: float | None) -> float | None:
     """Round to five significant digits, to keep the page small."""
     return None if value is None else float(f"{value:.5g}")
+
+
+def as_words(numbers: Sequence[float | None], form: str) -> str:
+    """Write numbers with spaces between them, which is far faster than rounding each for JSON. Unknown is `nan`."""
+    return " ".join([form] * len(numbers)) % tuple([math.nan if each is None else each for each in numbers])

@@ -11,6 +11,7 @@ from typing import Any
 
 SERVED_AT = "/bench-report"  # by `bench ui`
 
+_COMPRESSION = 3  # the default of 6 takes twice the time, for 6% less
 _SCRIPTS = (
     "dom.js",
     "address.js",
@@ -26,7 +27,7 @@ _SCRIPTS = (
 
 def packed(value: Any) -> str:
     """Compress a value into text that the page's script unpacks when it is needed."""
-    return base64.b64encode(zlib.compress(_json(value).encode())).decode()
+    return base64.b64encode(zlib.compress(_json(value).encode(), _COMPRESSION)).decode()
 
 
 def page(overview: dict[str, Any], histories: Sequence[str]) -> str:
@@ -51,4 +52,4 @@ def page(overview: dict[str, Any], histories: Sequence[str]) -> str:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+    return json.dumps(value, separators=(",", ":"), allow_nan=False, check_circular=False)

@@ -32,8 +32,10 @@ function profileCard({note, parts, ops, file}, runId) {
 }
 
 function resultParts(run, detail) {
-  const timed = detail.steps.filter(([, time]) => time);
-  const losses = detail.steps.filter(([, , , loss]) => loss != null).map(([step, , , loss]) => [step, loss]);
+  const {numbers, areSteady} = detail.steps, [times, lossAt] = [detail.steps.times, detail.steps.losses].map(numbersOf);
+  const steps = numbers.map((step, at) => [step, times[at], areSteady[at], lossAt[at]]);
+  const timed = steps.filter(([, time]) => time);
+  const losses = steps.filter(([, , , loss]) => loss != null).map(([step, , , loss]) => [step, loss]);
   const thinned = () => detail.isThinned && el("p.soft", {}, "Only some of its steps are drawn, so a spike may lie between them.");
   return [flopsCard(detail), el("div.grid", {},
     timed.length > 0 && el("section.card", {id: "steps"}, el("h3", {}, "Steps"), chart("The time of each step of this run", () => stepsFigure(timed)), thinned()),

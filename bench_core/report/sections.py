@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from bench_core.config.suite_file import axis_name
-from bench_core.incidents.comparison import change_pct, estimate_today, is_beyond_noise
+from bench_core.incidents.comparison import change_pct, is_beyond_noise
 from bench_core.incidents.series import BASELINE
 from bench_core.logs.fields import number
 from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
@@ -60,8 +60,8 @@ def _gap(base: Entry, other: Entry) -> dict[str, Any]:
     sides = []
     doubt = None
     for entry in (base, other):
-        assert entry.series
-        sides.append(estimate_today(entry.series)[0])
+        assert entry.estimate
+        sides.append(entry.estimate)
         if sides[-1].usual:
             doubt = f"Not confirmed: {entry.cell.image} is by {sides[-1].basis}."
         elif entry.is_in("suspect"):

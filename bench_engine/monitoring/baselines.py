@@ -1,5 +1,6 @@
 """What is usual for some cells, and how new results stand against that."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -60,7 +61,7 @@ def against_baselines(services: Services, rows: Sequence[ResultRow], limit_pct: 
 
 
 def _series_before(candidates: Sequence[Series], row: ResultRow) -> Series | None:
-    cut = [replace(each, runs=[run for run in each.runs if run["night"] < row["night"]]) for each in candidates]
+    cut = [replace(each, runs=each.runs[: bisect_left(each.nights, row["night"])]) for each in candidates]
     cut = [
         each for each in cut if each.runs and not each.runs[-1]["outdated"] and each.runs[0]["chips"] == row["chips"]
     ]

@@ -65,7 +65,7 @@ def add_to_incidents(services: Services, slowdowns: Sequence[tuple[Incident, Cau
     incidents, compared = [], []
     for incident, cause in slowdowns:
         episode = leading(cause)
-        before, after = episode.good_runs[:_LOOKED_AMONG], episode.slow_runs[:_MOST_SLOW]
+        before, after = list(episode.good_runs[:_LOOKED_AMONG]), list(episode.slow_runs[:_MOST_SLOW])
         if before and after:
             incidents.append(incident)
             compared.append(ComparedRuns(before=before, after=after, change=episode.change.size, is_certain=True))

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
+from bench_core.columnar import Rows
 from bench_core.incidents.cell_states import CellState, Evidence
+from bench_core.incidents.comparison import Estimate, estimate_today
 from bench_core.incidents.numerics import LossEpisode
 from bench_core.incidents.series import Series
 from bench_core.rows import AttemptRow
@@ -16,13 +18,12 @@ class CellEvidence:
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self._attempts: dict[str, list[AttemptRow]] = defaultdict(list)
+        self._attempts = history.past_attempts.by("cell")
+        self._states: dict[tuple[str, str], list[CellState]] = {}
+        self._estimates: dict[Series, Estimate] = {}
         self._baselines: dict[str, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
         self._loss_episodes: dict[tuple[str, str], list[LossEpisode]] = defaultdict(list)
         self._last_nights: dict[object, str] = {}
-        for row in history.attempts:
-            if not history.future.includes(row["cell"], row["night"], row["created_at"]):
-                self._attempts[row["cell"]].append(row)
         for series in history.series:
             self._baselines[series.cell][series.training].append(series)
             sweep = self._sweep_of(series.cell)
@@ -30,9 +31,9 @@ class CellEvidence:
         for episode in (each for _, group in history.numerics for each in group):
             self._loss_episodes[episode.series.cell, episode.series.training].append(episode)
 
-    def attempts(self, key: str) -> list[AttemptRow]:
+    def attempts(self, key: str) -> Rows[AttemptRow]:
         """Give a cell's attempts of the nights that have come, oldest first."""
-        return self._attempts[key]
+        return self._attempts[key] if key in self._attempts else self.history.attempts[:0]
 
     def trainings(self, key: str) -> list[str]:
         """Name the trainings of a cell. Those that it no longer runs come last. With no step time, it has `main`."""
@@ -41,10 +42,10 @@ class CellEvidence:
 
     def of(self, key: str, training: str) -> Evidence:
         """Give the evidence on one training of a cell."""
-        attempts = self._attempts[key]
+        attempts = self.attempts(key)
         counted = (row for row in reversed(attempts) if not row["excluded"])
         return Evidence(
-            outcomes=self.history.outcomes.get(key, []),
+            outcomes=self.history.outcomes_of(key),
             latest_attempt=next(counted, attempts[-1] if attempts else None),
             is_skipped=self.history.is_skipped(key),
             sweeps_last_night=self._last_nights.get(self._sweep_of(key)),
@@ -54,7 +55,15 @@ class CellEvidence:
 
     def states(self, key: str, training: str) -> list[CellState]:
         """Give the states of one training of a cell, the most urgent first."""
-        return self.of(key, training).states()
+        if (key, training) not in self._states:
+            self._states[key, training] = self.of(key, training).states()
+        return self._states[key, training]
+
+    def estimate(self, series: Series) -> Estimate:
+        """Give the step time that stands for one of the history's series today."""
+        if series not in self._estimates:
+            self._estimates[series], _ = estimate_today(series)
+        return self._estimates[series]
 
     def _sweep_of(self, key: str) -> object:
         cell = self.history.cells.get(key)

@@ -235,7 +235,7 @@ def _series_of(history: History, result: ResultRow) -> Series | None:
 def _runs_of(history: History, name: str, result: ResultRow) -> list[SeriesRun]:
     """Give the runs that `name` stands for, oldest first: a cell's recent ones, or the one that it names."""
     series = _series_of(history, result)
-    return estimate_today(series)[1] if series and name != result["run_id"] else [cast(SeriesRun, result)]
+    return list(estimate_today(series)[1]) if series and name != result["run_id"] else [cast(SeriesRun, result)]
 
 
 def _side(history: History, name: str, result: ResultRow) -> tuple[Side, Estimate]:

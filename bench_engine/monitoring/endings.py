@@ -48,7 +48,7 @@ def _of_a_failure(history: History, sent: Sent) -> Closing:
     for key in (_key(history, sent, cell) for cell in sent.cells):
         if key not in history.cells:
             return _retired(left_its_suite(key))
-        last = next(reversed(history.outcomes.get(key, [])), None)
+        last = next(reversed(history.outcomes_of(key)), None)
         # The failed run itself passes once a corrected catalogue makes its MFU possible.
         is_since = last and sent.last_night and (last["night"] > sent.last_night or last["run_id"] in sent.run_ids)
         if not (last and is_since and last["status"] == "succeeded" and not last["failure"]):

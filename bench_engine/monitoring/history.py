@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import TypedDict, TypeVar
 
+import numpy as np
+
+from bench_core.columnar import Mask, Rows
 from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.corrections import Corrections
@@ -19,7 +23,7 @@ from bench_core.incidents.differences import differences
 from bench_core.incidents.expectations import unmet_expectations
 from bench_core.incidents.numerics import LossEpisode, LossHistory, numerics_incidents
 from bench_core.nights import FutureNights
-from bench_core.rows import AttemptRow, Difference, ResultRow, RowT, SeriesRun, is_baseline
+from bench_core.rows import BASELINE_PURPOSES, AttemptRow, Difference, ResultRow, RowT, SeriesRun
 from bench_engine.monitoring.breakdowns import add_to_incidents
 from bench_engine.monitoring.code_changes import add_code_changes
 from bench_engine.monitoring.runs import facts_of, nodes_of, rows_of
@@ -83,42 +87,54 @@ class History:
         return history
 
     @cached_property
-    def attempts_of_any_purpose(self) -> list[AttemptRow]:
+    def attempts_of_any_purpose(self) -> Rows[AttemptRow]:
         """The attempts, oldest first. They have only `failures.COLUMNS`, `chip_hours` and `cost`."""
         return self._rows(ATTEMPTS, (*failures.COLUMNS, "chip_hours", "cost"))
 
     @cached_property
-    def attempts(self) -> list[AttemptRow]:
+    def attempts(self) -> Rows[AttemptRow]:
         """Those of them that are the cells' history, and no experiment's or probe's."""
-        return list(filter(is_baseline, self.attempts_of_any_purpose))
+        return self.attempts_of_any_purpose.having("purpose", lambda purpose: purpose in BASELINE_PURPOSES)
 
     @cached_property
-    def outcomes(self) -> dict[str, list[AttemptRow]]:
+    def past_attempts(self) -> Rows[AttemptRow]:
+        """Those of the `attempts` whose nights have come."""
+        return self.attempts.where(~self._attempts_are_future)
+
+    @cached_property
+    def _attempts_are_future(self) -> Mask:
+        return self._are_future(self.attempts)
+
+    @cached_property
+    def outcomes(self) -> dict[str, Rows[AttemptRow]]:
         """For each cell, the attempts that passed, failed or missed it, oldest first."""
         attempts = self.attempts  # before the results, which are written first
-        with_results = {row["run_id"] for row in self._results}
-        return failures.outcomes_by_cell(attempts, with_results, self._unmet, self.cells, self.future)
+        with_results = set(self._results.column("run_id"))
+        return failures.outcomes_by_cell(attempts, self._attempts_are_future, with_results, self._unmet, self.cells)
 
     @cached_property
     def _unmet(self) -> dict[str, list[str]]:
         """What each run falls short of, by its id. Today's `expect` decides, so an edit needs no recompute."""
         unmet: dict[str, list[str]] = {}
-        for row in self._results:
+        expecting = {key for key, cell in self.cells.items() if cell.benchmark.expect}
+        for row in self._results.having("cell", expecting.__contains__):
             if sentences := unmet_expectations(self.cells.get(row["cell"]), row):
                 unmet.setdefault(row["run_id"], []).extend(sentences)
         return unmet
 
     @cached_property
-    def _results(self) -> list[ResultRow]:
+    def _results(self) -> Rows[ResultRow]:
         """The results, less those of future nights. They have only `series.COLUMNS`."""
         rows = self._rows(RESULTS, series.COLUMNS)
-        return [row for row in rows if not self.future.includes(row["cell"], row["night"], row["created_at"])]
+        return rows.where(~self._are_future(rows))
 
     @cached_property
     def series(self) -> list[series.Series]:
         """The results as series, with the episodes that accepted.yaml covers marked as accepted."""
-        upgrades.carry_precisions_back(self._results)
-        found = list(upgrades.split_by_reading(series.series_of(self._results, self.cells), self._reread))
+        results = upgrades.with_precisions_carried_back(self._results)
+        whole = series.series_of(results, self.cells)
+        series.analyse_together(whole)
+        found = list(upgrades.split_by_reading(whole, self._reread))
         slowdowns.mark_accepted((episode for each in found for episode in each.episodes), self.accepted)
         return found
 
@@ -175,9 +191,13 @@ class History:
         """The cells that should enter or leave quarantine."""
         return list(quarantine_advice(self.outcomes, self.cells, self.quarantine, self.today))
 
+    def outcomes_of(self, key: str) -> Rows[AttemptRow]:
+        """Give the `outcomes` of a cell, which may have none."""
+        return self.outcomes[key] if key in self.outcomes else self.attempts[:0]
+
     def last_failure(self, key: str) -> str | None:
         """Give the failure of a cell's latest run, also one that `until_oom` expects. A missed night is no run."""
-        return next((row["failure"] for row in reversed(self.outcomes.get(key, [])) if row["status"] != "missed"), None)
+        return next((row["failure"] for row in reversed(self.outcomes_of(key)) if row["status"] != "missed"), None)
 
     def is_skipped(self, key: str) -> bool:
         """Say whether a smaller point of a cell's search last ran out of memory. The history must hold those too."""
@@ -201,11 +221,15 @@ class History:
             self.problems.append(str(error))
             return empty
 
-    def _rows(self, table: Table[RowT], columns: Sequence[str]) -> list[RowT]:
+    def _rows(self, table: Table[RowT], columns: Sequence[str]) -> Rows[RowT]:
         if isinstance(self._cell, str) and self._nights:
-            return rows_of_a_cell(self.services, table, columns, self._cell, self._nights)
+            rows = rows_of_a_cell(self.services, table, columns, self._cell, self._nights)
+            return Rows.of(rows, [column.name for column in table.chosen(columns)])
         among = {} if self._cell is None else {"cell": self._cell}
-        return self.services.warehouse.rows(table, nights=self._nights, columns=columns, **among)
+        return self.services.warehouse.columnar(table, nights=self._nights, columns=columns, **among)
+
+    def _are_future(self, rows: Rows[RowT]) -> Mask:
+        return np.fromiter(starmap(self.future.includes, rows.values("cell", "night", "created_at")), bool, len(rows))
 
     def _declared_cluster(self, key: str) -> str:
         project = self.services.project
@@ -260,4 +284,8 @@ def _runs_around_a_slowdown(cause: Cause) -> list[SeriesRun]:
 
 def _runs_around_a_loss(episode: LossEpisode) -> list[SeriesRun]:
     runs = episode.series.runs
-    return [episode.last_good, episode.runs[0], runs[max(0, runs.index(episode.last_good) - 1)]]
+    return [
+        episode.last_good,
+        episode.runs[0],
+        runs[max(0, runs.column("run_id").index(episode.last_good["run_id"]) - 1)],
+    ]

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from bench_core.catalogue.hardware import kind_of
 from bench_core.incidents.cell_states import why_unsound
-from bench_core.incidents.comparison import Estimate, estimate_today
+from bench_core.incidents.comparison import Estimate
 from bench_core.mfu.best import best_of
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
@@ -59,7 +59,7 @@ def scaling(services: Services, rows: Sequence[ResultRow]) -> list[Scaling]:
 
 def scaling_of(evidence: CellEvidence, latest: Sequence[ResultRow]) -> list[Scaling]:
     """Do as `scaling` does, given the latest result of each cell."""
-    estimates = {(each.runs[-1]["run_id"], each.training): estimate_today(each)[0] for each in evidence.history.series}
+    estimates = {(each.runs[-1]["run_id"], each.training): evidence.estimate(each) for each in evidence.history.series}
     groups = defaultdict(list)
     for row in latest:
         model, hardware, *rest = row["cell"].split("/")

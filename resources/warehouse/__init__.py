@@ -1,10 +1,13 @@
 """The warehouse: tables derived from the artifact store, for people and dashboards to query."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from bench_core.rows import RowT
 from resources.warehouse.schema import AnyTable, Table
+
+if TYPE_CHECKING:  # NumPy is slow to import, and most commands read few rows
+    from bench_core.columnar import Rows
 
 Nights = tuple[str, str]  # the first and the last
 
@@ -39,6 +42,11 @@ class Warehouse(Protocol):
         `among` gives the values that some text columns, or `step`, must have. With `columns`, each row has only those
         keys, although its type lists them all.
         """
+
+    def columnar(
+        self, table: Table[RowT], *, nights: Nights | None, columns: Sequence[str], **among: str | Sequence[str]
+    ) -> "Rows[RowT]":
+        """Read what `rows` would, and hold it by columns. Equal JSON values are one object, so change none."""
 
     def distinct(
         self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bench_core.errors import BadInput
 from bench_core.rows import RowT
@@ -12,10 +13,16 @@ from resources.errors import WarehouseError
 from resources.full_disk import full_disk_message
 from resources.warehouse import Nights, RunKey, schema
 from resources.warehouse.schema import AnyTable, Column, Table
-from resources.warehouse.values import listed, loaded, stored
+from resources.warehouse.values import listed, loaded, loaded_by_column, stored
 from resources.warehouse.views import view_queries
 
+if TYPE_CHECKING:  # NumPy is slow to import, and most commands read few rows
+    from bench_core.columnar import Coded, Rows
+
 _BUSY_TIMEOUT_S = 30
+_BUNDLE = Column("bundle", "text", "The values of several columns, as a JSON array.")
+_EXACT_IN_JSON = ("text", "integer", "boolean")  # SQLite would round a float to 15 digits
+_CHANGING = ("run_id", "dagster_run_id", "image_digest")  # with each run, or each night
 _NO_WAREHOUSE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last, for a missing table
 _TYPES = {"integer": "INTEGER", "boolean": "INTEGER", "float": "REAL"} | dict.fromkeys(
     ("text", "json", "date", "timestamp"), "TEXT"
@@ -75,6 +82,25 @@ class SqliteWarehouse:
         with self._connection() as db:
             return loaded(chosen, db.execute(query, values), has_dates=False)
 
+    def columnar(
+        self, table: Table[RowT], *, nights: Nights | None, columns: Sequence[str], **among: str | Sequence[str]
+    ) -> "Rows[RowT]":
+        """Read a table's rows, as `Warehouse.columnar` describes."""
+        from bench_core.columnar import Rows
+
+        where, values = _condition(nights, among)
+        chosen = [column.name for column in table.chosen(columns)]
+        read = table.chosen([*chosen, *table.order])
+        # Python's driver is slow for each value, so those that seldom change between a cell's runs come as one.
+        bundled = [column for column in read if column.kind in _EXACT_IN_JSON and column.name not in _CHANGING]
+        single = [column for column in read if column not in bundled]
+        # With an ORDER BY, SQLite would copy every row to a temporary file.
+        query = f"SELECT {_names(single)}, json_array({_names(bundled)}) FROM {table.name} WHERE {where}"
+        with self._connection() as db:
+            found = loaded_by_column([*single, _BUNDLE], db.execute(query, values), has_dates=False)
+        rows: Rows[RowT] = Rows(found | _unbundled(found[_BUNDLE.name], bundled))
+        return rows.sorted_by(*table.order).with_only(chosen)
+
     def distinct(
         self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]
     ) -> set[str]:
@@ -87,8 +113,9 @@ class SqliteWarehouse:
                 f"(SELECT MIN(cell) FROM {table.name} WHERE cell > found) FROM cells WHERE found NOT NULL) "
                 f"SELECT * FROM cells WHERE EXISTS (SELECT 1 FROM {table.name} WHERE cell = found AND {where})"
             )
-        with self._connection() as db:
-            return {value or "" for (value,) in db.execute(query, values)}
+        with self._connection() as db:  # as one value, since Python's driver is slow for each row
+            gathering = f"WITH chosen(text) AS ({query}) SELECT json_group_array(IFNULL(text, '')) FROM chosen"
+            return set(json.loads(db.execute(gathering, values).fetchone()[0]))
 
     def newest(self, table: AnyTable, **among: str | Sequence[str]) -> RunKey | None:
         """Name the latest run, as `Warehouse.newest` describes."""
@@ -144,6 +171,12 @@ def _condition(
         conditions.append("night BETWEEN ? AND ?")
         values += nights
     return " AND ".join(conditions) or "1", values
+
+
+def _unbundled(bundles: "Coded", columns: Sequence[Column]) -> "dict[str, Coded]":
+    """Give the columns that a `_BUNDLE` holds. Each distinct one is parsed once."""
+    distinct = loaded_by_column(columns, map(json.loads, bundles.values), has_dates=False)
+    return {name: each._replace(codes=each.codes.take(bundles.codes)) for name, each in distinct.items()}
 
 
 def _explain(error: Exception, path: Path) -> str:

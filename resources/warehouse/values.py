@@ -2,19 +2,24 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from itertools import islice
-from typing import Any
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
 from bench_core.rows import AnyRow
 from resources.warehouse.schema import AnyTable, Column
 
+if TYPE_CHECKING:
+    from bench_core.columnar import Coded
+
 _ROWS_AT_ONCE = 250
 _TEXT_KINDS = ("text", "date", "timestamp")
+_IDS = ("run_id", "dagster_run_id")  # which seldom repeat, and so get no codes
 _UNIQUE = ("run_id", "created_at", "ended_at", "dagster_run_id", "log_uri")  # to a run, so not worth looking up
 
 
@@ -50,6 +55,42 @@ def loaded(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates:
                 row[name] = value
         rows += new_rows
     return rows
+
+
+def loaded_by_column(columns: Sequence[Column], found: Iterable[Iterable[Any]], has_dates: bool) -> "dict[str, Coded]":
+    """Do as `loaded` does, but give each column by its name. A value that repeats is converted and kept once."""
+    gathered = [_Gathered(column) for column in columns]
+    remaining = iter(found)
+    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+        for each, values in zip(gathered, zip(*batch, strict=True), strict=True):
+            each.add(values)
+    return {column.name: each.coded(has_dates) for column, each in zip(columns, gathered, strict=True)}
+
+
+class _Gathered:
+    """Collects one column's stored values, a batch at a time."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        self._repeats = column.kind != "float" and column.name not in _IDS
+        self._values: list[Any] = []  # of each row, unless it repeats
+        self._codes: list[int] = []  # of each row, if it does
+        self._code_of: dict[Any, int] = defaultdict(count().__next__)
+
+    def add(self, values: Sequence[Any]) -> None:
+        """Add the values of some more rows."""
+        if self._repeats:
+            self._codes += map(self._code_of.__getitem__, values)
+        else:
+            self._values += values
+
+    def coded(self, has_dates: bool) -> "Coded":
+        """Give the whole column, with its values converted."""
+        from bench_core.columnar import Coded  # NumPy is slow to import, and most commands read few rows
+
+        if self._repeats:
+            return Coded.of(_loaded_column(self._column, list(self._code_of), has_dates), self._codes)
+        return Coded.of(_loaded_column(self._column, self._values, has_dates))
 
 
 def listed(among: Mapping[str, str | Sequence[str] | Sequence[int]]) -> dict[str, list[Any]]:

@@ -42,6 +42,7 @@ def test_a_tick_reads_no_rows_and_no_recipe(sandbox, monkeypatch):
     def quick_tick(cursor=None):
         with monkeypatch.context() as during:
             during.setattr("resources.warehouse.sqlite.SqliteWarehouse.rows", refuse)
+            during.setattr("resources.warehouse.sqlite.SqliteWarehouse.columnar", refuse)
             during.setattr("resources.helm.recipes.Recipes.resolve", refuse)
             return evaluate(sandbox, cursor)
 

@@ -12,7 +12,7 @@ from bench_core.incidents.cell_states import Evidence
 from bench_core.report import cells, incidents, sections, spending
 from bench_core.report.entry import Entry, rounded
 from bench_core.report.page import packed, page
-from bench_core.rows import AttemptRow, SeriesRun, is_baseline
+from bench_core.rows import BASELINE_PURPOSES, AttemptRow, SeriesRun
 from bench_engine.monitoring.cell_evidence import CellEvidence
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.neighbours import scaling_of
@@ -44,7 +44,7 @@ class Report:
         """How many cells have each outcome on the last night."""
         found = Counter[str]()
         for key in self._history.cells:
-            decided = [row for row in self._history.outcomes.get(key, [])[-1:] if self._counts(row)]
+            decided = [row for row in self._history.outcomes_of(key)[-1:] if self._counts(row)]
             undecided = [row for row in self._evidence.attempts(key)[-1:] if row["status"] in ("cancelled", "running")]
             tonights = (row for row in (*decided, *undecided) if row["night"] == self.last_night and self._counts(row))
             if row := next(tonights, None):
@@ -100,8 +100,9 @@ class Report:
                 index=index,
                 cell=self._history.cells[key],
                 training=training,
-                states=each.states(),
+                states=self._evidence.states(key, training),
                 series=each.series,
+                estimate=self._evidence.estimate(each.series) if each.series else None,
                 result=results.latest_result(each.series) if each.series else None,
             )
 
@@ -120,7 +121,8 @@ class Report:
         last_spent = next((row["night"] for row in reversed(spent) if self._counts(row)), str(history.today))
         totals = spending.spending(spent, last_spent)
         since = totals["nights"][0]
-        tried = [row for row in spent if not is_baseline(row) and row["created_at"] >= since]
+        others = spent.having("purpose", lambda purpose: purpose not in BASELINE_PURPOSES)
+        tried = [row for row in others if row["created_at"] >= since]
         return {
             "name": self._services.project.root.name,
             "made": f"{datetime.now(UTC):%Y-%m-%dT%H:%MZ}",
@@ -132,7 +134,7 @@ class Report:
             "missed": self._missed(),
             "advice": [asdict(each) for each in history.advice],
             "problems": history.problems,
-            "renamed": {row["recorded_cell"]: row["cell"] for row in history.attempts if row["recorded_cell"]},
+            "renamed": dict(history.attempts.having("recorded_cell").values("recorded_cell", "cell")),
             "matrix": sections.matrix(entries),
             "pairs": sections.image_pairs(entries),
             "sweeps": sections.sweeps(entries),
@@ -147,7 +149,7 @@ class Report:
         missed = defaultdict(list)
         for key in self._history.cells:
             nights = defaultdict(list)
-            weeks = takewhile(lambda row: row["night"] > since, reversed(self._history.outcomes.get(key, [])))
+            weeks = takewhile(lambda row: row["night"] > since, reversed(self._history.outcomes_of(key)))
             for row in filter(self._counts, weeks):
                 nights[row["night"]].append(row)
             for night, rows in nights.items():

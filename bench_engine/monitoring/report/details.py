@@ -25,6 +25,7 @@ LOG_ENDS = 200  # each costs two requests to the store
 _RUNS_AT_ONCE = 1_000
 _MOST_NAMED_RUNS = 1_000  # by incidents
 _LONG_RUN_STEPS = 2_000  # of a longer run, only the steps that are shown are read
+_STEP_COLUMNS = ("run_id", "training", "step", "step_time_s", "loss", "in_window")
 
 Key = tuple[str, str]  # a cell or a run, and a training
 
@@ -40,7 +41,7 @@ class ResultDetails:
         runs = sorted(chosen.values(), key=lambda run: run["night"])  # so that each query touches few partitions
         self._details: dict[Key, dict[str, Any]] = defaultdict(dict)
         self._figures: dict[Key, dict[str, Any]] = {}
-        found = remembered(services, "results' details", runs, partial(_read_results, services))
+        found = remembered(services, "details of results", runs, partial(_read_results, services))
         for run, answer in zip(runs, found, strict=True):
             if answer:
                 self._details[run["cell"], run["training"]][run["run_id"]] = answer["details"]
@@ -77,12 +78,14 @@ def _read_results(services: Services, runs: list[SeriesRun]) -> list[dict[str, A
 
 def _steps_of(services: Services, results: Sequence[ResultRow]) -> Iterable[StepRow]:
     long_runs = {row["run_id"] for row in results if (row["steps"] or 0) > _LONG_RUN_STEPS}
-    yield from rows_of(services, STEPS, [row for row in results if row["run_id"] not in long_runs])
+    yield from rows_of(services, STEPS, [row for row in results if row["run_id"] not in long_runs], _STEP_COLUMNS)
     for row in results:
         if row["run_id"] in long_runs:
             nights = (row["night"], row["night"])
             own = {"cell": row["cell"], "run_id": row["run_id"], "training": row["training"]}
-            yield from services.warehouse.rows(STEPS, nights=nights, columns=(), step=_spread_steps(row), **own)
+            yield from services.warehouse.rows(
+                STEPS, nights=nights, columns=_STEP_COLUMNS, step=_spread_steps(row), **own
+            )
 
 
 def _spread_steps(row: ResultRow) -> list[int]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+from bench_core.columnar import Rows
 from bench_core.config import project_file
 from bench_core.rows import RowT
 from resources.warehouse import Nights, RunKey
@@ -13,7 +14,7 @@ from resources.warehouse.bigquery.dataset import migrate, require_current
 from resources.warehouse.bigquery.resource import BigQuery
 from resources.warehouse.bigquery.statements import first_write, merges, select, select_distinct, select_newest
 from resources.warehouse.schema import ATTEMPTS, AnyTable, Table
-from resources.warehouse.values import listed, loaded
+from resources.warehouse.values import listed, loaded, loaded_by_column
 
 T = TypeVar("T")
 
@@ -64,6 +65,15 @@ class BigQueryWarehouse:
         chosen = table.chosen(columns)
         statement = select(f"`{self.name}.{table.name}`", table, chosen, listed(among), nights)
         return loaded(chosen, self._on_tables(partial(self._connection.read, statement)), has_dates=True)
+
+    def columnar(
+        self, table: Table[RowT], *, nights: Nights | None, columns: Sequence[str], **among: str | Sequence[str]
+    ) -> Rows[RowT]:
+        """Read a table's rows, as `Warehouse.columnar` describes."""
+        chosen = table.chosen(columns)
+        statement = select(f"`{self.name}.{table.name}`", table, chosen, listed(among), nights)
+        found = self._on_tables(partial(self._connection.read, statement))
+        return Rows(loaded_by_column(chosen, found, has_dates=True))
 
     def distinct(
         self, table: AnyTable, column: str, *, nights: Nights | None = None, **among: str | Sequence[str]

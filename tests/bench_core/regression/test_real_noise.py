@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bench_core.columnar import Rows
 from bench_core.incidents.series import Series
 from bench_core.regression import find_slowdowns
+from bench_core.regression.analysis import StepTimes, analyse, analyse_all
 
 SEEDS = range(10)
 
@@ -15,7 +17,7 @@ SEEDS = range(10)
 def series_of(nights, **options):
     """`nights` has a list of step times for each night."""
     runs = [{"night": str(night), "step_time_s": time} for night, times in enumerate(nights) for time in times]
-    return Series("cell", "main", runs, **options)
+    return Series("cell", "main", Rows.of(runs, ["night", "step_time_s"]), **options)
 
 
 def statuses(nights):
@@ -198,3 +200,11 @@ def test_any_runs_give_episodes_with_a_run_before_them(nights):
     series = series_of(nights)
     for episode in series.episodes:
         assert 0 < episode.change.at < episode.end <= len(series.runs)
+
+
+def test_series_that_are_analysed_together_come_out_exactly_as_each_does_alone():
+    levels = ([1] * 3, [1] * 20 + [1.1] * 9, two_levels(90), [], [1, 1.05] * 20, two_levels(60) + [1.05] * 20)
+    series = [noisy(each, 0.001) for each in levels]
+    together = analyse_all(map(StepTimes, series))
+    assert together == [analyse(each) for each in series]
+    assert [bool(each.switching) for each in together[:5]] == [False, False, True, False, True]

@@ -134,5 +134,5 @@ def test_a_long_run_is_drawn_from_steps_all_along_it(either):
     overview(either)
     packed = re.search('id="histories">(.*?)</script>', (either.root / "report.html").read_text())[1]
     shown = json.loads(zlib.decompress(base64.b64decode(packed)))["details"][row["run_id"]]
-    drawn = [step for step, *_ in shown["steps"]]
+    drawn = shown["steps"]["numbers"]
     assert (drawn[0], drawn[-1], 100 <= len(drawn) <= 120, shown["isThinned"]) == (1, numbers[-1], True, True)

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 import pytest
 
+from bench_core.columnar import Rows
 from bench_core.incidents.series import BASELINE, series_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
@@ -126,7 +127,7 @@ def test_a_partial_recovery_lowers_the_stated_size(sandbox, slack):
 
 def test_a_training_that_three_nights_lack_is_no_longer_watched(sandbox, slack):
     work = {"cell": STABLE, "step_time_s": 1} | dict.fromkeys(BASELINE)
-    rows = [work | {"night": str(n), "training": name} for n, name in enumerate("abbb")]
+    rows = Rows.of([work | {"night": str(n), "training": name} for n, name in enumerate("abbb")])
     cells = sandbox.services.project.cells
     assert [[each.is_current for each in series_of(rows[:n], cells)] for n in (3, 4)] == [[True, True], [False, True]]
 

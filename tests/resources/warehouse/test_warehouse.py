@@ -50,6 +50,24 @@ def test_values_come_back_as_they_went_in(warehouse):
     assert warehouse.rows(RESULTS) == warehouse.rows(RESULTS, run_id=row["run_id"]) == [row]
 
 
+def test_reading_by_columns_gives_the_same_rows_in_the_same_order(warehouse):
+    early = "2026-01-05T01:02:03.000004+00:00"
+    store(
+        warehouse,
+        result("a", "second", position=2, created_at=early, cell='"é" \\ \n', mfu=0.1 + 0.2, losses={"0": 9.5}),
+        result("a", "the first", position=1, created_at=early, steps=2**62 + 1, losses={"0": 9.5}, outdated=False),
+        result("b", cell="c", optimizer="[1]", outdated=True),
+        result("c", cell="c", night="2025-12-31", created_at=early, optimizer=""),
+    )
+    for options in (
+        {"nights": None, "columns": ()},
+        {"nights": None, "columns": ["mfu"]},
+        {"nights": (NIGHT, NIGHT), "columns": ["run_id", "outdated"], "cell": "c"},
+        {"nights": None, "columns": ["run_id"], "cell": "another"},
+    ):
+        assert repr(list(warehouse.columnar(RESULTS, **options))) == repr(warehouse.rows(RESULTS, **options))
+
+
 def test_what_no_warehouse_can_hold_is_stored_alike(warehouse):
     store(warehouse, result("a", mfu=float("nan"), last_loss=float("inf"), optimizer="\ud800"))
     assert warehouse.rows(RESULTS) == [result("a", optimizer="?")]
