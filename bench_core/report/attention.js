@@ -78,7 +78,7 @@ function findingLine({cell, training, verdict, change, against, loss, lastRun, n
 function investigationCard({id, kind, date, cells, chipHours, subject, headline, findings, bisection, problem}) {
   return el("article.card.notice", {},
     el("h3", {}, tag(kind), subject ?? cells.map((cell) => keyLink(cell))),
-    el("p.soft", {}, joined([age(date), !bisection && chipHours > 0 && `${amount(chipHours)} chip-hours`, command("explain", id)])),
+    el("p.soft", {}, joined([age(date), !bisection && (chipHours.hours > 0 || chipHours.unknown > 0) && chipHoursOf(chipHours), command("explain", id)])),
     (problem || headline) && el("p", {}, problem ?? headline),
     listOf(findings ?? [], 3, findingLine),
     bisection && bisectionPart(bisection));
@@ -107,5 +107,5 @@ function tiles() {
       [`passed on ${data.lastNight.replaceAll("-", "\u2011")} (${ageOf(data.lastNight)})`, ...rest].join(", ") + (idle ? `. ${plural(idle, "cell")} had no run then` : ""),
       rest.length || isOld || !succeeded ? "warn" : idle ? "" : "good"),
     ofKind("slowdown", "slowdowns"), ofKind("numerics", "changed losses"), ofKind("failure", "failures"),
-    used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost ? `, ${percent(lost / (used + lost), 0)} lost` : ""}`));
+    used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost ? `, ${percent(lost / (used + lost), 0)} lost` : ""}${butUnknown(data.spending.total)}`));
 }

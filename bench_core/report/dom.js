@@ -28,6 +28,9 @@ const seconds = (value) => `${value.toPrecision(4)}\u00a0s`;
 const amount = (value) => value.toLocaleString("en", value < 1 ? {maximumSignificantDigits: 2} : {maximumFractionDigits: value < 10 ? 2 : 0});
 const money = (value) => value.toLocaleString("en", {minimumFractionDigits: 2, maximumFractionDigits: 2});
 const plural = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
+// A total of chip-hours holds only those that are known, so it says how many runs it leaves out.
+const butUnknown = ({unknown}) => (unknown ? `, not counting ${plural(unknown, "run")} for which they are unknown` : "");
+const chipHoursOf = (total) => (total.hours == null ? `unknown chip-hours, in ${plural(total.runs, "run")}` : `${amount(total.hours)} chip-hours${butUnknown(total)}`);
 const tag = (status, text = status) => status && el(`span.tag.${TONES[status] ?? ""}`, {}, text);
 const nameOf = (entry) => entry.cell + (entry.training === "main" ? "" : ` · ${entry.training}`);
 const joined = (parts, separator = " · ") => parts.filter(Boolean).flatMap((part, at) => (at ? [separator, part] : [part]));

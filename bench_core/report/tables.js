@@ -76,17 +76,18 @@ function scaling(filter) {
 }
 
 function spending(filter) {
-  const {used, lost, causes, cost, unpriced, experiments} = data.spending;
+  const {total, causes, cost, unpriced, experiments} = data.spending;
   const facts = [
     filter.isOn && "These are of all cells, whatever the filter.",
-    cost != null && `They cost ${money(cost)} at the prices in bench.yaml.`,
+    total.unknown > 0 && `The chip-hours and the cost of ${amount(total.unknown)} of ${plural(total.runs, "run")} are unknown, and are in no total: such a run was ingested, has not ended, or was not timed.`,
+    cost != null && `${total.unknown ? "The others" : "They"} cost ${money(cost)} at the prices in bench.yaml.`,
     cost != null && unpriced >= 0.01 && `That leaves out ${amount(unpriced)} chip-hours with no price.`,
-    experiments >= 0.01 && `Experiments and bisections took ${amount(experiments)} chip-hours.`,
+    (experiments.hours >= 0.01 || experiments.unknown > 0) && `Experiments and bisections took ${chipHoursOf(experiments)}.`,
   ].filter(Boolean);
-  const hasHours = sum([...used, ...lost]) > 0;
-  return (hasHours || cost > 0) && el("div.grid", {},
+  const hasHours = total.hours > 0;
+  return (hasHours || cost > 0 || total.unknown > 0) && el("div.grid", {},
     el("div.card", {}, hasHours && chart("Chip-hours used and lost, by night", () => spendingFigure(data.spending)), facts.length > 0 && el("p.soft", {id: "cost"}, facts.join(" "))),
-    causes.length > 0 && table(["Lost to", "Attempts", "Chip-hours"], causes, ([name, count, hours]) => [name, count, hours == null ? "unknown" : amount(hours)]));
+    causes.length > 0 && table(["Lost to", "Attempts", "Chip-hours"], causes, ([name, own]) => [name, own.runs, own.hours == null ? "unknown" : amount(own.hours) + butUnknown(own)]));
 }
 
 function allCells({entries}) {

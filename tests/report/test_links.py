@@ -159,6 +159,12 @@ def test_what_is_new_is_on_the_first_screen_and_no_figure_is_off_it(page, show, 
     assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every((e) => e.scrollWidth <= e.clientWidth)")
 
 
+def test_the_chip_hours_of_ingested_runs_are_said_to_be_unknown(page, show, fleet):
+    runs = sum(row["status"] != "missed" for row in fleet.json("runs"))
+    show(fleet.page)
+    expect(page.locator("#cost")).to_contain_text(f"The chip-hours and the cost of {runs} of {runs} runs are unknown")
+
+
 def test_ages_go_by_the_readers_clock(page, show, fleet):
     page.clock.set_fixed_time(datetime.now(UTC) + timedelta(10, minutes=1))
     show(fleet.page)

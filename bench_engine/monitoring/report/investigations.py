@@ -9,7 +9,7 @@ from bench_core.attempts.attempt import is_bisection_id
 from bench_core.errors import BadInput
 from bench_core.incidents.gate import change_text, loss_text, name_of
 from bench_core.incidents.step_patterns import where_it_went
-from bench_core.report.entry import rounded
+from bench_core.report.spending import Total
 from bench_core.rows import AttemptRow
 from bench_engine.investigation.record import Experiment
 from bench_engine.monitoring.runs import rows_of
@@ -40,7 +40,7 @@ def investigations(services: Services, attempts: Sequence[AttemptRow]) -> dict[s
             "kind": "bisection" if is_bisection_id(its_id) else "experiment",
             "date": rows[0]["created_at"][:10],
             "cells": sorted({row["cell"] for row in rows}),
-            "chipHours": rounded(sum(row["chip_hours"] or 0 for row in rows)),
+            "chipHours": Total.of(rows).shown(),
         }
         try:
             shown |= _bisection(services, its_id) if is_bisection_id(its_id) else _experiment(services, its_id)
