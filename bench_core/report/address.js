@@ -39,10 +39,17 @@ function stateNames(entry) {
   return names.some((name) => TONES[name]) ? [ATTENTION, ...names] : names;
 }
 
+const openFailures = data.incidents.filter((each) => each.kind === "failure" && each.status === "open");
+const failuresByCell = Map.groupBy(openFailures.flatMap(({cells, message}) => cells.map((cell) => ({cell, message}))), (each) => each.cell);
+
+function textOf(entry) {
+  const messages = failuresByCell.get(entry.cell)?.map((each) => each.message) ?? [];
+  return [nameOf(entry), entry.suite, ...stateNames(entry), ...entry.states.map(([, reason]) => reason), ...messages].join(" ");
+}
+
 function currentFilter() {
   const words = (addressed().get("filter") ?? "").toLowerCase().split(/\s+/).filter(Boolean), state = addressed().get("state");
   const hasWords = (text) => words.every((word) => text.toLowerCase().includes(word));
-  const textOf = (entry) => [nameOf(entry), entry.suite, ...stateNames(entry), ...entry.states.map(([, reason]) => reason)].join(" ");
   const chosen = new Set(data.entries.filter((entry) => (!state || stateNames(entry).includes(state)) && hasWords(textOf(entry))));
   return {
     isOn: Boolean(state || words.length),

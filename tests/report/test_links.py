@@ -131,6 +131,8 @@ def test_the_filter_finds_every_failing_cell_and_is_in_the_address(page, show, f
     cells = page.locator("#cells a.cell")
     page.locator("#filter").fill("failing")
     expect(cells).to_have_text([*FAILING, CELL_OF("picky", "stable")])
+    page.locator("#filter").fill("Tried to allocate")
+    expect(cells).to_have_text(FAILING)
     page.locator("#filter").fill("nightly oom")
     page.locator("#state").select_option("failing")
     cells.first.click()
