@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bench_assets import tags
-from bench_core.attempts.attempt import parse_night
 from bench_core.errors import BadInput
+from bench_core.nights import parse_night
 from resources.dagster_resources import BenchLaunch
 
 

@@ -1,13 +1,14 @@
 """Asset checks. Bad data fails the asset; a difference from what was declared only warns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date, timedelta
+from datetime import date
 
 import dagster as dg
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.verdict import missing_steps, non_finite_loss
 from bench_core.cell import Cell
+from bench_core.incidents import LIVE
 from bench_core.incidents.expectations import unmet_expectations
 from bench_core.incidents.numerics import LEARNING_NIGHTS
 from bench_core.incidents.series import Series
@@ -17,11 +18,11 @@ from bench_core.mfu.measurement import Measurement
 from bench_core.profiles.kept import KeptProfiles
 from bench_core.project import Project
 from bench_core.rows import ResultRow, SeriesRun
+from bench_engine.monitoring.baselines import BASELINE_SPAN
 from bench_engine.monitoring.history import History
 from resources.errors import WarehouseError
 from resources.services import Services
 
-_HISTORY = timedelta(days=365)
 _NO_LOSS = "The log gives no loss."
 
 DESCRIPTIONS = {
@@ -98,7 +99,7 @@ def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetChec
 
     A series that switches between two levels is not slower at either.
     """
-    since = str(date.fromisoformat(attempt.night) - _HISTORY)
+    since = str(date.fromisoformat(attempt.night) - BASELINE_SPAN)
     try:
         history = History(services, forgiving=True, cell=attempt.cell, nights=(since, attempt.night))
         series = history.series
@@ -110,7 +111,7 @@ def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetChec
         f"{each.training}: {episode.size:.1%} slower since {episode.first_slow['night']} ({episode.status})."
         for each in series
         for episode in each.episodes
-        if episode.status in ("suspect", "open")
+        if episode.status in LIVE
         and not episode.switches
         and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
@@ -120,7 +121,7 @@ def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetChec
         f"{episode.series.training}: the loss is {episode.departure.describe()} ({episode.status})."
         for _, episodes in history.numerics
         for episode in episodes
-        if episode.status in ("suspect", "open") and any(run["run_id"] == attempt.run_id for run in episode.runs)
+        if episode.status in LIVE and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
     unchecked = _why_unchecked(own, _lack_of_losses)
     yield _result("loss_as_before", " ".join(departures), dg.AssetCheckSeverity.WARN, unchecked)

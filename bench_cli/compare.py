@@ -25,6 +25,7 @@ def compare(a: str, b: str, as_json: bool, gating: Gating) -> None:
     A and B are each a run id, or a cell, which stands for its recent runs. Two globs such as '*/stable' and
     '*/nightly' compare each cell with its counterpart.
     """
+    from bench_core.regression.analysis import SMALLEST
     from bench_engine.monitoring import comparison
 
     services = services_to_read()
@@ -39,7 +40,8 @@ def compare(a: str, b: str, as_json: bool, gating: Gating) -> None:
     findings = []
     for each in found:
         cell = project.cells.get(each.b.cell)
-        findings.append(each.finding(cell.suite.smallest_slowdown_pct if cell else 1, gating.gate.limit_pct))
+        smallest_pct = cell.suite.smallest_slowdown_pct if cell else 100 * SMALLEST
+        findings.append(each.finding(smallest_pct, gating.gate.limit_pct))
     name = ["compare", *(each.cell for each in findings)]  # a run id would be another on the next push
     has_passed = gating.conclude(project, findings, name, f"A is {a}, and B is {b}")
     click.get_current_context().exit(0 if has_passed else 1)
@@ -47,7 +49,7 @@ def compare(a: str, b: str, as_json: bool, gating: Gating) -> None:
 
 def _print(found: "Comparison") -> None:
     from bench_core.incidents.differences import describe
-    from bench_core.incidents.gate import loss_text
+    from bench_core.incidents.finding_text import loss_text
     from bench_core.incidents.step_patterns import where_it_went
 
     heading = f"B's steps take {abs(found.change_pct):.2f}% {'longer' if found.change_pct >= 0 else 'less time'}"

@@ -39,7 +39,7 @@ def _runs(services: "Services", typed: str) -> Iterable[str]:
     """The newest that fit. They come from the store's listings, since a query of the warehouse may be billed."""
     from multiprocessing.pool import ThreadPool
 
-    from bench_core.attempts.attempt import ANY_RUN_ID
+    from bench_core.attempts.ids import ANY_RUN_ID
     from resources.storage import keys
 
     store = services.attempts.store

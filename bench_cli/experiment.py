@@ -99,7 +99,7 @@ def print_experiment(experiment: "Experiment") -> None:
 
 def _print_finding(finding: "Finding") -> None:
     from bench_core.incidents.differences import describe
-    from bench_core.incidents.gate import change_text, loss_text, name_of
+    from bench_core.incidents.finding_text import change_text, loss_text, name_of
     from bench_core.incidents.step_patterns import where_it_went
 
     is_bad = finding.verdict in ("slower", "failed") or finding.loss_changed

@@ -30,7 +30,7 @@ def explain(names: tuple[str, ...], night: str | None, as_json: bool) -> None:
     A selector stands for each cell's latest row, and for its latest attempt if that has failed or still runs. An
     experiment's or a bisection's id shows what that has found.
     """
-    from bench_core.attempts.attempt import ANY_RUN_ID, is_bisection_id, is_experiment_id
+    from bench_core.attempts.ids import ANY_RUN_ID, is_bisection_id, is_experiment_id
     from bench_engine.operating.account import account_of, latest_without_a_row, why_skipped
     from bench_engine.records.queries import (
         latest_results,

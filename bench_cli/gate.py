@@ -41,7 +41,7 @@ class Gating:
 
     def conclude(self, project: "Project", findings: Sequence["Finding"], name: Sequence[str], subject: str) -> bool:
         """Print and post what the options ask for, and say whether all passed. A later push edits the same `name`."""
-        from bench_core.incidents.gate import markdown, name_of
+        from bench_core.incidents.finding_text import markdown, name_of
 
         text = plain(project.hide_secrets(markdown(findings, self.gate, subject)))
         if self.as_markdown:

@@ -10,6 +10,7 @@ from bench_cli.options import checked_reason, json_option, load_history
 from bench_cli.output import plain, print_json, print_labelled
 from bench_cli.tables import print_table
 from bench_core.errors import BadInput, suggest
+from bench_core.incidents import LIVE
 
 if TYPE_CHECKING:
     from bench_core.incidents import Incident
@@ -32,7 +33,7 @@ def incidents(with_closed: bool, as_json: bool) -> None:
     if as_json:
         print_json([asdict(incident) for incident in history.incidents])
         return
-    shown = [each for each in history.incidents if with_closed or each.status in ("open", "suspect")]
+    shown = [each for each in history.incidents if with_closed or each.status in LIVE]
     for each in shown:
         status = f"{each.status}, in quarantine" if each.quarantined else each.status
         click.secho(plain(f"{each.id}  {status}: {each.summary}"), bold=True)
@@ -73,7 +74,7 @@ def accept(incident_id: str, reason: str, as_json: bool) -> None:
         hint = failure if incident_id.startswith("f-") else suggest(incident_id, known)
         raise BadInput(f"There is no slowdown or changed loss {incident_id!r}. {hint}")
     incident, levels = known[incident_id]
-    if incident.status not in ("open", "suspect"):
+    if incident.status not in LIVE:
         raise BadInput(f"{incident.id} is already {incident.status}.")
     who = {"by": os.environ.get("USER") or None, "date": str(history.today)}
     when = {"onset": incident.onset, "last_night": incident.last_night}

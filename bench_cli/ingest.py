@@ -45,8 +45,8 @@ def ingest(
     key: str, paths: tuple[Path, ...], night: str | None, each: bool, profiles: tuple[Path, ...], as_json: bool
 ) -> None:
     """Store a run that was made elsewhere. Launches nothing."""
-    from bench_core.attempts.attempt import parse_night
     from bench_core.corrections import Corrections
+    from bench_core.nights import parse_night
     from bench_engine.records.ledger import Ledger
 
     if each and profiles:
@@ -102,9 +102,9 @@ def _warn_of_other_dates(paths: Sequence[Path], night: str, is_chosen: bool) -> 
 
 def _one_run_for_each_file(cell: "Cell", paths: Sequence[Path], fallback: str | None) -> list[tuple[str, list[Path]]]:
     """Give each file with its night, oldest first. If any is no log or has no date, none is stored."""
-    from bench_core.attempts.attempt import parse_night
     from bench_core.logs.dates import date_in_name
     from bench_core.logs.files import STDIN, first_date, log_files, read_logs
+    from bench_core.nights import parse_night
     from bench_core.profiles.files import is_profile
 
     if STDIN in paths:

@@ -92,7 +92,7 @@ def logs(name: str, follow: bool) -> None:
 @json_option
 def cancel(names: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """End workloads, whether or not their launches live."""
-    from bench_core.attempts.attempt import ANY_RUN_ID, is_bisection_id, is_investigation_id
+    from bench_core.attempts.ids import ANY_RUN_ID, is_bisection_id, is_investigation_id
     from bench_engine.investigation.record import call_off
     from bench_engine.operating import cancel as cancelling
     from bench_engine.operating.lookup import attempt_of, running_attempts

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @json_option
 def plan(selectors: tuple[str, ...], night: str | None, as_json: bool) -> None:
     """Print the manifests, and the worst-case chip-hours. Only a Helm recipe may need the network."""
-    from bench_core.attempts.attempt import parse_night
+    from bench_core.nights import parse_night
     from bench_engine.launch.cost import never_under_the_cap
     from bench_engine.launch.plan import plan_stage
 

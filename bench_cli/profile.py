@@ -76,7 +76,7 @@ def profile(
 
 
 def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None) -> Profile:
-    from bench_core.attempts.attempt import ANY_RUN_ID
+    from bench_core.attempts.ids import ANY_RUN_ID
     from bench_core.profiles.reader import read_profile
 
     name = names[0]

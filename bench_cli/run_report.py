@@ -12,8 +12,8 @@ from bench_cli.output import plain, print_json
 from bench_cli.run_pool import Task
 from bench_cli.tables import print_results
 from bench_core.config.quarantine_file import QuarantineFile
+from bench_core.incidents.finding_text import change_text
 from bench_core.incidents.findings import Finding
-from bench_core.incidents.gate import change_text
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.baselines import against_baselines
 from resources.services import Services

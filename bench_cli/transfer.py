@@ -38,7 +38,7 @@ def import_(
     SOURCE is its CSV or JSON export, - for standard input, or the table as PROJECT.DATASET.TABLE.
     """
     from bench_core.airflow_import.runs import imported_runs
-    from bench_core.attempts.attempt import parse_night
+    from bench_core.nights import parse_night
     from bench_engine.records.ledger import Ledger
     from bench_engine.records.transfer import import_runs
 

@@ -148,6 +148,16 @@ class Cell:
         return short_hash(self.recipe)
 
 
+def hardware_in(key: str) -> str:
+    """Read the hardware from a key, which may be that of a cell that no suite has any more."""
+    return key.split("/")[1]
+
+
+def image_in(key: str) -> str:
+    """Read the image from such a key."""
+    return key.split("/")[2]
+
+
 def sweep_points(benchmark: Benchmark) -> Iterator[tuple[str, str | None, dict[str, str]]]:
     """Give each point of a benchmark: its part of the key, which starts with the variant; its name; its variables.
 

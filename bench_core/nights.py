@@ -1,13 +1,28 @@
-"""Nights that had not come when their run was made. Such a date is usually a typo, so the run is never the latest."""
+"""Read a night's date, and tell one that had not come when its run was made. That is usually a typo."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING
+
+from bench_core.errors import BadInput
 
 if TYPE_CHECKING:
     from bench_core.cell import Cell
 
 _EARLIEST_TIMEZONE = timedelta(hours=14)
+
+
+def parse_night(text: str) -> date:
+    """Read a night's date, or raise `BadInput`."""
+    try:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            if (night := date.fromisoformat(text)).year > datetime.now(UTC).year + 1:
+                raise BadInput(f"The night {text} is years away. Check its year.")
+            return night
+    except ValueError:
+        pass
+    raise BadInput(f"The night {text!r} is not a date. Write it as YYYY-MM-DD.")
 
 
 def warning_of_a_future_night(cell: "Cell", night: str) -> str | None:

@@ -9,7 +9,8 @@ from bench_assets import tags
 from bench_assets.dagster_internals import has_own_pod, has_retries_left
 from bench_assets.scope import Scope
 from bench_core.change import Change
-from bench_core.incidents.gate import Gate, change_text, loss_text, markdown, name_of, parse_limit
+from bench_core.incidents.finding_text import change_text, loss_text, markdown, name_of
+from bench_core.incidents.gate import Gate, parse_limit
 from bench_core.project import Project
 from bench_engine.investigation.arm import Watcher
 from bench_engine.investigation.experiment import run_experiment

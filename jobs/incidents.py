@@ -7,6 +7,7 @@ import dagster as dg
 
 from bench_assets.dagster_internals import NO_RETRIES, is_under_way
 from bench_assets.scope import Scope
+from bench_core.incidents import LIVE
 from bench_engine.investigation.bisection.unattended import note_what_is_due
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
@@ -29,7 +30,7 @@ def _tell_owners(context: dg.OpExecutionContext, services: Services) -> None:
     # A slip in quarantine.yaml must not silence every other cell.
     history = History.up_to_date(services, context.log.warning, forgiving=True, budget_s=_CATCH_UP_S)
     for incident in history.incidents:
-        if incident.status in ("open", "suspect"):
+        if incident.status in LIVE:
             context.log.info(f"{incident.id} is {incident.status}: {incident.summary}")
     for advice in history.advice:
         context.log.info(f"Quarantine: {advice.action} {advice.cells}. {advice.reason}")

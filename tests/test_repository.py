@@ -129,7 +129,7 @@ def test_the_examples_for_xpks_users_plan(sandbox):
 
 def test_the_files_that_the_docs_name_exist():
     packages = "bench_core|resources|bench_engine|bench_assets|jobs|bench_cli|tests"
-    text = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("development", "one-attempt"))
+    text = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("development", "testing", "one-attempt"))
     named = re.findall(rf"`((?:{packages})/[a-z_/.]*)`", text)
     assert len(named) > 20
     assert [path for path in named if not (REPOSITORY / path).exists()] == []

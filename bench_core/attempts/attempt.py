@@ -2,11 +2,11 @@
 
 import json
 import re
-import secrets
 from dataclasses import asdict, dataclass, field, fields, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict
 
+from bench_core.attempts.ids import new_run_id
 from bench_core.attempts.verdict import Verdict
 from bench_core.catalogue.hardware import Peak
 from bench_core.cell import Cell
@@ -18,10 +18,6 @@ from bench_core.nights import warning_of_a_future_night
 
 FORMAT_VERSION = 1
 _FORMAT_WITH_A_PURPOSE = 2  # so that a release which would take an experiment for a baseline refuses its record
-RUN_ID = re.compile(r"\d{6}-\d{6}-[0-9a-f]{7}")
-ANY_RUN_ID = re.compile(rf"{RUN_ID.pattern}|\d{{6}}-\d+-[0-9a-f]{{12}}")  # also that of a run which was ingested
-EXPERIMENT_PREFIX = "x-"  # and then the like of a run id, make an experiment's id
-BISECTION_PREFIX = "b-"  # and then ten hex digits
 
 Status = Literal["running", "succeeded", "failed", "cancelled", "missed"]
 Purpose = Literal["baseline", "experiment", "probe"]
@@ -240,40 +236,7 @@ class Attempt:
             raise BadInput(f"{uri} is damaged ({error}). Restore it, or move its folder away.") from None
 
 
-def new_run_id() -> str:
-    """Make a run id. Ids sort by time, to a 256th of a second."""
-    now = datetime.now(UTC)
-    return f"{now:%y%m%d-%H%M%S}-{now.microsecond * 256 // 10**6:02x}{secrets.token_hex(3)[:5]}"
-
-
-def is_experiment_id(name: str) -> bool:
-    """Say whether a name has the form of an experiment's id."""
-    return name.startswith(EXPERIMENT_PREFIX) and bool(RUN_ID.fullmatch(name.removeprefix(EXPERIMENT_PREFIX)))
-
-
-def is_bisection_id(name: str) -> bool:
-    """Say whether a name has the form of a bisection's id."""
-    return bool(re.fullmatch(f"{BISECTION_PREFIX}[0-9a-f]{{10}}", name))
-
-
-def is_investigation_id(name: str) -> bool:
-    """Say whether a name has the form of either, as an attempt's `experiment` does."""
-    return is_experiment_id(name) or is_bisection_id(name)
-
-
 def timestamp(moment: float | None = None) -> str:
     """Write seconds since the epoch as records hold a time, in UTC. By default the time is now."""
     when = datetime.now(UTC) if moment is None else datetime.fromtimestamp(moment, UTC)
     return when.isoformat(timespec="microseconds")
-
-
-def parse_night(text: str) -> date:
-    """Read a night's date, or raise `BadInput`."""
-    try:
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            if (night := date.fromisoformat(text)).year > datetime.now(UTC).year + 1:
-                raise BadInput(f"The night {text} is years away. Check its year.")
-            return night
-    except ValueError:
-        pass
-    raise BadInput(f"The night {text!r} is not a date. Write it as YYYY-MM-DD.")

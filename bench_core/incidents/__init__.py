@@ -7,6 +7,11 @@ from bench_core.rows import Difference
 
 # The most urgent first. Only a recovery is `resolved`: what is gone without one is `retired`.
 Status = Literal["open", "suspect", "accepted", "retired", "resolved"]
+LIVE: tuple[Status, ...] = ("open", "suspect")  # those that still need a person
+
+# Later runs and backfills may move an onset. It is known again by these first runs, or within these nights.
+FIRST_RUNS = 3
+ONSET_NIGHTS = 7
 
 
 @dataclass(kw_only=True)

@@ -11,7 +11,7 @@ from math import sqrt
 from statistics import median
 from typing import Literal
 
-from bench_core.cell import Cell
+from bench_core.cell import Cell, hardware_in, image_in
 from bench_core.incidents.nodes import SharedNode, shared_node
 from bench_core.incidents.series import Episode, Series
 from bench_core.rows import SeriesRun
@@ -85,9 +85,9 @@ class Inquiry:
 
     def _ran_steadily_on(self, node: SharedNode, episode: Episode, nodes_of: NodesOf, on_any_hardware: bool) -> bool:
         """Tell whether another series has used a node since the episode began, and did not slow."""
-        hardware = episode.series.cell.split("/")[1]  # a fault of its network spares a job on one host
+        hardware = hardware_in(episode.series.cell)  # a fault of its network spares a job on one host
         others = (each for each in self._series_on[self._cluster_of(episode)] if each is not episode.series)
-        alike = (each for each in others if on_any_hardware or each.cell.split("/")[1] == hardware)
+        alike = (each for each in others if on_any_hardware or hardware_in(each.cell) == hardware)
         steady = (each for each in alike if self._held_steady(each, episode))
         nights = {run["night"] for run in episode.slow_runs[:_SAMPLES_AFTER]}
         runs = [
@@ -152,7 +152,10 @@ class Inquiry:
         others = (each for name, there in self._series_on.items() if name not in alike for each in there)
         if len(alike) > 1 and not any(self._held_steady(each, episode) for each in others):
             return "undecided", None, "Several images slowed on every cluster, so look at what those share."
-        return "cluster", cluster, f"The images {' and '.join(images)} slowed together on it."
+        reason = f"The images {' and '.join(images)} slowed together on it."
+        if not episode.first_slow["cluster"]:
+            reason += " The runs were ingested, so that they ran there rests on their suite alone."
+        return "cluster", cluster, reason
 
     def _after_an_edit(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
         suite = self._benchmark_of(episode)[0]
@@ -245,7 +248,7 @@ def _nightly_times(series: Series, indices: Iterable[int], most: int) -> list[fl
 
 
 def _image(series: Series) -> str:
-    return series.cell.split("/")[2]
+    return image_in(series.cell)
 
 
 def _changed(episode: Episode, column: Literal["recipe_hash", "image_digest"]) -> bool:

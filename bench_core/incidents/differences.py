@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench_core.attempts.attempt import RUN_ID
+from bench_core.attempts.ids import RUN_ID
 from bench_core.commits import hashes_in
 from bench_core.logs.stream import without_generated
 from bench_core.rows import Difference, ResultRow

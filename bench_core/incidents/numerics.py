@@ -7,9 +7,10 @@ from datetime import date, timedelta
 from itertools import compress
 from typing import get_args
 
+from bench_core.cell import image_in
 from bench_core.config.accepted_file import Acceptance, AcceptedFile
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident, Status
+from bench_core.incidents import ONSET_NIGHTS, Incident, Status
 from bench_core.incidents.series import MOST_RERUNS, Series
 from bench_core.regression.losses import Band, Curve, Departure, are_all_alike, last_step
 from bench_core.rows import SeriesRun
@@ -23,7 +24,6 @@ _STAYS_TO_LEARN = 2  # at another curve, each of which ended by itself, after wh
 _LONGEST_STAY_NIGHTS = 5  # at such a curve, that is no incident
 _REMEMBERED_STAYS = 20
 _MOST_NAMED = 10
-_ONSET_NIGHTS = 7  # by which a backfill may move the onset of what was accepted
 
 
 @dataclass(eq=False)
@@ -184,7 +184,7 @@ class LossHistory:
         onset = episode.runs[0]["night"]
         wanted = (self._series.cell, self._series.training)
         for entry in reversed(self._accepted.accepted):
-            earliest = str(date.fromisoformat(entry.onset) - timedelta(_ONSET_NIGHTS))
+            earliest = str(date.fromisoformat(entry.onset) - timedelta(ONSET_NIGHTS))
             is_ours = any(each.loss is not None and (each.cell, each.training) == wanted for each in entry.levels)
             if is_ours and earliest <= onset <= (entry.last_night or entry.onset):
                 return entry
@@ -204,7 +204,7 @@ def numerics_incidents(episodes: Iterable[LossEpisode]) -> Iterator[tuple[Incide
     groups = defaultdict(list)
     for episode in episodes:
         first = episode.runs[0]
-        groups[first["night"], (first["recorded_cell"] or first["cell"]).split("/")[2]].append(episode)
+        groups[first["night"], image_in(first["recorded_cell"] or first["cell"])].append(episode)
     for (onset, image), group in groups.items():
         group.sort(key=lambda each: (get_args(Status).index(each.status), -each.departure.size, each.series.cell))
         yield _incident(f"n-{short_hash([onset, image])[:8]}", onset, group), group

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench_core.columnar import Rows
+from bench_core.incidents import FIRST_RUNS
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.failures import Streak
 from bench_core.incidents.numerics import LossEpisode
 from bench_core.incidents.series import Episode
 from bench_core.incidents.slowdowns import leading
 from bench_core.rows import AttemptRow, RunRow
-
-_FIRST_RUNS = 3  # by which later runs may move an onset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,4 +60,4 @@ def of_a_failure(streak: Streak, outcomes: Rows[AttemptRow]) -> list[Onset]:
 
 
 def _first_ids(runs: Sequence[RunRow]) -> list[str]:
-    return [run["run_id"] for run in runs[:_FIRST_RUNS]]
+    return [run["run_id"] for run in runs[:FIRST_RUNS]]

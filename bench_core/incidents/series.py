@@ -1,7 +1,7 @@
 """Sort results into series that can be compared, and find the episodes in which each was slower."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Final, cast
@@ -11,7 +11,7 @@ import numpy as np
 from bench_core.columnar import Mask, Rows
 from bench_core.incidents import Status
 from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, StepTimes, analyse_all
-from bench_core.rows import ResultRow, SeriesRun
+from bench_core.rows import AnyRow, ResultRow, SeriesRun
 
 if TYPE_CHECKING:  # the benchmark of the detectors runs where only NumPy is installed
     from bench_core.cell import Cell
@@ -183,6 +183,16 @@ def analyse_together(series: Sequence[Series]) -> None:
 
 def _step_times(series: Series) -> StepTimes:
     return StepTimes(series.times_s, series.smallest, series.nights)
+
+
+def differing(one: AnyRow, other: AnyRow, names: Iterable[str]) -> list[str]:
+    """Pick those of some facts in which two runs are known to differ."""
+    return [name for name in names if one.get(name) and other.get(name) and one[name] != other[name]]
+
+
+def unknown_in_one(one: AnyRow, other: AnyRow, names: Iterable[str]) -> list[str]:
+    """Pick those of some facts that only one of two runs is known to have."""
+    return [name for name in names if bool(one.get(name)) != bool(other.get(name))]
 
 
 def left_its_suite(cell: str) -> str:

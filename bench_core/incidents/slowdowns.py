@@ -6,16 +6,16 @@ from statistics import median, median_low
 from typing import get_args
 
 from bench_core.catalogue.hardware import PRECISIONS
+from bench_core.cell import image_in
 from bench_core.config.accepted_file import Acceptance, AcceptedFile
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident, Status
+from bench_core.incidents import ONSET_NIGHTS, Incident, Status
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.series import BASELINE, Episode, Series
 from bench_core.rows import SeriesRun
 
 _STATUSES = get_args(Status)  # the first that any of its episodes has is the incident's
 _UNDECIDED = "The evidence does not decide why"
-_ONSET_NIGHTS = 7  # by which later runs may move an onset
 
 
 def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
@@ -30,7 +30,7 @@ def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
         if entry.incident in switching_ids:  # it covers the switching whenever that began, and no slowdown
             applies = episode.switches
         else:
-            is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= _ONSET_NIGHTS or episode.change.is_drift
+            is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= ONSET_NIGHTS or episode.change.is_drift
             applies = is_near and str(onset) <= (entry.last_night or str(onset)) and not episode.switches
         if applies:
             allowance = 1 + max(series.smallest, 2 * (series.analysis.level_noise or 0))
@@ -117,7 +117,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
 def _slowdown_id(cause: Cause, onset: str) -> str:
     """Name a slowdown by its onset and its culprit, or else its first cell, as they were called when it began."""
     cell = min(_recorded_cell(each.first_slow) for each in cause.episodes)
-    culprit = {"image": cell.split("/")[2], "node": None}.get(cause.blame, cause.culprit)  # a node shows only later
+    culprit = {"image": image_in(cell), "node": None}.get(cause.blame, cause.culprit)  # a node shows only later
     return f"s-{short_hash([onset, culprit or cell])[:8]}"
 
 

@@ -93,11 +93,13 @@ function investigations(filter) {
 function tiles() {
   const {succeeded, ...others} = data.tonight, [used, lost] = [sum(data.spending.used), sum(data.spending.lost)];
   const rest = Object.entries(others).filter(([, count]) => count).map(([status, count]) => `${amount(count)} ${status}`);
+  const hasTrouble = ["failed", "missed", "cancelled", "running"].some((status) => others[status]);
   const ran = sum(Object.values(data.tonight)), idle = data.cells - ran;
   const tile = (parts, figure, label, tone = "") => el(`a.card.${tone}`, {href: address({filter: null, state: null, ...parts})}, el("b", {}, figure), el("span.soft", {}, label));
   function ofKind(kind, noun) {
     const own = pressing.filter((each) => each.kind === kind), open = own.filter((each) => each.status === "open").length, suspect = own.length - open;
     const counts = joined([open && `${amount(open)} open`, suspect && `${amount(suspect)} suspect`], ", ").join("");
+    if (kind === "slowdown" && !own.length && !data.canShowSlowdowns) return tile({at: "cells"}, "?", "slowdowns: no cell has nights enough to tell");
     return (own.length > 0 || kind !== "numerics") && tile({at: "attention"}, amount(own.length), `${noun}: ${counts || "none open"}`, open ? "bad" : suspect ? "warn" : "good");
   }
   const fresh = pressing.filter(isNew), isOld = daysSince(data.lastNight) > 7;
@@ -105,7 +107,7 @@ function tiles() {
     fresh.length > 0 && tile({at: "attention"}, `${amount(fresh.length)} new`, fresh[0].summary + (fresh.length > 1 ? `, and ${fresh.length - 1} more` : ""), "bad"),
     tile({at: "cells"}, `${amount(succeeded)} of ${amount(ran)}`,
       [`passed on ${data.lastNight.replaceAll("-", "\u2011")} (${ageOf(data.lastNight)})`, ...rest].join(", ") + (idle ? `. ${plural(idle, "cell")} had no run then` : ""),
-      rest.length || isOld || !succeeded ? "warn" : idle ? "" : "good"),
+      hasTrouble || isOld || !succeeded ? "warn" : idle ? "" : "good"),
     ofKind("slowdown", "slowdowns"), ofKind("numerics", "changed losses"), ofKind("failure", "failures"),
     used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost ? `, ${percent(lost / (used + lost), 0)} lost` : ""}${butUnknown(data.spending.total)}`));
 }

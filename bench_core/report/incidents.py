@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from bench_core.incidents import Incident
+from bench_core.incidents import LIVE, Incident
 from bench_core.incidents.blame import Cause
 from bench_core.incidents.differences import describe
 from bench_core.incidents.failures import Streak
@@ -35,7 +35,7 @@ class Card:
     @property
     def is_live(self) -> bool:
         """Whether it may need a person."""
-        return self.incident.status in ("open", "suspect")
+        return self.incident.status in LIVE
 
     def shown(self) -> dict[str, Any]:
         """Give it as the page's script takes it."""

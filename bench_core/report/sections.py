@@ -8,7 +8,7 @@ from typing import Any
 
 from bench_core.config.suite_file import axis_name
 from bench_core.incidents.comparison import change_pct, is_beyond_noise
-from bench_core.incidents.series import BASELINE
+from bench_core.incidents.series import BASELINE, differing
 from bench_core.logs.fields import number
 from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
 from bench_core.report.entry import Entry, rounded
@@ -81,7 +81,7 @@ def _why_incomparable(base: Entry, other: Entry) -> str | None:
     assert base.result
     assert other.result
     one, two = base.result, other.result
-    if unlike := [name for name in BASELINE if one[name] and two[name] and one[name] != two[name]]:
+    if unlike := differing(one, two, BASELINE):
         return f"They differ in {', '.join(unlike)}, so their steps are not the same work."
     if abs(date.fromisoformat(one["night"]) - date.fromisoformat(two["night"])) > _CONTEMPORARY:
         return "Their latest runs are over a week apart."

@@ -80,7 +80,7 @@ function spending(filter) {
   const facts = [
     filter.isOn && "These are of all cells, whatever the filter.",
     total.unknown > 0 && `The chip-hours and the cost of ${amount(total.unknown)} of ${plural(total.runs, "run")} are unknown, and are in no total: such a run was ingested, has not ended, or was not timed.`,
-    cost != null && `${total.unknown ? "The others" : "They"} cost ${money(cost)} at the prices in bench.yaml.`,
+    cost != null && `${total.unknown ? "The other runs" : "All the runs"} cost ${money(cost)} at the prices in bench.yaml.`,
     cost != null && unpriced >= 0.01 && `That leaves out ${amount(unpriced)} chip-hours with no price.`,
     (experiments.hours >= 0.01 || experiments.unknown > 0) && `Experiments and bisections took ${chipHoursOf(experiments)}.`,
   ].filter(Boolean);

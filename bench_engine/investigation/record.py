@@ -3,7 +3,8 @@
 import json
 from dataclasses import asdict, dataclass, field
 
-from bench_core.attempts.attempt import EXPERIMENT_PREFIX, is_experiment_id, new_run_id, timestamp
+from bench_core.attempts.attempt import timestamp
+from bench_core.attempts.ids import EXPERIMENT_PREFIX, is_experiment_id, new_run_id
 from bench_core.errors import BadInput
 from bench_core.incidents.findings import Finding
 from bench_core.incidents.gate import Gate

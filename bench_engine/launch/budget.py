@@ -4,7 +4,8 @@ import math
 import time
 from datetime import datetime
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.attempts.workload import Workload
 from bench_core.errors import BadInput
 from bench_engine.launch.orphans import live_workload

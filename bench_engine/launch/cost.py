@@ -119,6 +119,6 @@ def cost_sentence(project: Project, amounts: Sequence[float | None]) -> str:
         return ""
     unpriced = amounts.count(None)
     if unpriced == len(amounts):
-        return " Their cost is unknown: `prices` lacks their hardware, or the catalogue its chips."
-    lacking = f", and more for the {unpriced:,} whose hardware `prices` lacks, or the catalogue" if unpriced else ""
+        return " Their cost is unknown: their hardware has no price, or an unknown number of chips."
+    lacking = f", and more for the {unpriced:,} with no price or number of chips" if unpriced else ""
     return f" That costs {sum(filter(None, amounts)):,.2f}{lacking}."

@@ -8,7 +8,8 @@ from datetime import datetime
 from functools import partial
 from typing import Literal
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.clock import uptime_s
 from bench_core.config.environment import expand
 from bench_core.errors import BadInput

@@ -1,6 +1,7 @@
 """Remember an attempt that succeeded while the warehouse was down, so that the next launch does not run it again."""
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_engine.launch.request import LaunchRequest
 from resources.services import Services
 from resources.storage import keys

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from functools import cached_property
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.errors import BadInput
 from resources.storage import keys
 from resources.storage.attempts import Attempts

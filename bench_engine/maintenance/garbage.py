@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.config.values import duration_text
 from bench_core.errors import BadInput
 from bench_engine.launch.ownership import is_copied, is_ours, is_same_folder

@@ -17,12 +17,12 @@ from bench_engine.monitoring.runs import rows_of
 from resources.services import Services
 from resources.warehouse.schema import RESULTS
 
-_HISTORY = timedelta(days=365)
+BASELINE_SPAN = timedelta(days=365)
 
 
 def history_up_to(services: Services, cells: Sequence[str], first_night: str, last_night: str) -> History:
     """Open some cells' history, from a year before a night."""
-    since = str(date.fromisoformat(first_night) - _HISTORY)
+    since = str(date.fromisoformat(first_night) - BASELINE_SPAN)
     return History(services, forgiving=True, cell=sorted(set(cells)), nights=(since, last_night))
 
 

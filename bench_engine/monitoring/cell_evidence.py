@@ -40,6 +40,10 @@ class CellEvidence:
         own = self._baselines[key]
         return sorted(own, key=lambda name: not any(each.is_current for each in own[name])) or ["main"]
 
+    def baselines(self, key: str, training: str) -> list[Series]:
+        """Give the series of one training of a cell."""
+        return self._baselines[key].get(training, [])
+
     def of(self, key: str, training: str) -> Evidence:
         """Give the evidence on one training of a cell."""
         attempts = self.attempts(key)
@@ -49,7 +53,7 @@ class CellEvidence:
             latest_attempt=next(counted, attempts[-1] if attempts else None),
             is_skipped=self.history.is_skipped(key),
             sweeps_last_night=self._last_nights.get(self._sweep_of(key)),
-            baselines=self._baselines[key].get(training, []),
+            baselines=self.baselines(key, training),
             loss_episodes=self._loss_episodes[key, training],
         )
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from bench_core.config.suite_file import Source
 from bench_core.errors import BadInput
-from bench_core.incidents import Incident
+from bench_core.incidents import LIVE, Incident
 from bench_core.incidents.onsets import Onset
 from bench_core.rows import Difference
 from bench_engine.monitoring.sources import MOST_LISTED, Sources
@@ -44,7 +44,7 @@ def _add_commits(services: Services, sources: Sources, source: Source, incident:
     good, bad = (services.attempts.get(run["cell"], run["run_id"]) for run in (onset.good, onset.bad))
     if not good or not bad:
         raise BadInput(f"The artifact store has no attempt {(onset.bad if good else onset.good)['run_id']}.")
-    if not (found := sources.between(source, good, bad, may_fetch=incident.status in ("open", "suspect"))):
+    if not (found := sources.between(source, good, bad, may_fetch=incident.status in LIVE)):
         return
     first, last, count = found["good"][:7], found["bad"][:7], found["count"]
     incident.commits = found["commits"]

@@ -16,7 +16,7 @@ from bench_core.config.accepted_file import AcceptedFile
 from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
-from bench_core.incidents import Incident, failures, onsets, series, slowdowns, upgrades
+from bench_core.incidents import LIVE, Incident, failures, onsets, series, slowdowns, upgrades
 from bench_core.incidents.advice import Advice, quarantine_advice
 from bench_core.incidents.blame import Cause, Inquiry
 from bench_core.incidents.differences import differences
@@ -166,14 +166,14 @@ class History:
         self._add_messages([pair for pair in self.streaks if pair[0].status == "open"])
         changes = [(each, _runs_around_a_slowdown(cause)) for each, cause in self.slowdowns]
         changes += [(each, _runs_around_a_loss(episodes[0])) for each, episodes in self.numerics]
-        urgent = sorted(changes, key=lambda pair: (pair[0].status in ("open", "suspect"), pair[0].onset))
+        urgent = sorted(changes, key=lambda pair: (pair[0].status in LIVE, pair[0].onset))
         self._add_differences(urgent[-_EXPLAINED:])
         for incident, cause in self.slowdowns:
             slowdowns.withdraw_a_doubtful_node(incident, cause)
         explained = {incident.id for incident, _ in urgent[-_EXPLAINED:]}
         add_to_incidents(self.services, [pair for pair in self.slowdowns if pair[0].id in explained])
         found = sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))
-        by_urgency = sorted(found, key=lambda each: each.status in ("open", "suspect"))
+        by_urgency = sorted(found, key=lambda each: each.status in LIVE)
         add_code_changes(self.services, by_urgency[-_EXPLAINED:], self.onsets)
         return found
 

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from bench_core.catalogue.hardware import kind_of
 from bench_core.incidents.cell_states import why_unsound
 from bench_core.incidents.comparison import Estimate
+from bench_core.incidents.series import differing
 from bench_core.mfu.best import best_of
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
@@ -90,6 +91,16 @@ def _per_chip(row: ResultRow) -> float | None:
     return row["tokens_per_s"] / row["chips"] if row["tokens_per_s"] and row["chips"] else None
 
 
+def _change_between(evidence: CellEvidence, one: ResultRow, other: ResultRow) -> str | None:
+    """Tell of a new level of the later run's cell that began after the earlier run, which may share its cause."""
+    earlier, later = sorted((one, other), key=lambda row: row["night"])
+    for series in evidence.baselines(later["cell"], later["training"]):
+        steady = series.steady_runs
+        if series.is_current and len(steady) < len(series.runs) and steady[0]["night"] > earlier["night"]:
+            return f"the step time of {series.cell} changed on {steady[0]['night']}"
+    return None
+
+
 def _scaling(evidence: CellEvidence, row: ResultRow, smallest: ResultRow | None, count: int) -> Scaling:
     per_chip = _per_chip(row)
     base = smallest and _per_chip(smallest)
@@ -108,7 +119,10 @@ def _scaling(evidence: CellEvidence, row: ResultRow, smallest: ResultRow | None,
             f"Its efficiency is unknown: it last ran on {row['night']}, and the smallest on {smallest['night']}."
         )
         base = None
-    elif unlike := [name for name in ("seq_len", "precision") if row.get(name) != smallest.get(name)]:
+    elif change := _change_between(evidence, row, smallest):
+        notes.append(f"Its efficiency is unknown: {change}, and the other has not run since.")
+        base = None
+    elif unlike := differing(row, smallest, ("seq_len", "precision")):
         notes.append(f"It differs from the smallest in {' and '.join(unlike)} too.")
     elif count == 1:
         notes.append("No other size of this chip has a result.")

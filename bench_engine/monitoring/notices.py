@@ -13,7 +13,7 @@ from typing import Any, get_args
 from bench_core.attempts.attempt import timestamp
 from bench_core.errors import BadInput
 from bench_core.hashing import short_hash
-from bench_core.incidents import Incident, Status
+from bench_core.incidents import FIRST_RUNS, Incident, Status
 from bench_engine.monitoring.endings import closing_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notice_text import bisection_notice, closing_notice, opening_notice
@@ -24,7 +24,6 @@ from resources.notifiers import Notice, Notifier
 from resources.notifiers.github import GitHub
 from resources.notifiers.slack import Slack
 
-_FIRST_RUNS = 3  # of a slowdown, which tell it from a further one that begins while it lasts
 _KEPT_RUNS = 10  # of each end of a streak of failures
 
 
@@ -76,7 +75,7 @@ def _cases(history: History) -> Iterator[_Case]:
     for incident, cause in history.slowdowns:
         if cause.switches:  # it never pages, and must not stand in for a slowdown whose first runs it shares
             continue
-        run_ids = [run["run_id"] for episode in cause.episodes for run in episode.runs[:_FIRST_RUNS]]
+        run_ids = [run["run_id"] for episode in cause.episodes for run in episode.runs[:FIRST_RUNS]]
         series = [
             SlowSeries(
                 cell=e.series.cell, training=e.series.training, baseline=e.series.baseline, recovery_s=e.recovery_s
@@ -85,7 +84,7 @@ def _cases(history: History) -> Iterator[_Case]:
         ]
         found[incident.id] = _Case(incident, "slowdown", run_ids, series)
     for incident, episodes in history.numerics:
-        run_ids = [run["run_id"] for episode in episodes for run in episode.runs[:_FIRST_RUNS]]
+        run_ids = [run["run_id"] for episode in episodes for run in episode.runs[:FIRST_RUNS]]
         found[incident.id] = _Case(incident, "numerics", run_ids, [])
     return (found[incident.id] for incident in history.incidents if incident.id in found)
 

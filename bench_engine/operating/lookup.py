@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, is_investigation_id
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import ANY_RUN_ID, is_investigation_id
 from bench_core.errors import BadInput
 from bench_core.project import selects
 from bench_engine.launch.ownership import own_origin

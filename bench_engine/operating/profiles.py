@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from bench_core.attempts.attempt import ANY_RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import ANY_RUN_ID
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
 from bench_core.profiles.model import Profile

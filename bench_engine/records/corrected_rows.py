@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from bench_core.cell import image_in
 from bench_core.config.excluded_file import Exclusion
 from bench_core.config.renamed_file import Rename
 from bench_core.corrections import Corrections
@@ -42,7 +43,7 @@ def _renamed(row: dict[str, Any], key: str, recorded: str) -> dict[str, Any]:
     """Move a row to another key. Its model and hardware stay those that ran."""
     renamed = row | {"cell": key, "recorded_cell": None if key == recorded else recorded}
     if "image" in row:
-        renamed["image"] = key.split("/")[2]
+        renamed["image"] = image_in(key)
     job_name, space, stage = (row.get("job_name") or "").partition(" ")
     if job_name == row["cell"]:
         renamed["job_name"] = key + space + stage

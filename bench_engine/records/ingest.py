@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from bench_core.attempts.attempt import Attempt, parse_night, timestamp
+from bench_core.attempts.attempt import Attempt, timestamp
 from bench_core.attempts.verdict import LAST_LINES, Ending, judge_preparation, judge_training
 from bench_core.cell import DECLARED_KEYS, Cell
 from bench_core.errors import BadInput
@@ -17,7 +17,7 @@ from bench_core.hashing import short_hash
 from bench_core.logs.files import is_log, log_files, opened, require_recognised, unpacked
 from bench_core.logs.model import Log
 from bench_core.mfu.cpu_peak import project_cpu_peak
-from bench_core.nights import FutureNights
+from bench_core.nights import FutureNights, parse_night
 from bench_core.profiles.files import is_profile, profile_files
 from bench_core.profiles.kept import KeptProfiles
 from bench_engine.records.ledger import Ledger

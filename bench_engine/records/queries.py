@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, is_investigation_id, parse_night
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import ANY_RUN_ID, is_investigation_id
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
-from bench_core.nights import FutureNights
+from bench_core.nights import FutureNights, parse_night
 from bench_core.project import may_name_a_suite, selects
 from bench_core.rows import ResultRow, RowT
 from bench_engine.records.correct import apply_corrections

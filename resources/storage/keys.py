@@ -6,7 +6,8 @@ A constant is a file, or a folder to list with `Store.names`. A key's parts are 
 import re
 import secrets
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.config.suite_file import keeps_to_its_output
 from bench_core.hashing import short_hash
 

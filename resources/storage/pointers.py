@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bench_core.attempts.attempt import RUN_ID, Attempt
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import RUN_ID
 from bench_core.errors import BadInput
 from resources.storage import keys
 

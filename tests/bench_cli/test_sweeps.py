@@ -140,12 +140,23 @@ def test_runs_that_are_months_apart_give_no_efficiency(scaled):
     assert (large["efficiency"], "2026-09-01" in large["note"]) == (None, True)
 
 
+def test_no_efficiency_is_given_across_a_change_of_level(story):
+    story.sandbox.suite(benchmark(), benchmark(hardware="h100-16", global_batch=64))
+    story.store(5, cell="llama2-7b/h100-16/host")
+    for night in range(15):
+        story.store(night, 2.3 if night >= 10 else 2)
+    _, large = story.sandbox.json("scaling", "s")
+    assert (large["efficiency"], "changed on 2026-03-11" in large["note"]) == (None, True)
+    story.store(12, 2.3, cell="llama2-7b/h100-16/host")
+    assert story.sandbox.json("scaling", "s")[1]["efficiency"]
+
+
 def test_costs_are_shown_where_there_is_a_price_and_unknown_elsewhere(scaled):
     large, small, unpriced = scaled.json("runs")
     assert (large["cost"], unpriced["cost"]) == (pytest.approx(10 * large["chip_hours"]), None)
     costs = [row["cost_per_billion_tokens"] for row in scaled.json("results")]
     assert costs[1:] == [pytest.approx(80 / 3600 * 1e9 / (32 * 4096 / 4)), None]
-    words = "That costs 400.00, and more for the 1 whose hardware `prices` lacks."
+    words = "That costs 400.00, and more for the 1 with no price or number of chips."
     assert (words in scaled.invoke("plan", "s").stderr, words in scaled.invoke("run", "s", "--dry-run").stderr) == (
         True,
         True,

@@ -4,12 +4,14 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from bench_core.attempts.attempt import ANY_RUN_ID, Attempt, parse_night
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.ids import ANY_RUN_ID
 from bench_core.bisection.record import End
 from bench_core.cell import Cell
 from bench_core.config.project_file import LOCAL_IMAGE
 from bench_core.errors import BadInput
 from bench_core.image import Reference
+from bench_core.nights import parse_night
 from bench_engine.investigation.bisection.lineups import Lineups
 from resources.services import Services
 

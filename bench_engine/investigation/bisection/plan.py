@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass, replace
 
-from bench_core.attempts.attempt import BISECTION_PREFIX, is_bisection_id
+from bench_core.attempts.ids import BISECTION_PREFIX, is_bisection_id
 from bench_core.bisection.failures import NOT_THE_CODES
 from bench_core.bisection.legs import Lineup
 from bench_core.bisection.levels import Levels

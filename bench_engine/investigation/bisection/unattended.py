@@ -8,6 +8,7 @@ from typing import Any
 
 from bench_core.bisection.search import MOST_RUNS
 from bench_core.errors import BadInput
+from bench_core.incidents import LIVE
 from bench_core.project import Project
 from bench_engine.investigation.bisection.plan import plan_for_incident
 from bench_engine.investigation.bisection.run import SENSORS_TRIGGER
@@ -80,7 +81,7 @@ def has_its_incident_ended(services: Services, bisection_id: str) -> bool:
     with suppress(BadInput, ServiceError):
         incidents = History(services, forgiving=True).incidents
         own = [each for each in incidents if each.bisection and each.bisection["id"] == bisection_id]
-        return bool(own) and all(each.status not in ("open", "suspect") for each in own)
+        return bool(own) and all(each.status not in LIVE for each in own)
     return False
 
 

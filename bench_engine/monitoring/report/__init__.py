@@ -23,6 +23,7 @@ from resources.services import Services
 from resources.storage import keys
 
 _CLOSED_INCIDENTS = 50
+_TOO_LARGE = "too large, as expected"  # the end of a search with `until_oom`
 _MISSED_NIGHTS = 7
 
 
@@ -48,8 +49,8 @@ class Report:
             undecided = [row for row in self._evidence.attempts(key)[-1:] if row["status"] in ("cancelled", "running")]
             tonights = (row for row in (*decided, *undecided) if row["night"] == self.last_night and self._counts(row))
             if row := next(tonights, None):
-                found[row["status"]] += 1
-        return {status: found[status] for status in ("succeeded", "failed", "missed", "cancelled", "running")}
+                found[_TOO_LARGE if row["failure"] and row["status"] == "succeeded" else row["status"]] += 1
+        return {each: found[each] for each in ("succeeded", "failed", "missed", "cancelled", "running", _TOO_LARGE)}
 
     @cached_property
     def cards(self) -> list[incidents.Card]:
@@ -130,6 +131,7 @@ class Report:
             "lastNight": self.last_night,
             "tonight": self.tonight,
             "cells": len(history.cells),
+            "canShowSlowdowns": any(each.series and each.series.analysis.noise is not None for each in entries),
             "incidents": [card.shown() for card in self.cards],
             "missed": self._missed(),
             "advice": [asdict(each) for each in history.advice],

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from bench_core.attempts.attempt import is_bisection_id
+from bench_core.attempts.ids import is_bisection_id
 from bench_core.errors import BadInput
-from bench_core.incidents.gate import change_text, loss_text, name_of
+from bench_core.incidents.finding_text import change_text, loss_text, name_of
 from bench_core.incidents.step_patterns import where_it_went
 from bench_core.report.spending import Total
 from bench_core.rows import AttemptRow

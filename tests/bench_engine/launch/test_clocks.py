@@ -13,6 +13,8 @@ from resources.clusters.local import shepherd
 from tests.launches import HELD, finish, orphan, stored
 from tests.projects import CELL, NIGHT, benchmark, steps
 
+pytestmark = pytest.mark.long
+
 HOUR_S = 3600
 
 
@@ -21,8 +23,6 @@ def set_clock(sandbox, monkeypatch, by_s):
     jump = sandbox.root / "jump"
     script = f"""
 import os, runpy, time
-
-pytestmark = pytest.mark.long
 real = time.time
 time.time = lambda: real() + ({by_s} if os.path.exists({str(jump)!r}) else 0)
 runpy.run_path({shepherd.__file__!r}, run_name="__main__")
