@@ -12,10 +12,9 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainSerializer,
+    PlainValidator,
     TypeAdapter,
-    ValidatorFunctionWrapHandler,
     WithJsonSchema,
-    WrapValidator,
 )
 
 from bench_core.catalogue.hardware import PRECISIONS, precision_named
@@ -73,7 +72,7 @@ def count_in(text: str) -> int | None:
     return int(text) if re.fullmatch(r"[1-9][0-9]{0,11}", text) else None
 
 
-def _size(value: Any, handler: ValidatorFunctionWrapHandler) -> int | str:
+def _size(value: Any) -> int | str:
     """A fault in a number is told as a number's, and not as one for each side of the union."""
     if isinstance(value, str) and re.fullmatch(_REFERENCE, value):
         return str(value)
@@ -216,8 +215,7 @@ Quantity = Annotated[str, AfterValidator(_quantity), _SCALAR]
 Variable = Annotated[str, AfterValidator(_variable)]
 Count = Annotated[int, Field(gt=0, le=10**12)]
 Size = Annotated[
-    Count | Annotated[str, Field(pattern=_REFERENCE)],
-    WrapValidator(_size),
+    int | str, PlainValidator(_size, json_schema_input_type=Count | Annotated[str, Field(pattern=_REFERENCE)])
 ]
 Duration = Annotated[
     float,

@@ -13,7 +13,7 @@ from bench_core.rows import AttemptRow, is_baseline
 from resources.services import Services
 from resources.warehouse.schema import ATTEMPTS
 
-_COLUMNS = ("cell", "night", "stage", "status", "chip_hours", "purpose")
+_COLUMNS = ("cell", "night", "stage", "status", "chip_hours", "purpose", "cluster")
 _WHOLE_FROM = 100  # chip-hours, from which no fraction is shown
 _MONTH = timedelta(days=30)
 

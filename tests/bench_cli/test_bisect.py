@@ -3,10 +3,15 @@
 import json
 import signal
 from collections import Counter
+from dataclasses import replace
 
 import psutil
 import pytest
 
+from bench_core.attempts.attempt import Attempt
+from bench_core.attempts.verdict import Verdict
+from bench_engine.investigation.bisection.room import room_under_the_cap
+from bench_engine.records.ledger import Ledger
 from tests.projects import CELL, benchmark, steps, strict_json, wait_for, wait_to_hear
 from tests.servers import Registry
 from tests.sources import BROKEN, SLOW, SOURCE, TRAINER, Code, days_ago, store_an_incident, store_night, trainer
@@ -213,6 +218,18 @@ def test_it_leaves_room_under_the_cap_for_a_nightly_that_is_still_to_run(sandbox
     answer = between(sandbox, commits)
     assert (answer["status"], bool(probes(sandbox))) == (status, status == "found")
     assert ("cap leaves" in answer["notes"][-1]) == (status == "narrowed")
+
+
+def test_a_run_of_unknown_length_takes_its_timeout_from_the_room_under_the_cap(sandbox, code):
+    sandbox.suite(trainer(), chip_hours_cap=1)
+    services = sandbox.services
+    cell = services.project.cells[CELL]
+    for cluster in (None, "here"):  # the first was ingested, and spent nothing of ours
+        attempt = replace(Attempt.of(cell, "train", cell.night_at()), cluster=cluster, logs=[])
+        attempt.close(Verdict("crashed", "The clock was set."), attempt.created_at)
+        Ledger(services).record(attempt)
+        Ledger(services).store(attempt)
+    assert room_under_the_cap(services, cell) == pytest.approx(1 - WORST)
 
 
 def test_a_killed_search_adopts_its_probe_and_pays_for_none_twice(sandbox, code):

@@ -9,6 +9,7 @@ import pytest
 from bench_engine.scheduling.cursor import SensorCursor
 from bench_engine.scheduling.tick import Launched, Tick
 from tests.projects import CELL, NIGHT, benchmark, steps
+from tests.troubled_fleet import overview
 
 pytestmark = pytest.mark.long
 
@@ -60,6 +61,9 @@ def test_a_search_ascends_to_its_first_oom_and_a_point_that_no_longer_fits_is_an
     assert sandbox.json("run", "s", "--night", NIGHT, "--missing", "--dry-run") == []
     assert [row["cell"] for row in sandbox.json("results", "--best")] == [key(16)]
     assert [each["cell"] for each in sandbox.json("try", "s", "--dry-run")] == [key(8), key(16)]
+    page = overview(sandbox)
+    assert (page["tonight"]["succeeded"], page["tonight"]["too large, as expected"]) == (2, 1)
+    assert page["canShowSlowdowns"] is False
 
     sandbox.write("room", "8")
     assert sandbox.run("run", "s", "--night", "2026-03-02").returncode == 1

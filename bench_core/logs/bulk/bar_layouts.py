@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from bench_core.logs.bulk.figures import NUMBER, Figure, figure_after
 from bench_core.logs.formats.huggingface.bars import FRAME, frames
-from bench_core.logs.formats.huggingface.console import FRAME_MARKERS, RECORD_MARKER, Console
+from bench_core.logs.formats.huggingface.console import Console
 from bench_core.logs.formats.huggingface.records import Record, printed_records
+from bench_core.logs.formats.huggingface.rules import FRAME_MARKERS, RECORD_MARKER
 from bench_core.logs.markers import MARKERS
 from bench_core.logs.stream import RunFindings, Stream
 

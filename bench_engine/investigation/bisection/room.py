@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 
 from bench_core.cell import Cell
 from bench_core.config.suite_file import keeps_to_its_output
-from bench_core.rows import is_baseline
+from bench_core.project import Project
+from bench_core.rows import AttemptRow, is_baseline
 from bench_engine.launch.cost import costs, past_attempts
 from bench_engine.scheduling.cron import cron_times
 from resources.services import Services
@@ -35,7 +36,7 @@ def room_under_the_cap(services: Services, cell: Cell) -> float | None:
     cells = [each for each in services.project.cells.values() if each.suite is suite]
     rows = past_attempts(services, cells, month_up_to=night)
     tonight = [row for row in rows if row["night"] == night]
-    room = suite.chip_hours_cap - sum(row["chip_hours"] or 0 for row in tonight)
+    room = suite.chip_hours_cap - sum(_spent(services.project, row) for row in tonight)
     zone = ZoneInfo(suite.timezone)
     midnight = datetime.combine(date.fromisoformat(night), time(), zone) - timedelta(seconds=1)
     now = datetime.now(zone)
@@ -54,3 +55,15 @@ def room_under_the_cap(services: Services, cell: Cell) -> float | None:
         room -= sum(each.likely_chip_hours for each in needs)
         room -= max(each.worst_chip_hours - each.likely_chip_hours for each in needs)
     return room
+
+
+def _spent(project: Project, row: AttemptRow) -> float:
+    """A workload whose time is unknown counts at its timeout. A nightly that still runs is among those to come."""
+    if row["chip_hours"] is not None:
+        return row["chip_hours"]
+    has_run_here = row["cluster"] and row["status"] != "missed"
+    if not has_run_here or (is_baseline(row) and row["status"] == "running"):
+        return 0
+    cell = project.cells[row["cell"]]
+    name = row["stage"] if row["stage"] in cell.stages else cell.measured_stage
+    return project.catalogue.hardware(cell.hardware_for(name)).most_chip_hours(cell.stages[name].timeout)

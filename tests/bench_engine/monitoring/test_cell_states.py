@@ -49,7 +49,8 @@ def test_a_troubled_fleets_figures_carry_their_states(tmp_path):
     expected = {row["cell"]: row["efficiency"] for row in box.json("scaling", "llama2-13b/*")}
     assert efficiencies == pytest.approx(expected, rel=1e-4)
     assert [(when, len(cells)) for when, _, cells in data["missed"]] == [(night(1), 2), (night(2), 2)]
-    assert data["tonight"] == {"succeeded": 15, "failed": 5, "missed": 2, "cancelled": 1, "running": 0}
+    counted = {outcome: count for outcome, count in data["tonight"].items() if count}
+    assert (counted, data["canShowSlowdowns"]) == ({"succeeded": 15, "failed": 5, "missed": 2, "cancelled": 1}, True)
     assert [each["onset"] for each in data["incidents"][:3]] == [night(1), night(2), night(4)]
 
 
