@@ -49,7 +49,7 @@ test-installed: install
 
 test-maxtext: install
 	bash suites/maxtext-cpu/maxtext.sh install
-	$(BIN)/pytest -m maxtext
+	$(BIN)/pytest -m 'maxtext and not jax'
 
 # It uses MaxText's environment, and needs a quiet machine.
 test-jax: install

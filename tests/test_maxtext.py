@@ -98,6 +98,7 @@ def test_the_suite_gives_rows_whose_flops_are_maxtexts_own(sandbox, monkeypatch)
     assert profiled["cell"] in sandbox.instance.get_materialized_partitions(dg.AssetKey("training_profile"))
 
 
+@pytest.mark.jax
 def test_try_finds_what_really_slows_maxtext_and_what_changes_its_loss(sandbox, monkeypatch):
     monkeypatch.setenv("MAXTEXT_ENV", str(maxtexts_python().parent.parent))
     shutil.copytree(REPOSITORY / "suites", sandbox.root / "suites")
