@@ -110,8 +110,9 @@ def _without_rows(services: "Services", launches: Launches) -> Launches:
 def _preview(services: "Services", launches: Launches, as_json: bool) -> None:
     from bench_engine.launch.cost import costs, if_known, never_under_the_cap, past_attempts
 
-    found = costs(services.project, launches, past_attempts(services, (cell for cell, _ in launches)))
-    for warning in never_under_the_cap(services.project, {cell for cell, _ in launches}):
+    cells = dict.fromkeys(cell for cell, _ in launches)
+    found = costs(services.project, launches, past_attempts(services, cells))
+    for warning in never_under_the_cap(services.project, cells):
         click.echo(f"warning: {plain(warning)}", err=True)
     rows = [asdict(each) | {"worst_chip_hours": if_known(each.worst_chip_hours)} for each in found]
     if as_json:

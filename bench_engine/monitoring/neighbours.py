@@ -8,13 +8,14 @@ from datetime import date, timedelta
 from bench_core.catalogue.hardware import kind_of
 from bench_core.incidents.cell_states import why_unsound
 from bench_core.incidents.comparison import Estimate
-from bench_core.incidents.series import differing
+from bench_core.incidents.series import differing, unknown_in_one
 from bench_core.mfu.best import best_of
 from bench_core.rows import ResultRow
 from bench_engine.monitoring.cell_evidence import CellEvidence, evidence_on
 from bench_engine.records.queries import latest_results
 from resources.services import Services
 
+_ALIKE = ("seq_len", "precision")
 _CONTEMPORARY = timedelta(days=30)  # runs further apart differ in their software too
 
 
@@ -122,8 +123,10 @@ def _scaling(evidence: CellEvidence, row: ResultRow, smallest: ResultRow | None,
     elif change := _change_between(evidence, row, smallest):
         notes.append(f"Its efficiency is unknown: {change}, and the other has not run since.")
         base = None
-    elif unlike := differing(row, smallest, ("seq_len", "precision")):
+    elif unlike := differing(row, smallest, _ALIKE):
         notes.append(f"It differs from the smallest in {' and '.join(unlike)} too.")
+    elif unknown := unknown_in_one(row, smallest, _ALIKE):
+        notes.append(f"Its {' and '.join(unknown)}, or the smallest's, is unknown, so they may differ in that too.")
     elif count == 1:
         notes.append("No other size of this chip has a result.")
     return Scaling(
