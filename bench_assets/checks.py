@@ -115,7 +115,7 @@ def check_history(services: Services, attempt: Attempt) -> Iterator[dg.AssetChec
         and not episode.switches
         and any(run["run_id"] == attempt.run_id for run in episode.runs)
     ]
-    own = [(each, run) for each in series for run in each.runs if run["run_id"] == attempt.run_id]
+    own = [(each, run) for each in series for run in each.runs.having("run_id", lambda it: it == attempt.run_id)]
     yield _result("not_slower", " ".join(slow), dg.AssetCheckSeverity.WARN, _why_unchecked(own, _lack_of_times))
     departures = [
         f"{episode.series.training}: the loss is {episode.departure.describe()} ({episode.status})."
@@ -139,13 +139,13 @@ def _why_unchecked(
 def _lack_of_times(series: Series, run: SeriesRun) -> str | None:
     if series.analysis.noise is not None:
         return None
-    return f"Its nights, {len({each['night'] for each in series.runs})} so far, are too few to show the noise."
+    return f"Its nights, {len(set(series.nights))} so far, are too few to show the noise."
 
 
 def _lack_of_losses(series: Series, run: SeriesRun) -> str | None:
     if not run["losses"]:
         return _NO_LOSS
-    nights = len({each["night"] for each in series.runs if each["losses"] and each["night"] < run["night"]})
+    nights = len({night for night in series.runs.having("losses").column("night") if night < run["night"]})
     return None if nights >= LEARNING_NIGHTS else f"It has {nights} of the {LEARNING_NIGHTS} earlier nights needed."
 
 

@@ -87,7 +87,7 @@ def print_answer(answer: "Answer") -> None:
             ("link", answer.link),
             ("image", answer.first_bad_image),
             *(("" if index else "why", each) for index, each in enumerate(answer.notes)),
-            ("cost", f"{answer.runs} run{'s' * (answer.runs != 1)}, {answer.chip_hours:,.4g} chip-hours"),
+            ("cost", f"{answer.runs} run{'' if answer.runs == 1 else 's'}, {answer.chip_hours:,.4g} chip-hours"),
         ]
     )
     if answer.probes:

@@ -93,8 +93,9 @@ def _warn_of_other_dates(paths: Sequence[Path], night: str, is_chosen: bool) -> 
             dates.add(date_in_name(path))
     named = sorted(str(each) for each in dates if each)
     if len(named) > 1 or (named and not is_chosen and named != [night]):
+        span = f"{named[0]} to {named[-1]}" if len(named) > 1 else named[0]
         click.echo(
-            f"warning: The names hold {named[0]}{f' to {named[-1]}' if named[1:] else ''}, but this is one run, "
+            f"warning: The names hold {span}, but this is one run, "
             f"for {night}. --each stores each file on its own date.",
             err=True,
         )
@@ -141,7 +142,6 @@ def _ingest(
     named: bool,
 ) -> tuple[list["ResultRow"], str | None]:
     """Store one run. Give its results, and why it failed if it did."""
-    from bench_core.attempts.attempt import Attempt
     from bench_core.logs.files import log_files
     from bench_core.nights import warning_of_a_future_night
     from bench_core.profiles.files import is_profile
@@ -168,7 +168,7 @@ def _ingest(
     said = f"{'Stored' if is_new else 'Already stored'} as {attempt.run_id}, night {attempt.night}."
     if own["excluded"]:
         said += f" It is excluded: {own['excluded']}"
-    elif edited := other_facts(attempt, Attempt.of(cell, attempt.stage, night)):
+    elif edited := other_facts(attempt, cell.recipe):
         said += f" It keeps the {' and '.join(edited)} declared then. To mend that, exclude it and ingest it again."
     click.echo(plain(f"{paths[0]}: {said}" if named else said), err=True)
     if has_new_profile and derived.kept.profiles:

@@ -25,6 +25,8 @@ _RUN_NOISES = (0.001, 0.005, 0.01)
 
 @dataclass(frozen=True)
 class KnownCase(Case):
+    """A series with the truth behind it, from which further runs of any night can be drawn."""
+
     levels: Sequence[float] = ()  # each night's true step time
     more_runs: Sequence[int] = ()  # how many runs each night has after its first, before any rerun
 
@@ -44,8 +46,10 @@ def _case(rng: random.Random, kind: str, noise: float, step: float) -> KnownCase
         changes, night = {25: step}, 25
         while (night := night + rng.randint(10, 30)) < nights - GRACE:
             changes[night] = rng.choice(STEP_SIZES) * rng.choice((1, -1))
-    drift = rng.uniform(-_DRIFT, _DRIFT) / nights * (kind == "drift")
-    memory, level, error = _CORRELATION * (kind == "correlated noise"), rng.uniform(0.5, 15), rng.gauss(0, noise)
+    slope = rng.uniform(-_DRIFT, _DRIFT) / nights  # drawn for every kind, so that a seed's later draws stay the same
+    drift = slope if kind == "drift" else 0.0
+    memory = _CORRELATION if kind == "correlated noise" else 0.0
+    level, error = rng.uniform(0.5, 15), rng.gauss(0, noise)
     values: list[float | None] = []
     levels = []
     for night in range(nights):

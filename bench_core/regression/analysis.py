@@ -116,7 +116,7 @@ class _Logarithms:
         if not modes:
             return self.raw, np.zeros(len(self.raw), bool)
         is_slow = modes.are_slow(self.raw, self.night_of)
-        return self.raw - modes.gap * is_slow, is_slow
+        return np.where(is_slow, self.raw - modes.gap, self.raw), is_slow
 
     def unfitted(self, modes: Modes | None) -> Unfitted:
         """Give the nights to which its staircase is fitted."""

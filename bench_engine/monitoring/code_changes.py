@@ -54,7 +54,7 @@ def _add_commits(services: Services, sources: Sources, source: Source, incident:
         return
     listed = f", of which the first {MOST_LISTED} are listed" if count > MOST_LISTED else ""
     incident.commits_summary = (
-        f"{count:,} commit{'s' * (count > 1)} came with it, after {first} and up to {last}{listed}."
+        f"{count:,} commit{'s' if count > 1 else ''} came with it, after {first} and up to {last}{listed}."
     )
     if source.version and all(each["name"] != source.version for each in incident.changed):  # as a label is not
         incident.changed = [

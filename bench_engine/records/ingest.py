@@ -2,10 +2,11 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -111,13 +112,13 @@ def _the_same_run(ledger: Ledger, alike: list[Attempt], draft: Attempt) -> Attem
     excluded = ledger.corrections().exclusions
     future = FutureNights(ledger.project.cells)
     counting = (a for a in ours if a.run_id not in excluded and not future.includes(a.cell, a.night, a.created_at))
-    repeated = (each for each in ours if each.night == draft.night and not other_facts(each, draft))
+    repeated = (each for each in ours if each.night == draft.night and not other_facts(each, draft.recipe))
     return next(counting, None) or next(repeated, None)
 
 
-def other_facts(stored: Attempt, draft: Attempt) -> list[str]:
-    """Name what the suite declares differently now than when a run was stored."""
-    return [name for name in DECLARED_KEYS if stored.recipe.get(name) != draft.recipe.get(name)]
+def other_facts(stored: Attempt, recipe: Mapping[str, Any]) -> list[str]:
+    """Name what a cell's recipe declares differently now than when a run was stored."""
+    return [name for name in DECLARED_KEYS if stored.recipe.get(name) != recipe.get(name)]
 
 
 def _claim(ledger: Ledger, cell: Cell, suffix: str, number: int, night: str) -> Attempt:

@@ -1,7 +1,6 @@
 """Work out what ran, or is to run, at the two ends of a bisection."""
 
 import re
-from contextlib import suppress
 from dataclasses import replace
 
 from bench_core.attempts.attempt import Attempt
@@ -90,10 +89,13 @@ class EndFinder:
         if source and source.can_be_probed and not of_recipe:
             if image and source.image:
                 raise BadInput("Each commit has an image of its own, from `source`, so --image would change nothing.")
-            with suppress(*[BadInput] * bool(recipes)):
+            try:
                 commits = [self._lineups.sources.repository(source).resolve(each) for each in (good, bad)]
                 held = replace(held, recipe_commit=self._todays_recipe_commit())
                 return replace(held, commit=commits[0]), replace(held, commit=commits[1])
+            except BadInput:
+                if not recipes:  # else they may be the recipe's commits
+                    raise
         if recipes:
             return replace(held, recipe_commit=recipes.resolve(good)), replace(held, recipe_commit=recipes.resolve(bad))
         lacks = (
