@@ -198,6 +198,22 @@ def test_throttling_errors_lost_replies_and_torn_streams_lose_and_double_nothing
     assert (len(proxy.created), namespace.leftovers()) == (1, [])
 
 
+def test_a_server_that_throttles_the_first_try_of_every_request_holds_up_no_deadline(namespace, sandbox, proxy):
+    throttled_at = {}
+
+    def fault(method, path):
+        if time.monotonic() - throttled_at.pop((method, path), 0) < 1.4:
+            return None
+        throttled_at[method, path] = time.monotonic()
+        return 429
+
+    proxy.fault = fault
+    sandbox.suite(on_cpu({"command": "echo line 1; sleep 600", "timeout": "20s"}))  # which takes a renewal of the lease
+    assert sandbox.materialize(KEY)
+    (run,) = sandbox.json("runs")
+    assert (run["failure"], numbered_lines(run), namespace.leftovers()) == ("time_limit", [1], [])
+
+
 def test_a_lost_api_server_is_ridden_out(namespace, sandbox, proxy):
     namespace.configure(lease_timeout="4s")
     stepping = """for i in $(seq 0 59); do

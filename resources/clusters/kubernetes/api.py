@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import tenacity
@@ -17,6 +17,9 @@ from resources.errors import ClusterError, Unreachable
 from resources.google import GoogleCredentialsError
 
 RETRY_TIMEOUT_S = 600
+# For the requests of a look or a renewal, which soon comes round again. With one try each, a server that throttles
+# would never let all of them through in a row.
+BRIEF_RETRY_S = 1.5
 BAD_CERTIFICATE = re.compile(r"CERTIFICATE_VERIFY_FAILED|hostname .* doesn't match")
 JOBS = "apis/batch/v1/jobs"
 JOBSETS = "apis/jobset.x-k8s.io/v1alpha2/jobsets"
@@ -35,6 +38,7 @@ _READ_S = 30
 _BACKOFF = tenacity.wait_exponential(multiplier=0.1, max=5) + tenacity.wait_random(0, 0.2)
 
 Object = dict[str, Any]
+T = TypeVar("T")
 
 # Once a TLS socket is shut down, it gives what is left on it still encrypted.
 _interrupted: WeakSet[urllib3.BaseHTTPResponse] = WeakSet()
@@ -77,13 +81,7 @@ class Api:
                 raise Unreachable(f"The cluster {self.name} sent a reply that was cut short.") from None
             return found
 
-        def wait(state: tenacity.RetryCallState) -> float:
-            asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
-            return float(max(asked_s, _BACKOFF(state)))
-
-        retry = tenacity.retry_if_exception_type(Unreachable)
-        stop = tenacity.stop_after_delay(retry_timeout_s)
-        return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
+        return patiently(once, retry_timeout_s)
 
     def unless(self, *statuses: int) -> Callable[..., Object | None]:
         """Make a version of `call` that gives None, and does not raise, for these HTTP statuses."""
@@ -105,7 +103,7 @@ class Api:
     def lacks(self, path: str) -> bool:
         """Say whether the server is sure that nothing is at this path. It is not if we may not look."""
         try:
-            self.unless(403)("GET", path, retry_timeout_s=0)
+            self.unless(403)("GET", path, retry_timeout_s=BRIEF_RETRY_S)
         except Refused as error:
             if error.status == 404:
                 return True
@@ -180,6 +178,18 @@ class Api:
             return Refused(message, error.status)
         retry_after = (error.headers or {}).get("Retry-After", "")
         return Unreachable(message, min(int(retry_after), 30) if retry_after.isdigit() else 0)
+
+
+def patiently(once: Callable[[], T], retry_timeout_s: float) -> T:
+    """Try a request again after transient faults, as late as the server asks, for up to `retry_timeout_s`."""
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
+        return float(max(asked_s, _BACKOFF(state)))
+
+    retry = tenacity.retry_if_exception_type(Unreachable)
+    stop = tenacity.stop_before_delay(retry_timeout_s)
+    return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
 
 
 def interrupt(reply: urllib3.BaseHTTPResponse | None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bench_core.manifests.canary import CanaryPod, canary_workload
 from bench_core.manifests.objects import WORKLOAD_LABEL
-from resources.clusters.kubernetes.api import EVENTS, JOBS, JOBSETS, PODS, Object, Refused, condition
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, EVENTS, JOBS, JOBSETS, PODS, Object, Refused, condition
 from resources.clusters.kubernetes.canary_report import Identity, read_report
 from resources.clusters.kubernetes.cluster import KubernetesCluster
 from resources.clusters.kubernetes.kueue import queue_obstacle
@@ -88,13 +88,13 @@ class KubernetesCanary:
     def _outcome(self, is_out_of_time: bool) -> str | None:
         api = self._api
         selector = f"{WORKLOAD_LABEL}={self._name}"
-        pods = api.items(PODS, labelSelector=selector, retry_timeout_s=0)
+        pods = api.items(PODS, labelSelector=selector, retry_timeout_s=BRIEF_RETRY_S)
         for pod in pods:
             if ended := self._termination(pod):
                 return self._report(pod, ended)
             if pod["status"].get("phase") == "Failed":
                 raise Unknown(f"The cluster ended its pod: {pod['status'].get('message')}")
-        workload = api.get(self._collection, self._name, retry_timeout_s=0)
+        workload = api.get(self._collection, self._name, retry_timeout_s=BRIEF_RETRY_S)
         if workload is None:
             raise Unknown("It was deleted from outside. Run this again.")
         if workload["spec"].get("suspend"):
@@ -157,4 +157,4 @@ class KubernetesCanary:
 
     def _events(self, pod: Object) -> list[Object]:
         about = f"involvedObject.uid={pod['metadata']['uid']}"
-        return self._api.items(EVENTS, fieldSelector=about, retry_timeout_s=0)
+        return self._api.items(EVENTS, fieldSelector=about, retry_timeout_s=BRIEF_RETRY_S)

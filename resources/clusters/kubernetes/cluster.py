@@ -14,6 +14,7 @@ from bench_core.manifests.jobset import child_jobs
 from bench_core.manifests.objects import PROJECT_LABEL, WORKLOAD_LABEL, render
 from resources.clusters import Follower, Glance, Lease
 from resources.clusters.kubernetes.api import (
+    BRIEF_RETRY_S,
     BY_KIND,
     JOBS,
     JOBSETS,
@@ -120,7 +121,7 @@ class KubernetesCluster:
     @contextmanager
     def follow(self, workload: Workload, log: Path, lease: Lease) -> Iterator[Follower]:
         follower = KubernetesFollower(
-            self.api, self.settings, workload, log, lease, partial(self.read, workload.name, 0)
+            self.api, self.settings, workload, log, lease, partial(self.read, workload.name, BRIEF_RETRY_S)
         )
         try:
             yield follower

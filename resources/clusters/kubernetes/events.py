@@ -3,7 +3,7 @@
 import math
 import re
 
-from resources.clusters.kubernetes.api import EVENTS, Api, Object
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, EVENTS, Api, Object
 from resources.clusters.kubernetes.parts import parts_of
 from resources.clusters.kubernetes.pods import moment
 
@@ -15,7 +15,7 @@ def events_during(api: Api, workload: Object, reason: str) -> list[Object]:
 
     They outlive their objects, and a chart may give every run one name. So those from before this run are left out.
     """
-    listing = api.unless(403)("GET", api.path(EVENTS), retry_timeout_s=0, fieldSelector=f"reason={reason}")
+    listing = api.unless(403)("GET", api.path(EVENTS), retry_timeout_s=BRIEF_RETRY_S, fieldSelector=f"reason={reason}")
     created_at = moment(workload["metadata"]["creationTimestamp"]) or 0
     events = listing["items"] if listing else []
     return sorted((each for each in events if (moment(time_of(each)) or math.inf) >= created_at), key=time_of)

@@ -12,7 +12,7 @@ from kubernetes.utils import parse_quantity
 from bench_core.attempts.verdict import Ending
 from bench_core.errors import suggest
 from bench_core.manifests.objects import QUEUE_LABEL
-from resources.clusters.kubernetes.api import Api, Object, condition
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, Api, Object, condition
 from resources.clusters.kubernetes.events import messages_about
 from resources.clusters.kubernetes.obstacles import Obstacle
 from resources.clusters.kubernetes.parts import parts_of
@@ -162,7 +162,7 @@ def _items(api: Api, plural: str, **query: Any) -> list[Object] | None:
     if not (version := _version(api)):
         return []
     path = api.path(f"apis/kueue.x-k8s.io/{version}/{plural}")
-    listing = api.unless(403, 404)("GET", path, retry_timeout_s=0, **query)
+    listing = api.unless(403, 404)("GET", path, retry_timeout_s=BRIEF_RETRY_S, **query)
     return None if listing is None else list(listing["items"])
 
 

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from resources.clusters.kubernetes.api import LEASES, Api, Object
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, LEASES, Api, Object
 from resources.clusters.renewed_leases import RenewedLease, Sightings
 
 
@@ -20,6 +20,7 @@ class HeldLease(RenewedLease):
         delete_lease(self._api, self.name, self._holder, retry_timeout_s)
 
     def _renew(self, retry_timeout_s: float) -> bool | None:
+        retry_timeout_s = max(retry_timeout_s, BRIEF_RETRY_S)
         lease = self._api.get(LEASES, self.name, retry_timeout_s=retry_timeout_s)
         if lease is None or lease["spec"].get("holderIdentity") != self._holder:
             return False

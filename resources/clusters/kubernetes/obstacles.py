@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kubernetes.utils import parse_quantity
 
-from resources.clusters.kubernetes.api import Api, Object, condition
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, Api, Object, condition
 from resources.clusters.kubernetes.events import events_during, messages_about
 from resources.clusters.kubernetes.pods import container_statuses
 
@@ -96,7 +96,7 @@ def _scheduling_obstacle(api: Api, workload: Object, pod: Object, message: str) 
         return Obstacle("the autoscaler is adding nodes")
     if any(re.search("backoff|max .*reached", each) for each in messages_about(api, workload, "NotTriggerScaleUp")):
         return Obstacle(f"the autoscaler cannot add nodes yet: {message}")
-    nodes = api.unless(403)("GET", "/api/v1/nodes", retry_timeout_s=0, labelSelector=selector)
+    nodes = api.unless(403)("GET", "/api/v1/nodes", retry_timeout_s=BRIEF_RETRY_S, labelSelector=selector)
     if _NO_NODE_MATCHES.search(message) or (nodes and not any(_could_hold(node, pod) for node in nodes["items"])):
         return Obstacle(f"No node can hold it, and none is being added: {message}", "unschedulable")
     return Obstacle(f"waiting for busy nodes: {message}")

@@ -4,11 +4,12 @@ import json
 import threading
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 import urllib3
 
 from bench_core.manifests.pod import MAIN, MAIN_ANNOTATION
-from resources.clusters.kubernetes.api import PODS, Api, Object, condition, interrupt
+from resources.clusters.kubernetes.api import BRIEF_RETRY_S, PODS, Api, Object, condition, interrupt, patiently
 from resources.errors import ClusterError, Unreachable
 
 STARTING = "looking for its pods"
@@ -51,7 +52,9 @@ class PodWatch:
 
     def refresh(self) -> str:
         """List the pods now, and give the version to watch from."""
-        listing = self._api.call("GET", self._api.path(PODS), retry_timeout_s=0, labelSelector=self._selector)
+        listing = self._api.call(
+            "GET", self._api.path(PODS), retry_timeout_s=BRIEF_RETRY_S, labelSelector=self._selector
+        )
         present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
         for uid, pod in (self._pods | present).items():
             self._update(pod, is_gone=uid not in present)
@@ -65,7 +68,8 @@ class PodWatch:
             "resourceVersion": version,
             "timeoutSeconds": _WATCH_S,
         }
-        self._reply = self._api.open("GET", self._api.path(PODS), None, _WATCH_S + 15, **query)
+        connect = partial(self._api.open, "GET", self._api.path(PODS), None, _WATCH_S + 15, **query)
+        self._reply = patiently(connect, BRIEF_RETRY_S)
         rest = b""
         for chunk in self._api.chunks(self._reply):
             *lines, rest = (rest + chunk).split(b"\n")
