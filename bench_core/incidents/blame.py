@@ -12,6 +12,7 @@ from statistics import median
 from typing import Literal
 
 from bench_core.cell import Cell, hardware_in, image_in
+from bench_core.incidents.bad_runs import PAST_NIGHTS, is_lone, usual_count
 from bench_core.incidents.nodes import SharedNode, shared_node
 from bench_core.incidents.series import Episode, Series
 from bench_core.rows import SeriesRun
@@ -36,6 +37,7 @@ class Cause:
     reason: str
     episodes: list[Episode]
     rests_on_timing: bool = False  # a node is blamed only for having come with the first slow run
+    is_usual: bool = False  # they are lone slow runs, and about as many as on any night
 
     @property
     def switches(self) -> bool:
@@ -99,13 +101,36 @@ class Inquiry:
         for episode in episodes:
             if episode.switches:
                 yield Cause("undecided", None, _SWITCHING_ADVICE, [episode])
-        for together in _at_one_time([each for each in episodes if not each.switches]):
+        usual = list(self._usual_bad_runs(episodes))
+        yield from usual
+        set_aside = {each for cause in usual for each in cause.episodes}
+        for together in _at_one_time([each for each in episodes if not each.switches and each not in set_aside]):
             groups: dict[tuple[Blame, str | None], tuple[str, list[Episode]]] = {}
             for episode in together:
                 blame, culprit, reason = self._verdict(episode, together)
                 groups.setdefault((blame, culprit), (reason, []))[1].append(episode)
             for (blame, culprit), (reason, members) in groups.items():
                 yield Cause(blame, None if blame == "undecided" else culprit, reason, members)
+
+    def _usual_bad_runs(self, episodes: Sequence[Episode]) -> Iterator[Cause]:
+        """Gather each night's lone slow runs, of each image and cluster that has no more of them than usual."""
+        lone: dict[str, dict[tuple[str, str], list[Episode]]] = defaultdict(lambda: defaultdict(list))
+        for each in filter(is_lone, episodes):
+            lone[each.first_slow["night"]][self._cluster_of(each), _image(each.series)].append(each)
+        for night, groups in lone.items():
+            members = []
+            expected = 0.0
+            for (cluster, image), own in groups.items():
+                peers = [each for each in self._series_on[cluster] if _image(each) == image]
+                if usual := usual_count(peers, night, len(own)):
+                    members += own
+                    expected += usual
+            if len(members) > 1:
+                reason = (
+                    f"On each of the {PAST_NIGHTS} nights before, about {expected:.0f} had a slow run that did not "
+                    "last. So these may be unrelated bad runs, and each one's next run will tell."
+                )
+                yield Cause("undecided", None, reason, members, is_usual=True)
 
     def _verdict(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
         image = _image(episode.series)

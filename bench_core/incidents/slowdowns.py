@@ -75,10 +75,11 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
     lead = leading(cause)
     episodes = cause.episodes
     cells = sorted({each.series.cell for each in episodes})
-    size = median(each.size for each in episodes)
     onset = median_low(each.first_slow["night"] for each in episodes)
     what = f"{cells[0]} is" if len(cells) == 1 else f"{len(cells)} cells are"
-    summary = f"{what} {size:.1%} slower"
+    summary = f"{what} {_sizes(episodes)} slower"
+    if cause.is_usual:
+        summary = f"{len(episodes)} lone runs were {_sizes(episodes)} slower, about as many as on any night"
     incident_id = _slowdown_id(cause, onset)
     if lead.change.is_drift:
         summary += ", by a slow drift"
@@ -103,7 +104,7 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         cells=cells,
         onset=onset,
         summary=summary,
-        change_pct=100 * size,
+        change_pct=100 * median(each.size for each in episodes),
         blame=cause.blame,
         culprit=cause.culprit,
         message="\n".join(lines),
@@ -112,6 +113,12 @@ def _incident(cause: Cause, file: AcceptedFile) -> Incident:
         run_id=lead.first_slow["run_id"],
         last_good_run_id=lead.last_good["run_id"],
     )
+
+
+def _sizes(episodes: list[Episode]) -> str:
+    """Give their median size, or their range where one is over twice another, and no one figure stands for all."""
+    sizes = sorted(each.size for each in episodes)
+    return f"{sizes[0]:.1%} to {sizes[-1]:.1%}" if sizes[-1] > 2 * sizes[0] else f"{median(sizes):.1%}"
 
 
 def _slowdown_id(cause: Cause, onset: str) -> str:

@@ -74,6 +74,13 @@ class Analysis:
         return math.hypot(self.level_noise, self.switching.size * math.sqrt(share * (1 - share)))
 
     @property
+    def suspect_from(self) -> float | None:
+        """The step time from which a run is well above the latest level."""
+        if self.level is None or self.level_noise is None:
+            return None
+        return self.level * math.exp(_suspect_margin(self.level_noise, self.smallest))
+
+    @property
     def slowdowns(self) -> list[Change]:
         """The changes for the slower that are large enough, and have evidence enough, to report."""
         return [each for each in self.changes if each.evidence >= FOUND and self._is_large_enough(each)]
@@ -251,12 +258,16 @@ def _switching(fit: Staircase, runs: _Runs, modes: Modes) -> Switching | None:
     )
 
 
+def _suspect_margin(noise: float, smallest: float) -> float:
+    return max(_SUSPECT_NOISES * noise, 1.5 * smallest)
+
+
 def _slow_tail(fit: Staircase, runs: _Runs, smallest: float) -> Change | None:
     """Give the latest runs as a change, if all are well above the level."""
     level = fit.levels[-1]
     if fit.splits and fit.splits[-1].evidence - fit.splits[-1].doubt < FOUND:
         level = min(fit.levels[-2:])  # a last change that is not yet proven must not make its own values look usual
-    usual = np.flatnonzero(runs.flat - level < max(_SUSPECT_NOISES * fit.noise, 1.5 * smallest))
+    usual = np.flatnonzero(runs.flat - level < _suspect_margin(fit.noise, smallest))
     if not len(usual) or (run := int(usual[-1]) + 1) == len(runs.flat):
         return None
     before = math.exp(level + fit.trend[-1])

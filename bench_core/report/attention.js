@@ -3,7 +3,7 @@
 const isLive = (incident) => ["open", "suspect"].includes(incident.status);
 const pressing = data.incidents.filter((each) => isLive(each) && !each.quarantined);
 // A night's runs may span two dates, and a run by day begins a new one.
-const isNew = (incident) => pressing.includes(incident) && Date.parse(data.lastNight) - Date.parse(incident.began) <= DAY_MS;
+const isNew = (incident) => pressing.includes(incident) && !incident.isUsual && Date.parse(data.lastNight) - Date.parse(incident.began) <= DAY_MS;
 
 function keyLink(cell, training) {
   const entry = findEntry(cell, training) ?? findEntry(cell);

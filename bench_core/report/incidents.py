@@ -22,6 +22,11 @@ class Part:
     training: str | None = None  # a failure is of all
     slowdown: float | None = None
 
+    @property
+    def cell(self) -> str:
+        """The cell's key."""
+        return next(iter(self.runs.values()))["cell"]
+
 
 @dataclass(frozen=True)
 class Card:
@@ -31,6 +36,7 @@ class Card:
     parts: list[Part]
     began: str  # the night since which it is as it is. A failure's class may have changed after its onset
     loss_episode: LossEpisode | None = None
+    is_usual: bool = False  # such as any night has, and so no news
 
     @property
     def is_live(self) -> bool:
@@ -41,19 +47,20 @@ class Card:
         """Give it as the page's script takes it."""
         links = [
             {
-                "cell": next(iter(part.runs.values()))["cell"],
+                "cell": part.cell,
                 "training": part.training,
                 "slowdown": rounded(part.slowdown),
                 "runs": [[label, run["run_id"], run["night"]] for label, run in part.runs.items()],
             }
-            for part in self.parts
+            for part in sorted(self.parts, key=lambda part: (-(part.slowdown or 0), part.cell))
         ]
         return asdict(self.incident) | {
             "changed": list(map(describe, self.incident.changed)),
             "profile": _bars(self.incident.profile),
             "losses": self.loss_episode and _curves(self.loss_episode),
             "began": self.began,
-            "links": sorted(links, key=lambda link: str(link["cell"])),
+            "isUsual": self.is_usual,
+            "links": links,
         }
 
 
@@ -63,7 +70,7 @@ def of_a_slowdown(incident: Incident, cause: Cause) -> Card:
         Part({"first slow run": each.first_slow, "last good run": each.last_good}, each.series.training, each.size)
         for each in cause.episodes
     ]
-    return Card(incident, parts, incident.onset)
+    return Card(incident, parts, incident.onset, is_usual=cause.is_usual)
 
 
 def of_a_changed_loss(incident: Incident, episodes: Sequence[LossEpisode]) -> Card:
@@ -88,12 +95,13 @@ def of_a_failure(incident: Incident, streak: Streak) -> Card:
 
 
 def newest_first(cards: Sequence[Card]) -> list[Card]:
-    """Order cards by when they began. Those in quarantine are last of all."""
+    """Order cards by when they began. The usual bad runs, and those in quarantine, are last of all."""
 
     def urgency(card: Card) -> tuple[bool, str, bool, bool, float]:
         incident = card.incident
         is_silent = incident.kind != "failure"  # and would be lost among a large fleet's nightly failures
-        return not incident.quarantined, card.began, is_silent, incident.status == "open", incident.change_pct or 0
+        is_news = not incident.quarantined and not card.is_usual
+        return is_news, card.began, is_silent, incident.status == "open", incident.change_pct or 0
 
     return sorted(cards, key=urgency, reverse=True)
 

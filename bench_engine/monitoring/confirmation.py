@@ -41,10 +41,11 @@ def choose_reruns(services: Services, earlier: Sequence[Rerun], chip_hours: floa
     triggers = {each.trigger for each in earlier}
     suspects = [each.suspect for each in earlier]
     chosen, left_out = [], []
-    slowdowns = sorted(history.slowdowns, key=lambda pair: -(pair[0].change_pct or 0))
+    slowdowns = sorted(history.slowdowns, key=lambda pair: (pair[1].is_usual, -(pair[0].change_pct or 0)))
     doubts: list[tuple[Incident, Sequence[Episode | LossEpisode], str | None]]
     doubts = [(incident, episodes, None) for incident, episodes in history.numerics]
-    doubts += [(incident, cause.episodes, cause.culprit) for incident, cause in slowdowns]
+    for incident, cause in slowdowns:  # the usual bad runs must not use up the reruns of a suspected image
+        doubts.append((incident, cause.episodes, "bad runs" if cause.is_usual else cause.culprit))
     for incident, episodes, culprit in doubts:
         if incident.status != "suspect":
             continue

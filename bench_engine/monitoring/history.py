@@ -164,7 +164,8 @@ class History:
         """Every incident, oldest first."""
         failed = [incident for incident, _ in self.streaks]
         self._add_messages([pair for pair in self.streaks if pair[0].status == "open"])
-        changes = [(each, _runs_around_a_slowdown(cause)) for each, cause in self.slowdowns]
+        unrelated = [each for each, cause in self.slowdowns if cause.is_usual]  # no one run's changes explain them
+        changes = [(each, _runs_around_a_slowdown(cause)) for each, cause in self.slowdowns if not cause.is_usual]
         changes += [(each, _runs_around_a_loss(episodes[0])) for each, episodes in self.numerics]
         urgent = sorted(changes, key=lambda pair: (pair[0].status in LIVE, pair[0].onset))
         self._add_differences(urgent[-_EXPLAINED:])
@@ -172,10 +173,10 @@ class History:
             slowdowns.withdraw_a_doubtful_node(incident, cause)
         explained = {incident.id for incident, _ in urgent[-_EXPLAINED:]}
         add_to_incidents(self.services, [pair for pair in self.slowdowns if pair[0].id in explained])
-        found = sorted([*failed, *(incident for incident, _ in urgent)], key=lambda each: (each.onset, each.id))
-        by_urgency = sorted(found, key=lambda each: each.status in LIVE)
-        add_code_changes(self.services, by_urgency[-_EXPLAINED:], self.onsets)
-        return found
+        found = [*failed, *(incident for incident, _ in urgent)]
+        found.sort(key=lambda each: (each.status in LIVE, each.onset, each.id))
+        add_code_changes(self.services, found[-_EXPLAINED:], self.onsets)
+        return sorted([*found, *unrelated], key=lambda each: (each.onset, each.id))
 
     def onsets(self, incident: Incident) -> list[onsets.Onset]:
         """Say where one of the incidents began, in each of its cells that has a good run before it."""
