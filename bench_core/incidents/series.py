@@ -11,6 +11,7 @@ import numpy as np
 from bench_core.columnar import Mask, Rows
 from bench_core.incidents import Status
 from bench_core.regression.analysis import FOUND, SMALLEST, Analysis, Change, StepTimes, analyse_all
+from bench_core.regression.drifts import LEFT_OVER
 from bench_core.rows import AnyRow, ResultRow, SeriesRun
 
 if TYPE_CHECKING:  # the benchmark of the detectors runs where only NumPy is installed
@@ -22,7 +23,6 @@ COLUMNS = tuple(SeriesRun.__annotations__)
 MOST_RERUNS = 2  # two bad runs in a row are too common to page for, where the noise hides how alike they are
 
 _ABSENT_NIGHTS = 3  # with results of its cell, after which a training or a baseline is taken to be gone for good
-_LEFT_OVER = 0.25  # of a slowdown, that may remain after its recovery
 
 
 @dataclass(eq=False)
@@ -119,7 +119,7 @@ class Episode:
     @property
     def level(self) -> float:
         """The slow step time, less any part that has since been won back."""
-        if self.switches:
+        if self.switches or self.change.is_drift:
             return self.change.after
         later = [
             each.after
@@ -209,17 +209,21 @@ def _what_replaced(series: Series, latest: SeriesRun) -> str:
 
 
 def _recovery_s(series: Series, change: Change) -> float:
-    return change.before * (1 + max(series.smallest / 2, _LEFT_OVER * change.size))
+    return change.before * (1 + max(series.smallest / 2, LEFT_OVER * change.size))
 
 
 def _episodes(series: Series) -> Iterator[Episode]:
     analysis = series.analysis
     count = len(series.runs)
     for change in analysis.slowdowns:
-        recovery_s = _recovery_s(series, change)
-        back = (c.at for c in analysis.changes if c.at > change.at and c.after <= recovery_s and not c.is_drift)
-        end = next(back, count)
-        has_recovered = end < count or (analysis.level is not None and analysis.level <= recovery_s)
+        if change.is_drift:
+            end = change.end or count
+            has_recovered = end < count
+        else:
+            recovery_s = _recovery_s(series, change)
+            back = (c.at for c in analysis.changes if c.at > change.at and c.after <= recovery_s and not c.is_drift)
+            end = next(back, count)
+            has_recovered = end < count or (analysis.level is not None and analysis.level <= recovery_s)
         if not has_recovered and not series.retired_because:
             yield Episode(series, change, "open" if change.is_certain else "suspect", end)
         elif change.is_certain:

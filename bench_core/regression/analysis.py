@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench_core.regression.drifts import LEAST_DRIFT, added_by_steps, partial_drifts, steady_drifts
 from bench_core.regression.likelihood import Floats, Ints, noise_of
 from bench_core.regression.modes import LONG_SLOW_STAY, Modes, find_modes, guess_modes
 from bench_core.regression.nights import by_night, first_run, night_numbers
@@ -21,7 +22,6 @@ _LEAST_NOISE = 0.05  # of the smallest slowdown. Finer detail than this is not w
 _CERTAIN = 11.0
 _CERTAIN_IF_LASTING = 8.0
 _LASTING_NIGHTS = 21
-_DRIFT = 0.05
 _SUSPECT_NOISES = 3
 _NIGHTS_AT_ONCE = 8_000  # of the series that are fitted together, which bounds the memory
 
@@ -37,6 +37,7 @@ class Change:
     is_drift: bool = False
     is_certain: bool = False  # the evidence is enough to alert a person
     size_error: float = 0  # the standard error of its size
+    end: int | None = None  # of a drift that has gone again: the index of the first value without it
 
     @property
     def size(self) -> float:
@@ -108,6 +109,8 @@ class _Logarithms:
     """Those values of a series that are step times, in logarithms, and the nights that they fall in."""
 
     def __init__(self, series: StepTimes) -> None:
+        if not series.smallest > 0:
+            raise ValueError(f"The smallest slowdown must be above 0, and not {series.smallest}.")
         given = np.array(series.values, dtype=float)
         self.smallest = series.smallest
         self.least_noise = _LEAST_NOISE * min(series.smallest, SMALLEST)
@@ -186,18 +189,16 @@ def _analysis(series: _Logarithms, modes: Modes | None, fit: Staircase) -> Analy
     smallest = series.smallest
     y, is_slow = series.at_one_level(modes)
     runs = _Runs(series.indices, series.starts, series.raw, y - fit.trend[series.night_of], is_slow)
-    changes = list(_steps(fit, runs, modes))
-    if drift := _drift(fit, runs, smallest):
-        changes.append(drift)
-    switching = _switching(fit, runs, modes) if modes else None
-    return Analysis(
-        changes=sorted(changes, key=lambda each: each.at),
+    steps = Analysis(
+        changes=list(_steps(fit, runs, modes)),
         level_noise=fit.noise,
         level=math.exp(fit.levels[-1] + fit.trend[-1]),
         slow_tail=_slow_tail(fit, runs, smallest),
-        switching=switching,
+        switching=_switching(fit, runs, modes) if modes else None,
         smallest=smallest,
     )
+    changes = [*steps.changes, *_drifts(series, runs, fit, steps, modes)]
+    return replace(steps, changes=sorted(changes, key=lambda each: each.at))
 
 
 def _steps(fit: Staircase, runs: _Runs, modes: Modes | None) -> Iterator[Change]:
@@ -231,17 +232,26 @@ def _steps(fit: Staircase, runs: _Runs, modes: Modes | None) -> Iterator[Change]
         )
 
 
-def _drift(fit: Staircase, runs: _Runs, smallest: float) -> Change | None:
-    """Give the drift as a change, once it adds up."""
-    trend = fit.trend
-    if trend[-1] - trend[0] < max(_DRIFT, 4 * fit.noise, smallest):
-        return None
-    if fit.splits and len(trend) < _LASTING_NIGHTS:
-        return None  # in so few nights, a drift and a step can together fit mere noise
-    night = int(np.searchsorted(trend, trend[0] + SMALLEST))
-    before = math.exp(fit.level_on(night) + trend[0])
-    after = math.exp(fit.level_on(night) + trend[-1])
-    return Change(int(runs.indices[runs.starts[night]]), before, after, _CERTAIN, is_drift=True, is_certain=True)
+def _drifts(series: _Logarithms, runs: _Runs, fit: Staircase, steps: Analysis, modes: Modes | None) -> Iterator[Change]:
+    """Give each drift that has added up as a change. `steps` has the series' other changes."""
+    judged = [each for each in steps.changes if each in steps.slowdowns or abs(each.size) >= LEAST_DRIFT / 2]
+    nights = series.night_of[np.searchsorted(runs.indices, [each.at for each in judged])].tolist()
+    sizes = [math.log1p(each.size) for each in judged]
+    of_steps = added_by_steps(list(zip(nights, sizes, strict=True)), len(runs.starts))
+    found = steady_drifts(fit, of_steps, series.smallest)
+    if not found and not modes:
+        found = partial_drifts(runs.raw[runs.starts], of_steps, series.smallest)
+    first_runs = runs.indices[runs.starts]
+    for drift in found:
+        yield Change(
+            at=int(first_runs[drift.start]),
+            before=math.exp(drift.before),
+            after=math.exp(drift.after),
+            evidence=_CERTAIN,
+            is_drift=True,
+            is_certain=True,
+            end=None if drift.end is None else int(first_runs[drift.end]),
+        )
 
 
 def _switching(fit: Staircase, runs: _Runs, modes: Modes) -> Switching | None:

@@ -45,6 +45,11 @@ def test_a_drift_is_one_slowdown_once_it_adds_up_and_hides_no_step():
     assert len(find_slowdowns(drifting(90))) == 1
 
 
+def test_a_smallest_slowdown_of_nothing_is_refused():
+    with pytest.raises(ValueError, match="above 0"):
+        find_slowdowns([1.0] * 10 + [2.0] * 10, smallest=0)
+
+
 @given(st.lists(st.none() | st.floats() | st.sampled_from([1.0, 1.1, 2.0]), max_size=60))
 def test_any_values_give_nights_that_have_a_result(values):
     assert all(values[night] > 0 for night in find_slowdowns(values))
