@@ -26,6 +26,7 @@ from bench_core.nights import FutureNights
 from bench_core.rows import BASELINE_PURPOSES, AttemptRow, Difference, ResultRow, RowT, SeriesRun
 from bench_engine.monitoring.breakdowns import add_to_incidents
 from bench_engine.monitoring.code_changes import add_code_changes
+from bench_engine.monitoring.last_decisions import last_decisions
 from bench_engine.monitoring.runs import facts_of, nodes_of, rows_of
 from bench_engine.records.derive import derive
 from bench_engine.records.ledger import Ledger
@@ -64,7 +65,7 @@ class History:
     ) -> None:
         """Prepare to read the rows of these cells and nights, or of all.
 
-        If `forgiving`, a file of decisions that cannot be read joins `problems`, and raises nothing.
+        If `forgiving`, a file of decisions that cannot be read joins `problems`, and its last valid form stands.
         """
         self.services = services
         self.cells = services.project.cells
@@ -73,9 +74,11 @@ class History:
         self._forgiving = forgiving
         self._cell = cell
         self._nights = nights
-        self.quarantine = self._read_file(QuarantineFile.read, empty=QuarantineFile())
-        self.corrections = self._read_file(Corrections.read, empty=None) or Ledger(services).corrections()
-        self.accepted = self._read_file(AcceptedFile.read, empty=AcceptedFile()).under(self.corrections.present_key)
+        self.quarantine = self._read_file(QuarantineFile.read) or last_decisions(services, "quarantine", QuarantineFile)
+        self.corrections = self._read_file(Corrections.read) or Ledger(services).corrections()
+        accepted = self._read_file(AcceptedFile.read) or last_decisions(services, "accepted", AcceptedFile)
+        self.accepted = accepted.under(self.corrections.present_key)
+        self.decisions = {"quarantine": self.quarantine, "accepted": accepted}  # as their files give them
         self.future = FutureNights(self.cells)
 
     @classmethod
@@ -213,14 +216,14 @@ class History:
                 return next((row for row in rows if row["training"] == run["training"]), None)
         return None
 
-    def _read_file(self, read: Callable[[Path], T], empty: T) -> T:
+    def _read_file(self, read: Callable[[Path], T]) -> T | None:
         try:
             return read(self.services.project.root)
         except BadInput as error:
             if not self._forgiving:
                 raise
             self.problems.append(str(error))
-            return empty
+            return None
 
     def _rows(self, table: Table[RowT], columns: Sequence[str]) -> Rows[RowT]:
         if isinstance(self._cell, str) and self._nights:

@@ -16,6 +16,7 @@ from bench_core.hashing import short_hash
 from bench_core.incidents import FIRST_RUNS, Incident, Status
 from bench_engine.monitoring.endings import closing_of
 from bench_engine.monitoring.history import History
+from bench_engine.monitoring.last_decisions import keep_decisions
 from bench_engine.monitoring.notice_text import bisection_notice, closing_notice, opening_notice
 from bench_engine.monitoring.sent import Sent, SentNotices, SlowSeries, sender_for
 from bench_engine.records.witness import LACKING, Witness
@@ -52,6 +53,8 @@ def deliver(history: History) -> list[str]:
     project = history.services.project
     if project.settings.environment != "prod" or not project.settings.notifiers:
         return []
+    for name, decisions in history.decisions.items():
+        keep_decisions(history.services, name, decisions)
     cases = list(_cases(history))
     if Witness.consult(history.services).state == "lacking":  # asked after the rows were read, so it speaks for them
         return [f"Nobody has been told anything. {LACKING}"]

@@ -302,6 +302,11 @@ def closed_notices(notifier: str) -> str:
     return f"closed-notices/{notifier}.json"
 
 
+def last_decisions(name: str) -> str:
+    """Give the key of the copy of `accepted.yaml` or `quarantine.yaml` by which owners were last told."""
+    return f"last-decisions/{name}.json"
+
+
 def notifier_pause(notifier: str) -> str:
     """Give the key of the time until which a notifier has asked to be sent nothing."""
     return f"notifier-pauses/{notifier}"

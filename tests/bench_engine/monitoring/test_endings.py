@@ -1,12 +1,13 @@
 """Only a recovery resolves an incident, and none is announced twice."""
 
 import json
+import shutil
 
 import pytest
 
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
-from tests.projects import CELL, benchmark
+from tests.projects import CELL, FIXTURES, benchmark
 from tests.stories import lose_the_warehouse
 
 OTHER = "llama2-7b/h100-8/other"
@@ -155,6 +156,44 @@ def test_an_invalid_file_of_exclusions_changes_nothing_and_silences_nothing(sand
     assert deliver(History.up_to_date(sandbox.services, print, forgiving=True)) == []
     assert len(story.slack.requests) == 1
     assert sandbox.invoke("results").exit_code == 2
+
+
+def tell_despite_a_slip(sandbox, story, name):
+    """Gives the texts that are sent while a file of decisions has a slip at its end."""
+    valid = (sandbox.root / name).read_text()
+    sandbox.write(name, f"{valid}oops: [\n")
+    before = len(story.slack.requests)
+    history = History.up_to_date(sandbox.services, print, forgiving=True)
+    assert (deliver(history), [name in each for each in history.problems]) == ([], [True])
+    sandbox.write(name, valid)
+    return [body["text"] for _, _, body in story.slack.requests[before:]]
+
+
+def test_a_slip_in_the_acceptances_pages_only_what_is_new(sandbox, story):
+    story.slow_down()
+    sandbox.json("accept", sandbox.json("incidents")[0]["id"], "--reason", "a safer kernel")
+    assert story.tell() == ["Accepted"]
+    story.fail(15)
+    assert ["fails in" in text for text in tell_despite_a_slip(sandbox, story, "accepted.yaml")] == [True]
+    assert story.tell() == []
+
+
+def test_a_slip_in_the_quarantine_pages_no_cell_in_it(sandbox, story):
+    sandbox.write("quarantine.yaml", "quarantine:\n- {cells: '*', reason: flaky, owner: perf-team}\n")
+    story.fail(0)
+    assert story.tell() == []
+    assert tell_despite_a_slip(sandbox, story, "quarantine.yaml") == []
+
+
+def test_copies_of_decisions_in_format_1_are_read(sandbox):
+    shutil.copytree(FIXTURES / "last-decisions-1", sandbox.root / ".bench/artifacts/last-decisions")
+    sandbox.suite(benchmark())
+    for name in ("accepted.yaml", "quarantine.yaml"):
+        sandbox.write(name, "[")
+    history = History(sandbox.services, forgiving=True)
+    (accepted,) = history.accepted.accepted
+    assert (accepted.onset, accepted.levels[0].step_time_s) == ("2026-03-11", 2.2)
+    assert history.quarantine.holding(CELL, "s", history.today).reason == "flaky"
 
 
 def test_a_slowdown_that_turns_out_to_be_switching_is_retired_once(sandbox, story):
