@@ -5,9 +5,9 @@ const pressing = data.incidents.filter((each) => isLive(each) && !each.quarantin
 // A night's runs may span two dates, and a run by day begins a new one.
 const isNew = (incident) => pressing.includes(incident) && !incident.isUsual && Date.parse(data.lastNight) - Date.parse(incident.began) <= DAY_MS;
 
-function keyLink(cell, training) {
-  const entry = findEntry(cell, training) ?? findEntry(cell);
-  return entry ? cellLink(entry, training ? undefined : cell) : `${cell} (in no suite now)`;
+function keyLink(cell, training, name = cell) {
+  const entry = findEntry(cell, training);
+  return entry ? cellLink(entry, name) : findEntry(cell) ? name : `${name} (in no suite now)`;
 }
 
 function runLinks({cell, training, slowdown, runs}, isOneOfSeveral) {
@@ -23,7 +23,7 @@ function bisectionPart(bisection) {
   const lineups = [...Map.groupBy(probes, (probe) => probe.over).values()];
   return el("div.bisection", {},
     el("p", {}, el("b", {}, summary), " ", link && outsideLink(link, culprit ? "Open the commit" : "Open the commits")),
-    notes.map((note) => el("p.soft", {}, note)),
+    notes.map((note) => el("p.soft", {}, prose(note))),
     lineups.map((own) => chart(`The bisection's probes, by ${own[0].over}`, () => probesFigure(own, culprit), "probes")),
     el("p.soft", {}, joined(facts)));
 }
@@ -41,7 +41,7 @@ function incidentCard(incident) {
   return el(`article.card.notice.${incident.quarantined ? "" : TONES[status] ?? ""}`, {},
     el("h3", {}, isNew(incident) && tag("new"), tag(status), summary),
     el("p.soft", {}, joined(facts)),
-    message && el(kind === "failure" ? "p.mono" : "p.lines", {}, message),
+    message && (kind === "failure" ? el("p.mono", {}, message) : el("p.lines", {}, prose(message))),
     bisection && bisectionPart(bisection),
     commitsPart(incident),
     profile && chart("The parts of a profiled step, before and since", () => splitFigure(["before", "since"], profile), "split"),
@@ -70,9 +70,9 @@ function attention(filter) {
   ];
 }
 
-function findingLine({cell, training, verdict, change, against, loss, lastRun, notes}) {
+function findingLine({cell, training, name, verdict, change, against, loss, lastRun, notes}) {
   const figures = [verdict !== "failed" && `${change} against the ${against}`, loss === "changed" ? tag("loss changed") : `loss ${loss}`, lastRun && ["its last run: ", command("explain", lastRun)]];
-  return [tag(verdict), keyLink(cell, training), el("div.soft", {}, joined(figures)), notes.map((note) => el("div.soft", {}, note))];
+  return [tag(verdict), keyLink(cell, training, name), el("div.soft", {}, joined(figures)), notes.map((note) => el("div.soft", {}, prose(note)))];
 }
 
 function investigationCard({id, kind, date, cells, chipHours, subject, headline, findings, bisection, problem}) {

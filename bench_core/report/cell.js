@@ -69,7 +69,7 @@ async function showCell() {
   const past = await historyOf(entry);
   if (hash !== location.hash) return;
   const id = wanted.get("run") ?? entry.latest ?? entry.run, run = past.runs.find((each) => each.id === id);
-  const states = entry.states.map((state) => el("li", {}, stateLink(entry, state), state[1]));
+  const states = entry.states.map((state) => el("li", {}, stateLink(entry, state), prose(state[1])));
   showDialog(nameOf(entry),
     present !== key && el("p", {id: "renamed"}, `${key} has been renamed to this.`),
     states.length > 0 && el("ul.states", {}, states),

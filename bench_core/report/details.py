@@ -47,7 +47,7 @@ def of_an_attempt(
 ) -> dict[str, Any]:
     """Gather how an attempt went. `last_lines` is None if its log was not read, as after a `problem`."""
     facts = {
-        "exit status": row["exit_code"],
+        "exit status": None if row["exit_code"] is None else str(row["exit_code"]),
         "queued for": row["queue_s"] and duration(row["queue_s"]),
         "ran for": row["run_s"] and duration(row["run_s"]),
         "chip-hours": row["chip_hours"] and f"{row['chip_hours']:.4g}",
@@ -57,7 +57,7 @@ def of_an_attempt(
     }
     return {
         "message": row["message"],
-        "facts": [[label, str(value)] for label, value in facts.items() if value],
+        "facts": [[label, value] for label, value in facts.items() if value],
         "hasLog": bool(row["log_uri"]),
         "lastLines": last_lines and [line[:_LINE_CHARS] for line in last_lines],
         "logProblem": problem,

@@ -35,7 +35,10 @@ const tag = (status, text = status) => status && el(`span.tag.${TONES[status] ??
 const nameOf = (entry) => entry.cell + (entry.training === "main" ? "" : ` · ${entry.training}`);
 const joined = (parts, separator = " · ") => parts.filter(Boolean).flatMap((part, at) => (at ? [separator, part] : [part]));
 
-// Ages go by the reader's clock, so a page that was left open, or is no longer renewed, does not look fresh.
+// Our sentences put a command or a key between backticks.
+const prose = (text) => text && text.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? el("code", {}, part) : part));
+
+// Ages go by the reader's clock, so a page that is no longer renewed does not look fresh.
 const daysSince = (night) => Math.floor((Date.now() - Date.parse(night)) / DAY_MS);
 function ageOf(night) {
   const days = daysSince(night);

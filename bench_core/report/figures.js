@@ -131,7 +131,7 @@ function pairsFigure(pairs) {
 function sweepFigure({axis, values, curves, groups}) {
   const timed = curves.map(([name, points]) => [name, points.map(([value, index]) => [value, data.entries[index]]).filter(([, entry]) => entry.run)]);
   const all = timed.flatMap(([, points]) => points), best = Object.values(groups).map((group) => data.entries[group.best]);
-  const hasMfu = all.some(([, entry]) => entry.mfu != null) && best.every((entry) => !entry || entry.mfu != null);
+  const hasMfu = all.some(([, entry]) => entry.mfu != null) && all.every(([, entry]) => !entry.isSound || entry.mfu != null);
   const trace = (name, points) => ({
     name: literal(name), x: points.map(([value]) => literal(value)), y: points.map(([, entry]) => (hasMfu ? entry.mfu : entry.step)),
     customdata: points.map(([, entry]) => addressOf(entry, entry.run)),

@@ -55,4 +55,7 @@ document.getElementById("top").append(el("div", {},
 // A link to the address that is already there changes nothing by itself.
 document.getElementById("top").addEventListener("click", ({target}) => target.closest("a")?.hash === location.hash && followAddress());
 addEventListener("hashchange", followAddress);
+// Every age changes with the date, also on a page that was left open.
+const dateNow = () => Math.floor(Date.now() / DAY_MS), openedOn = dateNow();
+setInterval(() => dateNow() !== openedOn && location.reload(), 60_000);
 followAddress();

@@ -15,9 +15,9 @@ function outcomeOf({time, mfu, status, failure, stage, excluded}) {
 }
 
 function flopsCard({whyNoMfu, flopsCheck, flopsCheckReason, peakMemory}) {
-  const check = flopsCheck ? [tag(flopsCheck), flopsCheckReason !== whyNoMfu && flopsCheckReason] : "none. This row was stored without one; bench recompute adds it.";
+  const check = flopsCheck ? [tag(flopsCheck), flopsCheckReason !== whyNoMfu && prose(flopsCheckReason)] : "none. This row was stored without one; bench recompute adds it.";
   return el(`div.card.notice.${whyNoMfu ? "warn" : TONES[flopsCheck] ?? ""}`, {id: "flops"},
-    whyNoMfu && el("p", {}, el("b", {}, "No MFU. "), whyNoMfu),
+    whyNoMfu && el("p", {}, el("b", {}, "No MFU. "), prose(whyNoMfu)),
     el("p", {}, "FLOPs check: ", check),
     peakMemory != null && el("p", {}, `Peak memory: ${(peakMemory / 2 ** 30).toFixed(2)} GiB on one device`));
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from bench_core.config.suite_file import axis_name
 from bench_core.incidents.comparison import change_pct, is_beyond_noise
-from bench_core.incidents.series import BASELINE, differing
+from bench_core.incidents.series import BASELINE, differing, unknown_in_one
 from bench_core.logs.fields import number
 from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
 from bench_core.report.entry import Entry, rounded
@@ -68,6 +68,10 @@ def _gap(base: Entry, other: Entry) -> dict[str, Any]:
             doubt = doubt or f"{entry.cell.image} has a slowdown that is not confirmed."
         elif entry.is_in("switching"):
             doubt = doubt or f"{entry.cell.image} switches between two levels."
+    assert base.result
+    assert other.result
+    if unknown := unknown_in_one(base.result, other.result, BASELINE):
+        doubt = f"One side's {' and '.join(unknown)} is unknown, so a step may not be the same work."
     significant = None if doubt else is_beyond_noise(*sides)
     if not doubt and not significant:
         doubt = "Too few nights to tell." if significant is None else "Could be noise."

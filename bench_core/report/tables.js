@@ -14,11 +14,11 @@ function groupStates(members) {
   });
 }
 
-function groupCell({members: indexes, best}) {
+function groupCell({members: indexes, best, doubt}) {
   const members = indexes.map((index) => data.entries[index]), entry = data.entries[best] ?? (members.length === 1 && members[0].run && members[0]);
   if (!entry) return [members.length > 1 && el("div.soft", {}, "No point has a figure that stands."), groupStates(members)];
-  const notes = [entry.mfu == null && "no MFU", members.length > 1 && `best of ${members.filter((each) => each.isSound).length}`, age(entry.night)];
-  const link = el(`a.figure.heat.${entry.isSound ? "" : "past"}`, {href: addressOf(entry, entry.run), title: [nameOf(entry), entry.whyNoMfu].filter(Boolean).join("\n")},
+  const notes = [entry.mfu == null && "no MFU", members.length > 1 && `${doubt ? "perhaps " : ""}best of ${members.filter((each) => each.isSound).length}`, age(entry.night)];
+  const link = el(`a.figure.heat.${entry.isSound ? "" : "past"}`, {href: addressOf(entry, entry.run), title: [nameOf(entry), entry.whyNoMfu, doubt].filter(Boolean).join("\n")},
     el("b", {}, figureOf(entry)), el("span.soft", {}, joined(notes, ", ")));
   link.style.setProperty("--share", percent(entry.isSound ? entry.mfu ?? 0 : 0));
   return [link, groupStates(members)];
@@ -68,7 +68,7 @@ function scaling(filter) {
     const entry = data.entries[index];
     const shown = (value, write, stands = entry.isSound) => (value == null ? "unknown" : el(`td.${stands ? "" : "past"}`, {}, write(value)));
     return [
-      [cellLink(entry), standing(entry), note && el("div.soft.reason", {}, note)], shown(chips, amount, true), shown(perChip, amount),
+      [cellLink(entry), standing(entry), note && el("div.soft.reason", {}, prose(note))], shown(chips, amount, true), shown(perChip, amount),
       index === base ? "the smallest" : shown(efficiency, percent, entry.isSound && data.entries[base].isSound), ...(hasCost ? [shown(cost, money)] : []),
     ];
   };
@@ -97,7 +97,7 @@ function allCells({entries}) {
     age(entry.night), entry.runs, entry.visible == null ? "unknown" : percent(entry.visible),
   ].map((content, at) => el(`td.${entry.isSound || at > 1 + hasCost ? "" : "past"}`, {}, content));
   const cellsOf = (entry) => [
-    [cellLink(entry), " ", stateLinks(entry), entry.whyNoMfu && el("div.soft.reason", {}, `No MFU: ${entry.whyNoMfu}`)],
+    [cellLink(entry), " ", stateLinks(entry), entry.whyNoMfu && el("div.soft.reason", {}, prose(`No MFU: ${entry.whyNoMfu}`))],
     ...(entry.run ? figures(entry) : [el("td.soft", {colSpan: 5 + hasCost}, `No figure. ${entry.states[0]?.[1] ?? ""}`)]),
   ];
   const headings = ["Cell", "MFU", "Step time", ...(hasCost ? ["Cost of 1B tokens"] : []), "Measured", "Runs", "Smallest visible slowdown"];

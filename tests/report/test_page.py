@@ -9,7 +9,7 @@ from benchmarks.fleet import small_fleet
 from tests.projects import CELL, benchmark, invoke, steps
 from tests.releases import CUT_DOWN, DISAGREES, as_stored_before, measure_with
 from tests.sources import BROKEN, SLOW, Code, store_an_incident, trainer
-from tests.stories import day, log_of
+from tests.stories import day, log_of, nights
 from tests.traces import kineto
 from tests.troubled_fleet import overview
 
@@ -94,6 +94,27 @@ def test_markup_in_a_name_or_a_log_stays_text(page, show, sandbox):
     page.evaluate("(text) => location.hash = new URLSearchParams({cell: text, filter: text, state: text})", HOSTILE)
     expect(page.locator("#unknown")).to_contain_text("no such cell")
     assert (page.evaluate("window.hacked"), page.locator("img, a[href=x]").count()) == (None, 0)
+
+
+def test_a_page_that_is_left_open_ages(page, show, sandbox):
+    sandbox.suite(benchmark())
+    nights(sandbox, 1, ending_ago=0)
+    overview(sandbox)
+    page.clock.install()
+    show(sandbox.root / "report.html")
+    expect(page.locator("#mfu time")).to_have_text("today")
+    page.clock.fast_forward(3 * 86_400_000)
+    expect(page.locator("#mfu time")).to_have_text("3 days ago")
+    expect(page.locator("#top")).to_contain_text("3 days old")
+
+
+def test_a_finding_links_to_no_other_training_and_a_command_in_a_sentence_is_code(page, show, sandbox, story):
+    story.store(0)
+    overview(sandbox)
+    show(sandbox.root / "report.html")
+    linked = "(training) => keyLink(data.entries[0].cell, training, 'name').href !== undefined"
+    assert [page.evaluate(linked, training) for training in ("main", "finetune")] == [True, False]
+    assert page.evaluate("el('p', {}, prose('Try `a <b>`.')).firstElementChild.textContent") == "a <b>"
 
 
 def test_a_project_that_has_run_nothing_says_so(page, show, sandbox):

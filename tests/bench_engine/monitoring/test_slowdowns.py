@@ -81,6 +81,13 @@ def test_a_new_library_in_one_image_is_one_incident_with_its_night_its_change_an
     assert [body["text"][:9] for _, _, body in slack.requests[1:]] == ["`Resolved"]
 
 
+def test_images_get_no_verdict_if_only_one_is_known_to_have_its_batch(sandbox, slack):
+    sandbox.suite(benchmark({"command": "true", "cluster": "east"}, images=[*IMAGES], global_batch=None))
+    store(sandbox, range(8), lambda cell, night: 2 if cell.key == NIGHTLY else (1, {"global_batch": 16}))
+    (pair,) = overview(sandbox)["pairs"]
+    assert (pair["significant"], "global_batch is unknown" in pair["doubt"]) == (None, True)
+
+
 def test_one_slow_night_is_a_suspect_that_pages_nobody(sandbox, slack):
     store(sandbox, range(15), lambda cell, night: 1.1 if (cell.key, night) == (NIGHTLY, 14) else 1)
     assert [(each["status"], each["cells"]) for each in sandbox.json("incidents")] == [("suspect", [NIGHTLY])]
