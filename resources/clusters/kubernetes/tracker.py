@@ -20,6 +20,7 @@ from resources.clusters.kubernetes.unwatched import EarlierStarts, Vanished, ear
 
 _DIAGNOSE_S = 2.0
 _KILLING_S = 600
+_LATE_STAMP_S = 5  # a busy node may stamp a container's start after the end of a command that ends at once
 _LATE_STOP_S = 20  # for a controller to delete a pod, or a node to report it killed
 
 
@@ -87,7 +88,8 @@ class Tracker:
         run_s = ended_at - (state.started_at or ended_at)
         earlier = self._earlier or EarlierStarts(0.0)
         longest_s = self._workload.stage.timeout + PULL_ALLOWANCE_S + _KILLING_S  # the pods' own deadline
-        total_s = run_s + earlier.run_s if 0 <= run_s <= longest_s and earlier.run_s is not None else None
+        is_possible = -_LATE_STAMP_S <= run_s <= longest_s
+        total_s = max(0, run_s) + earlier.run_s if is_possible and earlier.run_s is not None else None
         return replace(state, ended_at=ended_at, run_s=total_s, run_s_doubt=earlier.doubt)
 
     def _ended(self, state: State, deciding: list[Object]) -> State:

@@ -51,7 +51,7 @@ def ended_after(seconds):
     return {"terminated": {"exitCode": 0, "startedAt": stamp(0), "finishedAt": stamp(seconds)}}
 
 
-@pytest.mark.parametrize(("seconds", "run_s"), [(60, pytest.approx(60, abs=30)), (-3600, None), (86400, None)])
+@pytest.mark.parametrize(("seconds", "run_s"), [(60, pytest.approx(60, abs=30)), (-2, 0), (-3600, None), (86400, None)])
 def test_times_that_cannot_be_right_give_no_run_time(follow, seconds, run_s):
     with follow(ended_after(seconds)) as watcher:
         wait_for(lambda: watcher.state().ending)
