@@ -14,7 +14,7 @@ from bench_cli.tables import print_table
 from bench_core.config.locate import find_project
 from bench_core.errors import BadInput
 from bench_core.profiles.changes import Change, ProfileDifference
-from bench_core.profiles.difference import difference
+from bench_core.profiles.difference import RunsProfile, difference_of_runs
 from bench_core.profiles.model import PARTS, OpTime, Profile, Split
 from bench_core.profiles.sentences import (
     PART_NAMES,
@@ -61,11 +61,12 @@ def profile(
     Files need no project. RUN is a run id, or a cell for its latest run with a profile.
     """
 
-    own = _profile_of(names, root, training)
+    run = _profile_of(names, root, training)
+    own = run.profile
     others = [_profile_of((name,), root, training) for name in dict.fromkeys(earlier)]
-    found = difference(others, [own]) if others else None
+    found = difference_of_runs(others, run) if others else None
     if found:
-        found.warnings += [f"{each.files[0]}: {warning}" for each in others for warning in each.warnings]
+        found.warnings += [f"{each.files[0]}: {warning}" for each, _ in others for warning in each.warnings]
     if as_json:
         print_json(asdict(own) | (asdict(found) | {"warnings": own.warnings + found.warnings} if found else {}))
     elif found:
@@ -75,21 +76,25 @@ def profile(
         _print_profile(own, top)
 
 
-def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None) -> Profile:
+def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None) -> RunsProfile:
     from bench_core.attempts.ids import ANY_RUN_ID
     from bench_core.profiles.reader import read_profile
 
     name = names[0]
     is_a_file = len(names) > 1 or name == "-" or Path(name).exists() or name.endswith((".pb", ".json", ".gz"))
     if is_a_file or not (ANY_RUN_ID.fullmatch(name) or find_project(root)):
-        return read_profile([Path(each) for each in names])
+        if training and training > 1:
+            note(f"{name} is read as one training. --training chooses among those of a run.")
+        return RunsProfile(read_profile([Path(each) for each in names]))
     from bench_engine.operating.profiles import named_profile
 
     try:
         services = load_services() if ANY_RUN_ID.fullmatch(name) else services_to_read()
         return named_profile(services, name, training, note)
     except BadInput as error:
-        raise error if ANY_RUN_ID.fullmatch(name) else BadInput(f"There is no file {name}. {error}") from None
+        if ANY_RUN_ID.fullmatch(name) or name in load_services().project.cells:
+            raise
+        raise BadInput(f"There is no file {name}. {error}") from None
 
 
 def _print_profile(found: Profile, top: int) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from bench_core.profiles.changes import Change, OpChange, ProfileDifference
-from bench_core.profiles.doubts import doubts_of
+from bench_core.profiles.doubts import doubts_beside_the_log, doubts_of
 from bench_core.profiles.matching import Group
 from bench_core.profiles.model import PARTS, Part, Profile, Straggler
 from bench_core.profiles.sentences import summary_of
@@ -22,6 +22,24 @@ _LEAST_PACE = 0.4  # of the change, that a common pace must explain
 _LISTED = 20
 
 ChangeT = TypeVar("ChangeT", bound=Change)
+
+
+class RunsProfile(NamedTuple):
+    """A profile, and the step time in its run's log if that is known."""
+
+    profile: Profile
+    logged_step_s: float | None = None
+
+
+def difference_of_runs(before: Sequence[RunsProfile], after: RunsProfile) -> ProfileDifference:
+    """Compare one run with earlier ones, and hold that against their logs if all have a step time."""
+    profiles = [each.profile for each in before]
+    logged_s = [each.logged_step_s for each in before if each.logged_step_s]
+    if not after.logged_step_s or len(logged_s) < len(before):
+        return difference(profiles, [after.profile])
+    found = difference(profiles, [after.profile], after.logged_step_s / median(logged_s) - 1, is_certain=False)
+    found.warnings += doubts_beside_the_log(found, median(logged_s))
+    return found
 
 
 def difference(

@@ -9,6 +9,7 @@ from bench_core.profiles.sentences import PART_NAMES, short_name
 
 _NOTABLE_STALLS = 0.05  # of the time
 _UNLIKE_THE_LOGS = 0.5
+_OTHER_STEP = 2  # times the logged step time, or as many times less
 
 
 def doubts_of(found: ProfileDifference, before: Sequence[Profile], after: Sequence[Profile]) -> Iterator[str]:
@@ -53,3 +54,9 @@ def _of_stalls(old: Profile, new: Profile) -> Iterator[str]:
 def _lost(profile: Profile) -> float:
     ratios = [step.split.total_s / each.step.total_s - 1 for each in profile.each_device for step in each.each_step[1:]]
     return fmean(ratios) if ratios else 0
+
+
+def doubts_beside_the_log(found: ProfileDifference, logged_s: float) -> Iterator[str]:
+    """Warn if the earlier profiles' step is not the step that their log times."""
+    if found.is_for_a_step and found.before_s and not 1 / _OTHER_STEP < found.before_s / logged_s < _OTHER_STEP:
+        yield f"A profiled step takes {found.before_s / logged_s:.2g} times a logged one. It may be other work."

@@ -26,6 +26,7 @@ LISTED_OPS = 2_000
 
 _LISTED_IDLE = 50
 _BARELY_USED = 0.01  # of the busiest device's work
+_IN_STEP = 1.25  # times the shortest step. The ranks of one run wait for each other, so theirs are alike
 _BEGUN_LATE = 1.1  # times the device's own step, that its mark may take
 _LEAST_WAIT = 0.01  # of a step
 
@@ -106,6 +107,13 @@ def summarise(readings: list[Reading]) -> Profile:
     step_time_s = median(each.step_time_s or 0 for each in devices)
     if devices[0].period == 1 and step_time_s > _BEGUN_LATE * max(each.step.total_s for each in devices):
         warnings.append("The device began its step late, on work from before the profiler. The parts leave that out.")
+    fastest = min(readings, key=_step_s)
+    slowest = max(readings, key=_step_s)
+    if fastest.file != slowest.file and _step_s(slowest) > _IN_STEP * _step_s(fastest):
+        warnings.append(
+            f"{slowest.file} takes far longer for a step than {fastest.file}, so they may not be ranks of one run. "
+            "To compare two runs, give one with --against."
+        )
     ops = _op_times(readings)
     work = [op for op in ops if op.part != "idle"]
     span = mean_split([each.span for each in devices])
@@ -143,6 +151,10 @@ def _told_apart(readings: list[Reading]) -> list[Reading]:
         else each
         for each in readings
     ]
+
+
+def _step_s(reading: Reading) -> float:
+    return reading.device.step_time_s or 0
 
 
 def _work_s(reading: Reading) -> float:

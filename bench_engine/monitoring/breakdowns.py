@@ -14,6 +14,7 @@ from bench_core.incidents.blame import Cause
 from bench_core.incidents.findings import Finding
 from bench_core.incidents.slowdowns import leading
 from bench_core.profiles.difference import difference
+from bench_core.profiles.doubts import doubts_beside_the_log
 from bench_core.profiles.model import Profile
 from bench_core.rows import AnyRow, StepRow
 from bench_engine.monitoring.runs import rows_of
@@ -26,7 +27,6 @@ from resources.warehouse.schema import PROFILES, RESULTS, STEPS
 _MOST_GOOD = 7  # profiles of each side
 _MOST_SLOW = 3
 _LOOKED_AMONG = 10  # of the good runs before a slowdown
-_OTHER_STEP = 2  # times the logged step time, or as many times less
 
 Key = tuple[str, str]  # a run and a training
 
@@ -121,11 +121,7 @@ def _difference(services: Services, sides: ComparedRuns, profiled: set[Key]) -> 
         found.warnings.append(f"Only {latest.devices} of its {chips} chips show, so that may be a wait for another.")
     if lacking := [run_id for run_id, profile in (old | new).items() if profile.warnings]:
         found.warnings.append(f"Some profile files of {', '.join(lacking)} were not read. `bench profile` says why.")
-    logged_s = sides["before"][0]["step_time_s"]
-    if found.is_for_a_step and found.before_s and not 1 / _OTHER_STEP < found.before_s / logged_s < _OTHER_STEP:
-        found.warnings.append(
-            f"A profiled step takes {found.before_s / logged_s:.2g} times a logged one. It may be other work."
-        )
+    found.warnings += doubts_beside_the_log(found, sides["before"][0]["step_time_s"])
     return asdict(found) | {"before_run_ids": list(old), "after_run_ids": list(new)}
 
 

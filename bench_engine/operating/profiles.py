@@ -1,19 +1,21 @@
 """Find the profile that a run id or a cell stands for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from bench_core.attempts.attempt import Attempt
 from bench_core.attempts.ids import ANY_RUN_ID
 from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
-from bench_core.profiles.model import Profile
+from bench_core.profiles.difference import RunsProfile
 from bench_engine.operating.lookup import attempt_of
+from bench_engine.records.derive import derive
 from bench_engine.records.queries import selected_rows
 from resources.services import Services
 from resources.warehouse.schema import PROFILES
 
 
-def named_profile(services: Services, name: str, training: int | None, say: Callable[[str], None]) -> Profile:
+def named_profile(services: Services, name: str, training: int | None, say: Callable[[str], None]) -> RunsProfile:
     """Give the profile of a run, or of a cell's latest run that has one. `training` counts those that have, from 1."""
     attempt = attempt_of(services, name) if ANY_RUN_ID.fullmatch(name) else _latest_with_a_profile(services, name, say)
     kept = services.attempts.profiles(attempt)
@@ -28,9 +30,18 @@ def named_profile(services: Services, name: str, training: int | None, say: Call
         raise BadInput(f"{attempt.run_id} has no profile of a training {training}. With --training, {choices}.")
     if len(names) > 1 and not training:
         say(f"{attempt.run_id} has several profiles, and this is the first. With --training, {choices}.")
-    profile = kept.profiles[names[(training or 1) - 1]]
+    chosen = names[(training or 1) - 1]
+    profile = kept.profiles[chosen]
     profile.warnings.extend(kept.problems)
-    return profile
+    return RunsProfile(profile, _logged_step_s(services, attempt, chosen))
+
+
+def _logged_step_s(services: Services, attempt: Attempt, training: str) -> float | None:
+    with suppress(BadInput):  # a damaged log leaves the profile to speak alone
+        for row in derive(attempt, services.attempts, services.project).results_of_any_table:
+            if row["training"] == training:
+                return row["step_time_s"]
+    return None
 
 
 def _latest_with_a_profile(services: Services, selector: str, say: Callable[[str], None]) -> Attempt:

@@ -259,6 +259,24 @@ def test_where_the_profiles_do_not_explain_it_or_are_absent_the_steps_speak(stor
     assert [words in incident["message"] for words in ("The profiles do not explain", "uniformly")] == [True, True]
 
 
+def test_profile_holds_two_runs_against_their_logs_as_compare_does(sandbox):
+    sandbox.suite(benchmark())
+    good, slow = (
+        ingest(sandbox, 0, 0.001, kineto(first_step=50)),
+        ingest(sandbox, 1, 0.004, kineto(SLOW, first_step=50)),
+    )
+    found = sandbox.json("profile", slow, "--against", good)
+    assert (found["verdict"], found["cause"]) == ("unexplained", None)
+    assert found["summary"] == sandbox.json("compare", good, slow)[0]["profile"]["summary"]
+
+
+def test_files_whose_steps_differ_are_doubted_as_ranks(sandbox):
+    usual, peer = (sandbox.write(f"{rank}.json", kineto(rank=rank)) for rank in (0, 1))
+    other = sandbox.write("other.json", kineto(loading=900, rank=1))
+    warnings = [sandbox.json("profile", usual, second)["warnings"] for second in (peer, other)]
+    assert [any("may not be ranks of one run" in each for each in own) for own in warnings] == [False, True]
+
+
 def test_compare_says_when_a_ranks_file_was_not_read(sandbox):
     sandbox.suite(benchmark())
     good = ingest(sandbox, 0, 0.001, kineto(first_step=50))
