@@ -25,6 +25,7 @@ _SAMPLES_AFTER = 5
 _NIGHTS_AFTER = 7
 _RUNS_WITH_NODES = 20  # of each side
 _EPISODES_WITH_NODES = 3  # of a cause
+_INGESTED = "Some runs were ingested, so that they ran there rests on their suite alone."
 _SWITCHING_ADVICE = "Its runs may land on two kinds of host: give a fast run and a slow one to `bench compare`."
 
 
@@ -159,7 +160,9 @@ class Inquiry:
         clusters = {self._cluster_of(each) for each in unedited if _image(each.series) == image}
         for witness in (each for name in sorted(clusters) for each in self._series_on[name] if _image(each) != image):
             if self._held_steady(witness, episode):
-                return "image", image, f"It slowed while {_image(witness)} did not, on the same cluster."
+                reason = f"It slowed while {witness.cell} did not, on the same cluster."
+                is_known = episode.first_slow["cluster"] and witness.runs[-1]["cluster"]
+                return "image", image, reason if is_known else f"{reason} {_INGESTED}"
         where = f"on the cluster {cluster}" if episode.first_slow["cluster"] else "beside its ingested runs"
         return "undecided", image, f"No image but {image} ran steadily enough {where} to tell image from cluster."
 
@@ -179,7 +182,7 @@ class Inquiry:
             return "undecided", None, "Several images slowed on every cluster, so look at what those share."
         reason = f"The images {' and '.join(images)} slowed together on it."
         if not episode.first_slow["cluster"]:
-            reason += " The runs were ingested, so that they ran there rests on their suite alone."
+            reason += f" {_INGESTED}"
         return "cluster", cluster, reason
 
     def _after_an_edit(self, episode: Episode, together: list[Episode]) -> tuple[Blame, str | None, str]:
@@ -205,7 +208,7 @@ class Inquiry:
         if not (movement := self._movement(series, onset, since)):
             return False
         moved, doubt = movement
-        return bool(moved < episode.change.size / 2 and moved + doubt < episode.change.size)
+        return bool(moved < episode.change.size / 2 and max(moved, 0) + doubt < episode.change.size)
 
     def _benchmark_of(self, episode: Episode) -> tuple[str | None, int | None]:
         """Give a cell's suite and its benchmark's place there. Of a cell that is gone, only the suite is known."""

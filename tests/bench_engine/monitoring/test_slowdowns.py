@@ -109,6 +109,19 @@ def test_blame(sandbox, slack, slowed, verdict):
     assert [(each["blame"], each["culprit"], len(each["cells"])) for each in sandbox.json("incidents")] == [verdict]
 
 
+@pytest.mark.parametrize(("noise", "blame"), [(0, "image"), (0.06, "undecided")])
+def test_only_a_cell_that_is_quiet_enough_clears_the_cluster_and_it_is_named(sandbox, slack, noise, blame):
+    def story(cell, night):
+        if cell.key == STABLE:  # by chance it is fast once the other has slowed
+            return 1 + noise * (-0.8 if night >= 12 else (1, -1, 0, 1.4, -1.2, 0.4)[night % 6])
+        return 1.05 if night >= 12 else 1
+
+    store(sandbox, range(15), story)
+    (incident,) = sandbox.json("incidents")
+    is_named = f"while {STABLE} did not, on the same cluster. Some runs were ingested" in incident["message"]
+    assert (incident["blame"], is_named) == (blame, blame == "image")
+
+
 def test_a_cluster_is_not_blamed_while_as_many_of_its_cells_held_steady(sandbox, slack):
     declare(sandbox, **{"llama2-7b": "east", "mistral-7b": "east"})
     store(sandbox, range(14), lambda cell, night: 1.05 if night >= 10 and cell.model == "llama2-7b" else 1)
