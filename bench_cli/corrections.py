@@ -71,7 +71,7 @@ def rename(old: str, new: str, reason: str | None, as_json: bool) -> None:
     """
     from bench_core.attempts.attempt import timestamp
     from bench_core.config.renamed_file import Rename, append_rename
-    from bench_core.renaming import keys_to_move, require_one_history
+    from bench_core.renaming import keys_to_move, other_hardware, require_one_history
     from resources.warehouse.schema import ATTEMPTS, IMPORTED
 
     reason = None if reason is None else checked_reason(reason)
@@ -86,6 +86,9 @@ def rename(old: str, new: str, reason: str | None, as_json: bool) -> None:
         note(f"{key} keeps its history, since no suite has the cell {matched[key]}.")
     for key in moves.keys() & cells.keys():
         note(f"{key} is still a cell. Its runs from now on start a new history.")
+    for key, target in moves.items():
+        if hardware := other_hardware(key, target, ledger.project.catalogue):
+            note(f"{key} ran on {hardware}, so its figures do not stand for {target}.")
     entry = Rename(keys=moves, before=timestamp(), reason=reason, by=os.environ.get("USER") or None)
     path = append_rename(ledger.project.root, entry)
     _apply(ledger)

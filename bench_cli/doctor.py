@@ -2,15 +2,11 @@
 
 import signal
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
 from bench_cli.options import json_option, load_services, selectors_argument
 from bench_cli.output import plain, print_json
-
-if TYPE_CHECKING:
-    pass
 
 _CANARY_WAIT_S = 60
 _MARKS = {

@@ -10,7 +10,7 @@ from bench_cli.options import json_option, load_services, selectors_argument
 from bench_cli.output import plain, print_json
 from bench_cli.tables import print_table
 from bench_core.config.locate import require_project
-from bench_core.errors import BadInput
+from bench_core.errors import BadInput, suggest
 from resources.errors import ServiceError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def validate(history: bool, as_json: bool) -> None:
     services = load_services()
     project = services.project
     Corrections.read(project.root)
-    QuarantineFile.read(project.root)
+    quarantine = QuarantineFile.read(project.root)
     AcceptedFile.read(project.root)
     catalogue = project.catalogue
     notes = {}
@@ -80,7 +80,16 @@ def validate(history: bool, as_json: bool) -> None:
             notes[project.document.place(("prices", name))] = (
                 "No hardware or chip has this name, so nothing has this price."
             )
+    owners = sorted({suite.owner for suite in project.suites.values() if suite.owner})
+    for name, notifier in project.settings.notifiers.items():
+        if unknown := next((owner for owner in notifier.owners if owner not in owners), None):
+            notes[project.document.place(("notifiers", name, "owners"))] = (
+                f"No suite has the owner {unknown!r}, so it hears nothing of theirs. {suggest(unknown, owners)}".strip()
+            )
     lines = [f"{place}: {note}" for place, note in notes.items()]
+    for entry in quarantine.quarantine:
+        if not any(entry.covers(key, cell.suite_name) for key, cell in project.cells.items()):
+            lines.append(f"The quarantine of {entry.cells} matches no cell.")
     lines += never_under_the_cap(project, one_for_each_hardware.values())
     if history or services.warehouses.is_on_this_machine:
         lines += _notes_on_history(services)

@@ -96,4 +96,6 @@ def _report_failures(tasks: Sequence[Task], quarantined: set[str]) -> None:
         click.secho(plain(heading), err=True, fg="yellow" if task.cell.key in quarantined else "red", bold=True)
         click.echo(plain(f"  {task.failure}".replace("\n", "\n  ")), err=True)
     if failed:
-        click.echo(f"\n{len(failed)} of {len(tasks)} failed.", err=True)
+        held = sum(task.cell.key in quarantined for task in failed)
+        aside = f" Those in quarantine, {held}, do not fail the command." if held else ""
+        click.echo(f"\n{len(failed)} of {len(tasks)} failed.{aside}", err=True)

@@ -92,7 +92,10 @@ def print_results(rows: Sequence[AnyRow], *, with_reasons: bool = False, with_me
 
 
 def _text(value: object, spec: str) -> str:
-    return _NULL if value is None else " ".join(plain(format(value, spec)).expandtabs(1).splitlines())
+    if value is None:
+        return _NULL
+    text = format(value, spec).removesuffix(".") if spec.startswith("#") else format(value, spec)
+    return " ".join(plain(text).expandtabs(1).splitlines())
 
 
 def _labelled(line: Line, headings: Sequence[str]) -> str:

@@ -177,6 +177,9 @@ class Project:
 
     def no_match(self, selector: str) -> BadInput:
         """Make the error for a selector that names nothing, with a hint."""
+        with suppress(BadInput):
+            if (present := Corrections.read(self.root).present_key(selector, "")) in self.cells:
+                return BadInput(f"{selector} has been renamed to {present}.")
         below = any(key.startswith(f"{selector.rstrip('/')}/") for key in self.cells)
         names = [*self.suites, *keys_on_the_same_chip(selector, self.cells)[:500]] if "/" in selector else self.suites
         hint = f"Did you mean '{selector.rstrip('/')}/*'?" if below else suggest(selector, names)

@@ -4,8 +4,9 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from bench_core.catalogue import Catalogue
 from bench_core.catalogue.hardware import keys_on_the_same_chip
-from bench_core.cell import Cell
+from bench_core.cell import Cell, hardware_in
 from bench_core.errors import BadInput, suggest
 from bench_core.rows import AttemptRow
 
@@ -42,6 +43,13 @@ def keys_to_move(old: str, new: str, with_history: Collection[str], cells: Colle
 def _hint(key: str, known: Iterable[str]) -> str:
     alike = keys_on_the_same_chip(key, known)
     return suggest(key, alike[:_KEYS_FOR_A_HINT]) if alike else "None has that hardware."
+
+
+def other_hardware(old: str, new: str, catalogue: Catalogue) -> str | None:
+    """Name the hardware of the key `old`, if that of `new` is known to have other chips, or another number of them."""
+    before, after = (catalogue.hardware(hardware_in(key)) for key in (old, new))
+    is_other = before.chip and after.chip and (before.chip.name, before.chips) != (after.chip.name, after.chips)
+    return hardware_in(old) if is_other else None
 
 
 def require_one_history(moves: Mapping[str, str], attempts: Iterable[AttemptRow]) -> None:
@@ -103,5 +111,5 @@ def _likeliest_heirs(key: str, candidates: Iterable[str]) -> list[str]:
         if not lost or is_shortened:
             by_distance[0 if not lost else 1].append(candidate)
         elif len(lost) == 1 and len(theirs) == len(parts):
-            by_distance[2 if lost[0] >= 2 else 3].append(candidate)
+            by_distance[2].append(candidate)
     return by_distance[min(by_distance)] if by_distance else []

@@ -1,6 +1,6 @@
 """When to put a cell into quarantine, and when to take it out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal
@@ -24,9 +24,16 @@ class Advice:
 
 
 def quarantine_advice(
-    outcomes: Mapping[str, Rows[AttemptRow]], cells: Mapping[str, Cell], file: QuarantineFile, today: date
+    outcomes: Mapping[str, Rows[AttemptRow]],
+    in_incidents: Container[str],
+    cells: Mapping[str, Cell],
+    file: QuarantineFile,
+    today: date,
 ) -> Iterator[Advice]:
-    """Suggest which cells should enter quarantine, and which entries should leave it or be renewed."""
+    """Suggest which cells should enter quarantine, and which entries should leave it or be renewed.
+
+    `in_incidents` has the cells with an open slowdown or change of loss, which pass and are not well.
+    """
     recent = {key: _recent(outcomes[key]) if key in outcomes else [] for key in cells}
     for key, cell in cells.items():
         if recent[key] == ["failed"] * NIGHTS and not file.holding(key, cell.suite_name, today):
@@ -35,7 +42,7 @@ def quarantine_advice(
         covered = [key for key, cell in cells.items() if entry.covers(key, cell.suite_name)]
         if not covered:
             yield Advice("leave", entry.cells, "It matches no cell.")
-        elif all(recent[key] == ["succeeded"] * NIGHTS for key in covered):
+        elif all(recent[key] == ["succeeded"] * NIGHTS and key not in in_incidents for key in covered):
             yield Advice("leave", entry.cells, f"Each of its cells has passed on its last {NIGHTS} nights.")
         elif not entry.holds_on(today + _NOTICE):
             yield Advice(

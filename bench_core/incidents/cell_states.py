@@ -47,6 +47,7 @@ class Evidence:
     latest_attempt: AttemptRow | None  # of any status. An excluded one only if all are
     is_skipped: bool
     sweeps_last_night: str | None  # on which any point of its sweep was timed, on the same hardware and image
+    other_hardware: str | None  # on which it was last timed, before a rename
     baselines: Sequence[Series]
     loss_episodes: Sequence[LossEpisode]
 
@@ -76,6 +77,9 @@ class Evidence:
         elif last and (not series or _time_of(last) > _time_of(series.runs[-1])):
             why = "It only compiles" if last["stage"] == "compile" else "Its latest run did not time this training"
             yield CellState("no step time", f"{why}.", last["run_id"])
+        elif series and self.other_hardware:
+            reason = f"It was last timed on {self.other_hardware}, before a rename."
+            yield CellState("stale", reason, series.runs[-1]["run_id"])
         elif series and not self.is_skipped and self._is_left_behind(series):
             reason = f"It was last timed on {series.runs[-1]['night']}, and its sweep on {self.sweeps_last_night}."
             yield CellState("stale", reason, series.runs[-1]["run_id"])

@@ -109,5 +109,5 @@ function tiles() {
       [`passed on ${data.lastNight.replaceAll("-", "\u2011")} (${ageOf(data.lastNight)})`, ...rest].join(", ") + (idle ? `. ${plural(idle, "cell")} had no run then` : ""),
       hasTrouble || isOld || !succeeded ? "warn" : idle ? "" : "good"),
     ofKind("slowdown", "slowdowns"), ofKind("numerics", "changed losses"), ofKind("failure", "failures"),
-    used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost ? `, ${percent(lost / (used + lost), 0)} lost` : ""}${butUnknown(data.spending.total)}`));
+    used + lost > 0 && tile({at: "chips"}, amount(used + lost), `chip-hours in 30 nights${lost && 2 * data.spending.total.unknown < data.spending.total.runs ? `, ${percent(lost / (used + lost), 0)} lost` : ""}${butUnknown(data.spending.total)}`));
 }

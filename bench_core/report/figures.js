@@ -64,7 +64,7 @@ function stepsFigure(steps) {
   });
   const top = 1.1 * Math.min(ceiling, Math.max(...steps.map(([, time]) => time)));
   const layout = {xaxis: stepAxis(steps.map(([step]) => step)), yaxis: {title: {text: "seconds"}, range: [0, top]}};
-  return [[trace(steady, "steady", colour("accent")), trace(rest, "left out", colour("idle"))], layout];
+  return [[trace(steady, "steady", colour("accent")), trace(rest, rest.some(([, time]) => time > ceiling) ? "left out; ▲ is off the scale" : "left out", colour("idle"))], layout];
 }
 
 // `curves` has a name for each, and its steps with their losses.

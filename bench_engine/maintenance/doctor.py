@@ -5,8 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from bench_core.cell import Cell
+from bench_core.config.accepted_file import AcceptedFile
+from bench_core.config.quarantine_file import QuarantineFile
 from bench_core.config.suite_file import StageName
+from bench_core.corrections import Corrections
 from bench_core.errors import BadInput
+from bench_core.project import Project
+from bench_engine.launch.cost import never_under_the_cap
 from bench_engine.launch.plan import plan_stage
 from bench_engine.launch.preflight import (
     check_artifacts,
@@ -35,6 +40,7 @@ def examine(
     storage = finding_of("project", "artifacts", partial(check_artifacts, services))
     yield storage
     yield finding_of("project", "warehouse", partial(_warehouse, services))
+    yield from (finding for finding in _settings(services.project) if not finding.ok)
     if not storage.ok:
         return  # connecting to a cluster may need the project's id, which is stored there
     usable: dict[str, list[RenderedStage]] = {}  # each with its accepted stages
@@ -45,6 +51,8 @@ def examine(
             usable[name] = []
     images: dict[str, str] = {}
     for cell in representatives(cells):
+        for problem in never_under_the_cap(project, [cell]):
+            yield Finding(cell.key, "fits the cap", False, problem)
         for name in cell.stages:
             cluster = project.cluster_name(cell, name)
             if cluster not in usable:
@@ -69,6 +77,23 @@ def examine(
         yield finding_of(f"image {image}", reference, partial(_digest, services, reference))
     if canary_wait_s is not None:
         yield from run_canaries(services, usable, canary_wait_s)
+
+
+def _settings(project: Project) -> Iterator[Finding]:
+    """Check the files of decisions, and in `prod` each notifier's settings. Nothing is sent, so a pass says little."""
+    for read in (Corrections.read, QuarantineFile.read, AcceptedFile.read):
+        yield finding_of("project", "files", partial(read, project.root))
+    if project.settings.environment == "prod":
+        for name in project.settings.notifiers:
+            checks = (partial(project.require, "notifiers", name), partial(_has_an_address, project, name))
+            yield finding_of(f"notifier {name}", "settings", *checks)
+
+
+def _has_an_address(project: Project, name: str) -> None:
+    notifier = project.settings.notifiers[name]
+    key, address = ("url", notifier.url) if notifier.kind == "slack" else ("api", notifier.api)
+    if not address.strip().startswith(("https://", "http://")):
+        raise BadInput(f"Its `{key}` does not start with https://.")
 
 
 def _warehouse(services: Services) -> str:

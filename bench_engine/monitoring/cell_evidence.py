@@ -8,6 +8,7 @@ from bench_core.incidents.cell_states import CellState, Evidence
 from bench_core.incidents.comparison import Estimate, estimate_today
 from bench_core.incidents.numerics import LossEpisode
 from bench_core.incidents.series import Series
+from bench_core.renaming import other_hardware
 from bench_core.rows import AttemptRow
 from bench_engine.monitoring.history import History
 from resources.services import Services
@@ -53,6 +54,7 @@ class CellEvidence:
             latest_attempt=next(counted, attempts[-1] if attempts else None),
             is_skipped=self.history.is_skipped(key),
             sweeps_last_night=self._last_nights.get(self._sweep_of(key)),
+            other_hardware=self._other_hardware(key, training),
             baselines=self.baselines(key, training),
             loss_episodes=self._loss_episodes[key, training],
         )
@@ -68,6 +70,12 @@ class CellEvidence:
         if series not in self._estimates:
             self._estimates[series], _ = estimate_today(series)
         return self._estimates[series]
+
+    def _other_hardware(self, key: str, training: str) -> str | None:
+        recorded = next(
+            (each.runs[-1]["recorded_cell"] for each in self.baselines(key, training) if each.is_current), None
+        )
+        return other_hardware(recorded, key, self.history.services.project.catalogue) if recorded else None
 
     def _sweep_of(self, key: str) -> object:
         cell = self.history.cells.get(key)

@@ -34,7 +34,7 @@ def closing_of(history: History, sent: Sent, closed: Sequence[Incident]) -> Clos
     if sent.topic == "numerics" and not closed:
         return _retired("The stored runs no longer show it.")
     if sent.topic != "slowdown":
-        return Closing("resolved") if closed else _of_a_failure(history, sent)
+        return _passed(history, sent) if closed else _of_a_failure(history, sent)
     if not closed and not sent.series:
         return _retired("The stored runs no longer show it.")
     others = (each for each in sent.series if _key(history, sent, each["cell"]) not in recovered)
@@ -53,7 +53,15 @@ def _of_a_failure(history: History, sent: Sent) -> Closing:
         is_since = last and sent.last_night and (last["night"] > sent.last_night or last["run_id"] in sent.run_ids)
         if not (last and is_since and last["status"] == "succeeded" and not last["failure"]):
             return _retired("The stored runs no longer show it, and no later run has passed.")
-    return Closing("resolved")
+    return _passed(history, sent)
+
+
+def _passed(history: History, sent: Sent) -> Closing:
+    """Resolve a notice, and name its cell's latest run if it has one cell and that run passed."""
+    last = next(reversed(history.outcomes_of(_key(history, sent, sent.cells[0]))), None)
+    if len(sent.cells) > 1 or not last or last["status"] != "succeeded":
+        return Closing("resolved")
+    return Closing("resolved", f"Its run {last['run_id']} passed on {last['night']}.")
 
 
 def _of_a_series(history: History, sent: Sent, slow: SlowSeries) -> Closing | None:

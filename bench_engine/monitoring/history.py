@@ -193,7 +193,9 @@ class History:
     @property
     def advice(self) -> list[Advice]:
         """The cells that should enter or leave quarantine."""
-        return list(quarantine_advice(self.outcomes, self.cells, self.quarantine, self.today))
+        incidents = (each for each, _ in (*self.slowdowns, *self.numerics)) if self.quarantine.quarantine else ()
+        in_incidents = {key for each in incidents if each.status == "open" for key in each.cells}
+        return list(quarantine_advice(self.outcomes, in_incidents, self.cells, self.quarantine, self.today))
 
     def outcomes_of(self, key: str) -> Rows[AttemptRow]:
         """Give the `outcomes` of a cell, which may have none."""

@@ -58,9 +58,8 @@ def _notice(services: Services, incident: Incident, title: str, lines: list[str]
 
 def closing_notice(services: Services, last: Notice, closing: Closing) -> Notice:
     """Write the notice that closes one which has been sent."""
-    details = last.details
-    if closing.reason:
-        details = f"{_fit_to_send(services, closing.reason)[: 4 * _LINE_CHARS]}\n\n{details}"
+    reason = _fit_to_send(services, closing.reason or "It is over.")[: 4 * _LINE_CHARS]
+    details = f"{reason}\n\nAs it was last told:\n{last.details}"
     return replace(last, title=f"{closing.status.capitalize()}: {last.title}", details=details)
 
 

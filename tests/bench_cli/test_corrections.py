@@ -1,5 +1,6 @@
 """`bench exclude` and `bench rename`, on each warehouse where the rows are under test."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from bench_assets import frames
 from resources.warehouse.schema import TABLES
 from tests.projects import CELL, FIXTURES, NIGHT, benchmark, steps
 from tests.stories import day, log_of, lose_the_warehouse
+from tests.troubled_fleet import overview
 
 OTHER = "llama2-7b/h100-8/other"
 VIEWS = {"run_summary": "run_id", "job_history": "uuid", "metric_history": "job_uuid", "metadata_history": "job_uuid"}
@@ -178,6 +180,47 @@ def test_two_cells_that_ran_side_by_side_are_not_merged(sandbox, story):
     assert story.tell() == []
     sandbox.json("exclude", beside[0], "--reason", "ran twice")
     sandbox.json("rename", OTHER, CELL)
+
+
+def test_a_rename_to_other_hardware_leaves_no_figure_standing_and_the_old_key_leads_to_the_new(sandbox, story):
+    story.store(0)
+    new = "llama2-7b/h200-16/host"
+    sandbox.suite(benchmark(hardware="h200-16"), benchmark(images=["other"]))
+    assert f"one of {new}, llama2-7b/h100-8/other" in sandbox.json("validate")["notes"][0]
+    assert "ran on h100-8, so its figures do not stand" in sandbox.invoke("rename", CELL, new).stderr
+    entry = next(each for each in overview(sandbox)["entries"] if each["cell"] == new)
+    assert (entry["isSound"], entry["states"][0][:2]) == (
+        False,
+        ["stale", "It was last timed on h100-8, before a rename."],
+    )
+    assert f"has been renamed to {new}" in sandbox.invoke("results", CELL).stderr
+
+
+def test_validate_notices_an_owner_and_a_quarantine_that_match_nothing(sandbox):
+    sandbox.configure(notifiers={"chat": {"kind": "slack", "url": "http://127.0.0.1:1/", "owners": ["pref"]}})
+    sandbox.suite(benchmark(), owner="perf")
+    sandbox.write("quarantine.yaml", "quarantine: [{cells: '*/gone', owner: perf, reason: flaky}]")
+    owner, quarantine = sandbox.json("validate")["notes"]
+    assert ("Did you mean 'perf'?" in owner, quarantine) == (True, "The quarantine of */gone matches no cell.")
+
+
+@pytest.mark.parametrize(
+    ("url", "cap", "quarantine", "failing"),
+    [
+        ("http://127.0.0.1:1/", 1000, "[]", []),
+        ("${env:NO_SUCH_HOOK}", 1000, "[]", ["settings"]),
+        ("notaurl", 1000, "[]", ["settings"]),
+        ("http://127.0.0.1:1/", 0.001, "[]", ["fits the cap"]),
+        ("http://127.0.0.1:1/", 1000, "[{cells: x}]", ["files"]),
+    ],
+)
+def test_doctor_fails_a_project_that_cannot_run_or_page(sandbox, url, cap, quarantine, failing):
+    sandbox.configure(environment="prod", notifiers={"chat": {"kind": "slack", "url": url}})
+    sandbox.suite(benchmark(), chip_hours_cap=cap)
+    sandbox.write("quarantine.yaml", f"quarantine: {quarantine}")
+    result = sandbox.invoke("doctor", "--json")
+    found = [each["check"] for each in json.loads(result.stdout) if each["ok"] is False]
+    assert (found, result.exit_code) == (failing, len(failing))
 
 
 def test_validate_notices_an_exclusion_that_names_no_run(sandbox, story):

@@ -185,6 +185,23 @@ def test_a_slip_in_the_quarantine_pages_no_cell_in_it(sandbox, story):
     assert tell_despite_a_slip(sandbox, story, "quarantine.yaml") == []
 
 
+def test_a_cell_that_passes_but_is_slower_is_not_advised_out_of_quarantine(sandbox, story):
+    story.slow_down()
+    sandbox.write("quarantine.yaml", "quarantine: [{cells: '*', reason: slow, owner: perf-team}]")
+    assert History(sandbox.services).advice == []
+    for night in range(15, 19):
+        story.store(night)
+    assert [each.action for each in History(sandbox.services).advice] == ["leave"]
+
+
+def test_a_resolved_failure_names_the_run_that_passed(story):
+    story.fail(0)
+    story.tell()
+    passed = story.store(1)
+    assert story.tell() == ["Resolved"]
+    assert f"Its run {passed} passed on 2026-03-02.\n\nAs it was last told:" in story.texts[0]
+
+
 def test_copies_of_decisions_in_format_1_are_read(sandbox):
     shutil.copytree(FIXTURES / "last-decisions-1", sandbox.root / ".bench/artifacts/last-decisions")
     sandbox.suite(benchmark())
