@@ -152,7 +152,7 @@ class Stream:
     def skip_repeat(self, number: int, diverged: bool) -> bool:
         """Take a step by its number alone if all else about it is known, and say whether that was done.
 
-        `diverged` says that this report's loss is not finite. Such a report is never skipped.
+        `diverged` says that this report's loss or gradient is not finite. Such a report is never skipped.
         """
         training = self.training
         if diverged or training is None or number < training.first + COMPARED_STEPS:

@@ -29,7 +29,10 @@ def _step(line: str, stream: Stream) -> bool:
         return False
     step = int(found[1])
     loss = _LOSS(line)
-    if (loss is None and not line.endswith("\n")) or (loss is not None and stream.skip_repeat(step, is_diverged(loss))):
+    if loss is None and not line.endswith("\n"):
+        return True  # cut short
+    has_bad_gradient = _NORM_NOT_FINITE.search(line) is not None
+    if loss is not None and stream.skip_repeat(step, diverged=is_diverged(loss) or has_bad_gradient):
         return True
     milliseconds = positive(_MILLISECONDS(line))
     seconds = milliseconds / 1000 if milliseconds else positive(_SECONDS(line))
@@ -37,7 +40,7 @@ def _step(line: str, stream: Stream) -> bool:
     stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(line)), batch=batch), line, batch)
     stream.observe_size(batch, int(found[2]) or None)
     # fp16 skips a step whose gradient overflows, and a later step clears the suspicion.
-    if (loss is None and _NANS(line)) or (_NORM_NOT_FINITE.search(line) and not _SKIPPED(line)):
+    if (loss is None and _NANS(line)) or (has_bad_gradient and not _SKIPPED(line)):
         stream.suspect(Evidence("nan_loss", excerpt(line, chars=1000)))
     return True
 

@@ -190,3 +190,15 @@ def test_figures_are_read_in_every_form(monkeypatch):
     text = "".join(f'{{"step": 7, "step_time_s": 2.0, "loss": {loss}}}\n' for loss in written).encode()
     found = columns.Columns(text, 0, len(text), columns.Shapes())
     np.testing.assert_allclose(found.figure("loss"), [float(loss) for loss in written], rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["Megatron", "TorchTitan"])
+@pytest.mark.parametrize("in_turn", [False, True])
+@pytest.mark.parametrize(("step", "failure"), [(AT, None), (STEPS, "nan_loss")])
+def test_one_hosts_nan_gradient_stands_at_the_last_step(name, in_turn, step, failure):
+    def fault(trainer, host, report):
+        line = trainer.lines(host, report)
+        return re.sub(r"(grad.norm: +)[\d.]+", r"\1nan", line) if report.step == step else line
+
+    log = read_both_ways(log_of(name, fault, in_turn=in_turn))
+    assert (log.first_failure and log.first_failure.failure) == failure
