@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from bench_core.logs.model import Config, Format, Setup, Step, Training
-from bench_core.logs.stream import MAX_STEPS, RunFindings, Stream, agree
+from bench_core.logs.stream import HOST_SKEW_STEPS, MAX_STEPS, RunFindings, Stream, agree
 
 
 @dataclass
@@ -15,6 +15,7 @@ class _Reports:
     """What the libraries in one stream have stated, whether or not it became a training."""
 
     configs: dict[Format, dict[str, str]] = field(default_factory=dict)
+    furthest_step: int | None = None  # since the last restart, in a stream whose trainer prints elsewhere
 
 
 def configure(stream: Stream, format: Format, values: Config, line: str) -> None:
@@ -35,9 +36,18 @@ def step(stream: Stream, format: Format, reported: Step, line: str) -> None:
     elif reported.diverged:
         stream.diverge(line)
     elif stream.training is None or not has_way(stream.training.format, stream.run):
-        stream.evidence = []  # the trainer prints elsewhere, so only this line shows that the stream went on
+        _go_on(stream, reported.number)  # the trainer prints elsewhere, so only this line shows that
     if len(stream.run.library_steps) < MAX_STEPS:
         stream.run.library_steps.add(stream.position, reported)
+
+
+def _go_on(stream: Stream, number: int) -> None:
+    """Drop a stream's signs of failure, unless a library's step is only the report of a host that trails."""
+    reports = stream.state(_Reports)
+    furthest = reports.furthest_step
+    if furthest is None or not furthest - HOST_SKEW_STEPS <= number <= furthest:
+        reports.furthest_step = number
+        stream.evidence = []
 
 
 def give_way(run: RunFindings, streams: Sequence[Stream]) -> None:

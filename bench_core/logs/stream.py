@@ -94,6 +94,8 @@ class Stream:
         self.reports = 0  # of config and of steps
         self._joined: list[tuple[Training, dict[str, str]]] = []  # each with the config that this stream gave it
         self._steps_compared = 0
+        self._failed_after = 0  # the highest step that its evidence has directly followed
+        self._blocks_before_failure: set[Callable[[Config], Setup]] = set()
         self._states: dict[type, object] = {}
 
     def state(self, kind: type[State]) -> State:
@@ -131,6 +133,10 @@ class Stream:
         """Note a sign of failure, which counts unless a further step follows it."""
         if evidence.signalled and (self.run.ignores_signals or any(t.evidence for t in self.tasks if t is not self)):
             return  # Slurm ends the other tasks after one has failed
+        if not self.evidence:
+            self._failed_after = 0
+            self._blocks_before_failure = set(self.blocks)
+        self._failed_after = max(self._failed_after, self.last_step or 0)
         if all(known._replace(line="", then="") != evidence._replace(line="", then="") for known in self.evidence):
             self.evidence.append(evidence)
 
@@ -193,6 +199,7 @@ class Stream:
         """
         self.reports += 1
         before = self.training
+        has_new_config = format.setup in self.blocks and format.setup not in self._blocks_before_failure
         starts_again = before is None or (step.number == before.first and {*before.config} <= {FIRST_SIZE})
         if size and starts_again and format.setup not in self.blocks:
             self.configure(format.setup, {FIRST_SIZE: str(size)}, self.opening_line)
@@ -210,9 +217,7 @@ class Stream:
             self.evidence = []
             self._steps_compared = 0
         elif self.evidence and step.number != self.last_step:
-            if step.number < (self.last_step or 0) - HOST_SKEW_STEPS:  # a second pass does not undo the first's NaN
-                training.failure = training.failure or next((e for e in self.evidence if e.failure == "nan_loss"), None)
-            self.evidence = []  # the training went on, or was restarted
+            self._review_evidence(training, step.number, has_new_config)
         self.training = training
         self.last_step = step.number
         if not training.steps:
@@ -225,6 +230,17 @@ class Stream:
             self.hold(step.memory_bytes)
         if self.run.keeps_scalars and line:
             self.note(step.number, format.scalars(line))
+
+    def _review_evidence(self, training: Training, number: int, has_new_config: bool) -> None:
+        """Drop the signs of failure if a step shows that the training went on, or was restarted.
+
+        One of the last few steps before them, with no new config, is only the report of a host that trails.
+        """
+        is_second_pass = number < self._failed_after - HOST_SKEW_STEPS
+        if is_second_pass:  # which does not undo the first's NaN
+            training.failure = training.failure or next((e for e in self.evidence if e.failure == "nan_loss"), None)
+        if is_second_pass or has_new_config or number > self._failed_after:
+            self.evidence = []
 
     def note(self, number: int, values: Mapping[str, Any]) -> None:
         """Keep the finite scalars of a step of the training in progress. Their first report stands."""

@@ -172,3 +172,45 @@ def test_the_hosts_of_real_logs_keep_pace(reference):
     for entry in entries:
         for found in samples.rows((reference / "logs" / entry["file"]).read_bytes()):
             assert disagreements(found) == [], entry["file"]
+
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory.\n"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(("message", "failure"), [(OOM, "oom"), ("Aborting training due to NaN loss\n", "nan_loss")])
+@pytest.mark.parametrize("behind", [1, 2, 3])
+def test_a_trailing_ranks_steps_do_not_undo_a_message(name, message, failure, behind):
+    *steps, further = lines(name)
+    text = "".join([*steps, message, *steps[-behind:]])
+    assert row(text).failure == failure
+    assert row(text + further).failure is None
+
+
+def test_a_restart_undoes_a_message():
+    config = samples.maxtext_config(steps=12)
+    steps = lines("maxtext")
+    assert row("".join([config, *steps, OOM, *steps[5:]])).failure is None
+    assert row("".join([config, *steps, OOM, config, *steps[10:]])).failure is None
+
+
+def test_a_trailing_rank_recovers_from_a_nan_gradient_too():
+    *steps, bad, last = lines("megatron")
+    bad = bad.replace("| number of skipped", "| grad norm: nan | number of skipped")
+    assert row("".join([*steps, bad, last, bad, last])).failure is None
+
+
+@pytest.mark.parametrize(("after", "failure"), [((4, 5), "oom"), ((4, 5, 6), None), ((1,), None)])
+def test_a_trailing_ranks_library_lines_do_not_undo_a_message(after, failure):
+    def timer(numbers):
+        return "".join(f"epoch=0/micro_step={n}/global_step={n}, CurrSamplesPerSec=16.0, \n" for n in numbers)
+
+    assert row(samples.megatron_steps([2.0] * 5), timer(range(1, 6)) + OOM + timer(after)).failure == failure
+
+
+@pytest.mark.parametrize(("after", "failure"), [((4, 5), "oom"), ((4, 5, 6), None)])
+def test_a_trailing_hosts_records_do_not_undo_a_message(after, failure):
+    def records(numbers):
+        return "".join(f"{ {'loss': 9.5 - n, 'learning_rate': 0.1, 'epoch': n / 10} }\n" for n in numbers)
+
+    assert row(records(range(1, 6)) + OOM + records(after)).failure == failure

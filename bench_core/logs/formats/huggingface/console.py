@@ -4,6 +4,7 @@ The bar goes to standard error. The records go to standard output, which may be 
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,7 +16,7 @@ from bench_core.logs.formats.huggingface.bars import Bar, Bars, Frame, Pace
 from bench_core.logs.formats.huggingface.history import History, setup
 from bench_core.logs.formats.huggingface.records import Record, Rounded
 from bench_core.logs.model import Step
-from bench_core.logs.stream import MAX_STEPS, Stream, too_many_steps
+from bench_core.logs.stream import HOST_SKEW_STEPS, MAX_STEPS, Stream, too_many_steps
 from bench_core.logs.timestamps import clock_of
 
 _STAMP_ERROR_S = 0.0005
@@ -53,6 +54,7 @@ class Console:
         self._bar: Bar | None = None
         self._waiting: list[tuple[Step, Record]] = []  # for their numbers
         self._latest: Record | None = None
+        self._recent: deque[Record] = deque(maxlen=HOST_SKEW_STEPS + 1)  # the last records, where there is no bar
         self._last_recorded: int | None = None  # the step that was last given a record
         self._steps_since_failure = 0
 
@@ -165,7 +167,7 @@ class Console:
         if total:
             self._state_total(total)
         if self._bar is None:  # with a bar, a record may be one that a crash has flushed
-            stream.evidence = [found for found in stream.evidence if found.failure == "nan_loss"]
+            self._go_on(record)
         step, _ = self.with_step(record)
         if number:
             self._history.report(step._replace(number=number), record)
@@ -179,6 +181,12 @@ class Console:
             if not self._history.training:
                 self._place_waiting(None)
             stream.diverge(record.line)
+
+    def _go_on(self, record: Record) -> None:
+        """Drop the signs of failure other than a NaN, unless a record is only that of a host that trails."""
+        if all(record.values != recent.values for recent in self._recent):
+            self._recent.append(record)
+            self._stream.evidence = [found for found in self._stream.evidence if found.failure == "nan_loss"]
 
     def _end(self, summary: Record) -> None:
         if self._bar is None and (runtime := summary.clock):
