@@ -8,6 +8,9 @@ from bench_core.logs.stream import Stream
 
 Rule = Callable[[str, Stream], bool]  # takes a line that holds the rule's marker; true if it understood the line
 
+IN_JSON = ""  # in `Parser.step_texts`, for a step that is a JSON object
+WITH_ITS_CLOCK = r"(?:\d{4}-\d\d-\d\d[T ]\d\d:.{0,120}?)?"  # starts a pattern there, if the rule reads the timestamp
+
 
 @dataclass(frozen=True, kw_only=True)
 class EventTags:
@@ -72,6 +75,9 @@ class Parser:
 
     title: str  # for the list of known formats in an error
     rules: Mapping[bytes, Rule]  # by a marker: bytes that the line must hold
+    # By the marker of a step, a pattern for where its text starts, or `IN_JSON`. It tells apart the steps and messages
+    # that share a line. A pattern that can tell where the text ends puts that end in a named group.
+    step_texts: Mapping[bytes, str] = field(default_factory=dict)
     event_tags: EventTags | None = None
     event_reader: EventReader | None = None
     document: Document | None = None

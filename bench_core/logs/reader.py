@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from bench_core.errors import BadInput
-from bench_core.logs import bulk, failures, libraries
+from bench_core.logs import bulk, failures, glued, libraries
 from bench_core.logs.ending import Ending
 from bench_core.logs.markers import FAILURE_MARKERS, PATTERN_MARKER, RULES, TRACEBACK_MARKER, Match, find_markers
 from bench_core.logs.model import Evidence, Log, Setup, Training
@@ -252,12 +252,20 @@ class LogReader:
         return matches
 
     def _read_line(self, source: str, text: bytes, start: int, end: int, markers: Sequence[int]) -> None:
-        """Give a line to the rules of its markers, until one has understood it."""
+        """Read a line, or each of the things that have run together in it."""
         line = self.hide(text[start:end].decode(errors="replace"))
         if self._pods is not None and not self._is_wanted(text[start:end]):
             return
         if "across cluster]" in line:
             line = _RAY_SUFFIX.sub("", line)
+        if len(markers) > 1 and glued.may_be_glued(markers):
+            for part in glued.parts(line, markers):
+                self._apply_rules(source, text, start, part.text, part.markers)
+        else:
+            self._apply_rules(source, text, start, line, markers)
+
+    def _apply_rules(self, source: str, text: bytes, start: int, line: str, markers: Sequence[int]) -> None:
+        """Give the line at an offset, or a part of it, to the rules of its markers, until one has understood it."""
         pod = POD_PREFIX.match(text, start)
         task = None if pod else task_at(text, start)
         stream = self.stream(source, pod[0]) if pod else self._of_task(source, task)
@@ -301,7 +309,10 @@ def _line_before(text: bytes, start: int) -> bytes:
 
 
 def _marked_lines(text: bytes, matches: Iterable[Match], first: int) -> Iterator[tuple[int, int, list[int]]]:
-    """Give the start, the end and the distinct markers of each line that has any, from an offset on."""
+    """Give the start, the end and the markers of each line that has any, from an offset on.
+
+    They are distinct, except that a step's marker is there twice if the line repeats it.
+    """
     start = end = first
     markers: list[int] = []
     for marker, at, _ in matches:
@@ -311,7 +322,7 @@ def _marked_lines(text: bytes, matches: Iterable[Match], first: int) -> Iterator
             start = text.rfind(b"\n", 0, at) + 1
             end = text.find(b"\n", at) + 1 or len(text)
             markers = [marker]
-        elif at >= first and marker not in markers:
+        elif at >= first and markers.count(marker) < (2 if marker in glued.STEP_MARKERS else 1):
             markers.append(marker)
     if markers:
         yield start, end, markers

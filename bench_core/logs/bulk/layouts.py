@@ -17,6 +17,7 @@ from ahocorasick_rs import BytesAhoCorasick
 
 from bench_core.logs.bulk.bar_layouts import FrameKind, RecordKind, bar_layout
 from bench_core.logs.bulk.figures import NUMBER, UNSAFE, Figure, figure_after
+from bench_core.logs.glued import may_be_glued
 from bench_core.logs.markers import MARKERS, RULES, find_markers
 from bench_core.logs.model import Step, Training
 from bench_core.logs.parser import RepeatedStep
@@ -90,7 +91,7 @@ def layout_of(shape: bytes, markers: Sequence[int]) -> Layout | None:
 def _step_layout(shape: bytes, line: bytes, markers: Sequence[int]) -> tuple[StepKind, dict[str, Figure]] | None:
     held = {MARKERS[marker] for marker in markers}
     repeated = next((each for each in _REPEATED if held <= each.markers), None)
-    if repeated is None:
+    if repeated is None or may_be_glued(markers):
         return None
     tried, training = _try_rules(line.decode(errors="replace"), markers)
     if training is None or training.format is not repeated.format:

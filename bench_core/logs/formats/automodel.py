@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from bench_core.logs.fields import Field, count, from_gibibytes, labelled_numbers, positive, whole, word
 from bench_core.logs.formats import megatron_config
-from bench_core.logs.model import Config, Format, Setup, Step
-from bench_core.logs.parser import Parser
+from bench_core.logs.model import Config, Format, Setup, Step, is_diverged
+from bench_core.logs.parser import WITH_ITS_CLOCK, Parser
 from bench_core.logs.start_up import stating
 from bench_core.logs.stream import Stream
 from bench_core.logs.timestamps import clock_of
 
-_STEP = r"\bstep +(\d{1,15}) \| epoch +\d+ \| "
+_STEP = r"(?<![A-Za-z_])step +(\d{1,15}) \| epoch +\d+ \| "
 _LOSS = Field("loss", separator=" +")
 _GIBIBYTES = Field("mem", separator=":? +")
 _TOKENS = Field("tps", separator=" +")  # of the whole job. The figure for each GPU is for each data-parallel rank
@@ -57,7 +57,7 @@ def _step(line: str, stream: Stream) -> bool:
     tokens = positive(_TOKENS(line))
     label_tokens = positive(_LABEL_TOKENS(line))
     loss = _LOSS(line)
-    if tokens is None and not line.endswith("\n"):
+    if tokens is None and not line.endswith("\n") and not is_diverged(loss):
         return True
     if "/gpu)" not in line and "num_label_tokens" not in line:
         tokens = None  # in early versions, one GPU's
@@ -136,5 +136,10 @@ PARSER = Parser(
         b"| TFLOPs/GPU: ": stating(setup, r"TFLOPs/GPU: (?P<step_tflops>[\d.]+)\s", opens=False),
         b"FP8 quantization applied": stating(setup, r"(?P<fp8>applied) successfully"),
         b"Preparing model for QAT": stating(setup, r"QAT using (?P<qat>\w+)"),
+    },
+    step_texts={
+        b" | epoch ": WITH_ITS_CLOCK + _STEP,
+        b"| Max Memory Allocated: ": r"Iteration \d+",
+        b"Max iter time: ": "Max iter time: ",
     },
 )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bench_core.logs import libraries
 from bench_core.logs.fields import Field, count, from_gibibytes, labelled_numbers, positive, whole, word
 from bench_core.logs.model import Config, Format, Setup, Step, Training
-from bench_core.logs.parser import Parser, RepeatedStep
+from bench_core.logs.parser import WITH_ITS_CLOCK, Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 from bench_core.logs.timestamps import clock_of
 
@@ -141,6 +141,10 @@ PARSER = Parser(
         b":print]   ": _setting,
         b"DeepSpeedEngine configuration:": _engine,
         b"dist_world_size=": _launch,
+    },
+    step_texts={
+        b"CurrSamplesPerSec=": WITH_ITS_CLOCK + "global_step=",
+        b"iter time (s): ": r"steps: \d+ loss: ",
     },
     repeated_step=RepeatedStep(
         format=OUTPUT,

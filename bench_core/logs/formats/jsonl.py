@@ -11,7 +11,7 @@ from bench_core.catalogue.hardware import QUANTIZED, precision_named
 from bench_core.logs import sizes
 from bench_core.logs.fields import count, json_loss, json_object, json_scalars, positive, split_records, whole, word
 from bench_core.logs.model import Config, Count, Format, Setup, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser, RepeatedStep
+from bench_core.logs.parser import IN_JSON, EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import MAX_CONFIG_KEYS, Stream
 from bench_core.logs.switches import unknown_quantization, unknown_switch
 from bench_core.secrecy import without_secrets
@@ -130,6 +130,7 @@ PARSER = Parser(
         b"{step:": _untimed,
         b'"config"': _config,
     },
+    step_texts={b'"step_time_s"': IN_JSON},
     event_tags=EventTags(format=LINES, step_time_s="step_time_s", loss="loss", loss_tag_is_unique=False),
     repeated_step=RepeatedStep(
         format=LINES,

@@ -17,7 +17,7 @@ from bench_core.logs.fields import (
 )
 from bench_core.logs.formats import maxtext_model
 from bench_core.logs.model import Config, Format, Profiled, Setup, Step
-from bench_core.logs.parser import EventTags, Parser, RepeatedStep
+from bench_core.logs.parser import IN_JSON, EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream
 from bench_core.logs.switches import unknown_quantization
 
@@ -29,6 +29,7 @@ _TFLOPS = Field("TFLOP/s/device", "TFLOP/s")
 _TOKENS = Field("Tokens/s/device")
 _WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|-?(?i:nan|inf))$")
 _NOT_FINITE_LOSS = re.compile(r"loss: -?[nNiI]")
+_LOSS_RUN_INTO = re.compile(r" loss: (-?(?:nan|inf))")  # by whatever was printed next
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
 _MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")
@@ -92,6 +93,8 @@ def _step(line: str, stream: Stream) -> bool:
         return True
     text = line + "\n" if _WHOLE_LOSS_AT_END.search(line[-40:]) else line  # it always has three decimals
     loss = _LOSS(text)
+    if loss is None and (run_into := _LOSS_RUN_INTO.search(line)):
+        loss = float(run_into[1])
     if loss is None and not line.endswith("\n"):
         return True  # cut short
     size = _WEIGHTS(text) if step <= 1 else None  # with padding it varies from step to step
@@ -191,6 +194,11 @@ PARSER = Parser(
         b"Ran out of memory": _did_not_fit,
         b'"perf/step_time_seconds"': _metrics,
         b'{"learning/': _torn_metrics,
+    },
+    step_texts={
+        STEP_MARKER: _STEP.pattern,
+        b"completed profiler activation": _STEP.pattern,
+        b'"perf/step_time_seconds"': IN_JSON,
     },
     event_tags=EventTags(
         format=METRICS,

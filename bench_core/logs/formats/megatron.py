@@ -84,6 +84,7 @@ PARSER = Parser(
         b"[after training is done]": finished,
         **megatron_config.RULES,
     },
+    step_texts={b"elapsed time per iteration": _ITERATION.pattern},
     event_tags=EventTags(
         format=replace(OUTPUT, time_resolution_s=0, tflops_resolution=0),  # events are not rounded
         step_time_s="iteration-time",

@@ -12,7 +12,7 @@ from bench_core.logs import libraries
 from bench_core.logs.fields import count, from_gibibytes, json_loss, json_object, positive, whole, word
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Config, Format, Setup, Step
-from bench_core.logs.parser import Parser
+from bench_core.logs.parser import IN_JSON, Parser
 from bench_core.logs.stream import Stream, finished
 
 _PRECISION = "lowest_numerical_precision_in_linear"
@@ -203,4 +203,4 @@ OUTPUT = Format(
     how_to_time="A block's records may include its evaluation. Log `train_step_time` in a `tracked_stats` record.",
     scalars=_scalars,
 )
-PARSER = Parser(title="MLPerf's MLLOG", rules={b":::MLLOG ": _record})
+PARSER = Parser(title="MLPerf's MLLOG", rules={b":::MLLOG ": _record}, step_texts={b":::MLLOG ": IN_JSON})

@@ -150,4 +150,5 @@ PARSER = Parser(
         **dict.fromkeys((b"found vocab_size", b"vocab_size of GPT-2", b"forcing vocab_size"), _VOCAB),
         b"num decayed parameter": stating(setup, r"with (?P<decayed_weights>[\d,]{1,20}) parameters", opens=False),
     },
+    step_texts={b", time ": r"(?<![A-Za-z_])iter \d+: loss "},
 )

@@ -190,4 +190,5 @@ PARSER = Parser(
         b"Peak reserved: ": _memory,
         b"Saving checkpoint at ": _checkpoint,
     },
+    step_texts={b"time_per_iteration_ms: ": _ITERATION},
 )

@@ -5,7 +5,7 @@ import re
 from bench_core.logs.fields import Field, json_loss, json_object, labelled_numbers, positive, whole
 from bench_core.logs.formats import megatron_config
 from bench_core.logs.model import Format, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser, RepeatedStep
+from bench_core.logs.parser import IN_JSON, EventTags, Parser, RepeatedStep
 from bench_core.logs.stream import Stream, finished
 
 TIME_TAG = "train_step_timing in s"
@@ -27,12 +27,12 @@ def _step(line: str, stream: Stream) -> bool:
     text = line + "\n" if _FOUR_DIGITS_AT_END.search(line[-10:]) else line  # 2.x prints no more than four
     step = whole(_STEP(text))
     seconds = positive(_SECONDS(text))
-    if step is None or (seconds is None and not line.endswith("\n")):
+    loss = _LOSS(text)
+    if step is None or (seconds is None and not line.endswith("\n") and not is_diverged(loss)):
         return False
     counter = _COUNTER.search(line) if _ROUNDED_STEP.search(line) else None
     if counter and abs(int(counter[1]) - step) <= 0.05 * step:
         step = int(counter[1])  # exact, but it starts again with each epoch
-    loss = _LOSS(text)
     if not stream.skip_repeat(step, is_diverged(loss)):
         batch = whole(_BATCH(text)) or None
         stream.step(OUTPUT, Step(step, seconds, loss, positive(_TFLOPS(text)), batch=batch), line, batch)
@@ -80,6 +80,11 @@ PARSER = Parser(
         b"reduced_train_loss: ": _step,
         b"fit` stopped: `max_steps": finished,
         b"DLLL {": _dllogger,
+    },
+    step_texts={
+        b"reduced_train_loss=": r"\[\d[\d:]{3,12}[<,](?P<end>[^\[\]]{0,4000}\])?",
+        b"reduced_train_loss: ": r"(?:Training epoch \d+, .{0,200}?)?global_step: ",
+        b"DLLL {": IN_JSON,
     },
     event_tags=EventTags(format=DLLOGGER, step_time_s=TIME_TAG, loss=LOSS_TAG, tflops_per_device=TFLOPS_TAG),
     repeated_step=RepeatedStep(

@@ -7,7 +7,7 @@ from typing import Any
 from bench_core.logs import sizes
 from bench_core.logs.fields import Field, count, from_gibibytes, labelled_numbers, positive, whole
 from bench_core.logs.model import Config, Count, Evidence, Format, Setup, Step, is_diverged
-from bench_core.logs.parser import EventTags, Parser, RepeatedStep
+from bench_core.logs.parser import WITH_ITS_CLOCK, EventTags, Parser, RepeatedStep
 from bench_core.logs.quoting import excerpt
 from bench_core.logs.start_up import stating
 from bench_core.logs.stream import Stream, finished
@@ -80,7 +80,7 @@ def _step(line: str, stream: Stream) -> bool:
     if number is None or loss is None or "validate step" in text:
         return False
     tokens = positive(_TOKENS(text))
-    if not tokens and not line.endswith("\n"):
+    if not tokens and not line.endswith("\n") and not is_diverged(loss):
         return True
     percent = positive(_MFU(text))
     memory = re.search(_MEMORY, text)
@@ -181,6 +181,7 @@ PARSER = Parser(
         **dict.fromkeys((b"uantiz", b"ow-precision", b"loat8", b"FP8", b"FP4"), _quantized),
         b"INFO - Training completed": finished,
     },
+    step_texts=dict.fromkeys((b"tps: ", b"wps: "), WITH_ITS_CLOCK + r"(?:validate )?step: *\d+ .{0,30}loss:"),
     event_tags=EventTags(
         format=OUTPUT,
         step_time_s="time_metrics/end_to_end(s)",
