@@ -33,10 +33,12 @@ def step(stream: Stream, format: Format, reported: Step, line: str) -> None:
     """Take a library's report of a step."""
     if has_way(format, stream.run):
         stream.step(format, reported, line)
-    elif reported.diverged:
-        stream.diverge(line)
-    elif stream.training is None or not has_way(stream.training.format, stream.run):
-        _go_on(stream, reported.number)  # the trainer prints elsewhere, so only this line shows that
+    else:
+        stream.hold(reported.memory_bytes)
+        if reported.diverged:
+            stream.diverge(line)
+        elif stream.training is None or not has_way(stream.training.format, stream.run):
+            _go_on(stream, reported.number)  # the trainer prints elsewhere, so only this line shows that
     if len(stream.run.library_steps) < MAX_STEPS:
         stream.run.library_steps.add(stream.position, reported)
 
@@ -51,11 +53,15 @@ def _go_on(stream: Stream, number: int) -> None:
 
 
 def give_way(run: RunFindings, streams: Sequence[Stream]) -> None:
-    """Remove the trainings that a library's lines began before the trainer's own showed. A NaN or a count stands."""
+    """Remove the trainings that a library's lines began before the trainer's own showed.
+
+    A NaN, a count or a peak of memory stands.
+    """
     kept = [training for training in run.trainings if has_way(training.format, run)]
     for training in run.trainings:
         if training not in kept:
             kept[-1].failure = kept[-1].failure or training.failure
+            kept[-1].memory_bytes = max(kept[-1].memory_bytes, training.memory_bytes)
             kept[-1].setup = kept[-1].setup.filled_from(Setup(counts=training.setup.counts))
     run.trainings = kept
     for stream in streams:

@@ -229,6 +229,7 @@ class Log:
     failure: Evidence | None  # of a log with no training; otherwise see each training's
     late_failure: Evidence | None  # a training finished or went on despite it, so it counts only if the command failed
     setup: Setup  # the first config block with a sequence length, for a log with no training
+    memory_bytes: float  # the most that any line states for one device, in or outside a training
     compile_figures: dict[str, float]
     versions: dict[str, str]
     left_out: str | None  # a sentence on the lines that could not be read, which quotes the first

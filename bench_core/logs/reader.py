@@ -125,11 +125,13 @@ class LogReader:
         blocks = [setup(block) for stream in streams for setup, block in stream.blocks.items()]
         evidence = (found for stream in streams for found in failures.causes(stream.evidence))
         last_lines = [excerpt(self._decoded(line)) for line in self._ending.lines(self._is_wanted)]
+        peaks = [training.memory_bytes for training in trainings] + [stream.memory_bytes for stream in streams]
         return Log(
             trainings=trainings,
             failure=None if trainings else failures.most_telling(evidence),
             late_failure=failures.most_telling(late for _, late in judged if late),
             setup=with_counts(next((setup for setup in blocks if setup.seq_len), Setup()), streams),
+            memory_bytes=max(peaks, default=0),
             compile_figures=dict(self.run.compile_figures),
             versions=dict(self.run.versions),
             left_out=self.run.left_out,
@@ -157,7 +159,7 @@ class LogReader:
         if len(self.run.trainings) == 1:
             stepless = [stream for stream in streams if stream.training is None]
             judged.setup = with_counts(judged.setup, stepless)
-            judged.memory_bytes = max([training.memory_bytes, *(stream.memory_bytes for stream in stepless)])
+            judged.memory_bytes = max([training.memory_bytes, *(stream.memory_bytes for stream in streams)])
         judged.config = self.run.flags | judged.config
         return libraries.completed(judged, streams), late
 

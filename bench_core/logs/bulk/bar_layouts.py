@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bench_core.logs.bulk.figures import NUMBER, Figure, figure_after
 from bench_core.logs.formats.huggingface.bars import FRAME, frames
 from bench_core.logs.formats.huggingface.console import Console
-from bench_core.logs.formats.huggingface.records import Record, printed_records
+from bench_core.logs.formats.huggingface.records import MEMORY_KEY, Record, printed_records
 from bench_core.logs.formats.huggingface.rules import FRAME_MARKERS, RECORD_MARKER
 from bench_core.logs.markers import MARKERS
 from bench_core.logs.stream import RunFindings, Stream
@@ -37,6 +37,7 @@ class RecordKind:
     markers: tuple[int, ...]
     fields: tuple[str, ...]  # of a `Step`
     tags: tuple[str, ...]  # of its scalars
+    memory_keys: tuple[str, ...]  # each is also the name of its figure
     quotes_epoch: bool  # so it is rounded in another way
 
 
@@ -80,14 +81,22 @@ def _record_layout(shape: bytes, marker: int) -> tuple[RecordKind, dict[str, Fig
     (record,) = records
     if record.loss != float(loss.form):
         return None
+    figures = {LOSS: loss}
+    memory_keys = tuple(key for key, value in record.numbers.items() if value and MEMORY_KEY.search(key))
+    for key in memory_keys:
+        memory = figure_after(re.escape(f"'{key}': ".encode()) + b"'?", shape)
+        if memory is None or b"," in memory.form:
+            return None
+        figures[key] = memory
     step, _ = Console(Stream(RunFindings())).with_step(record)
     kind = RecordKind(
         markers=(marker,),
         fields=tuple(name for name, value in step._asdict().items() if value is not None and name != NUMBER),
         tags=tuple(tag for tag, value in record.numbers.items() if value is not None),
+        memory_keys=memory_keys,
         quotes_epoch=isinstance(record.values["epoch"], str),
     )
     epoch = figure_after(rb"'epoch': '?", shape)
     if epoch and len(epoch.form) <= _EXACT_DIGITS and b"," not in epoch.form:
-        return kind, {LOSS: loss, EPOCH: epoch}
-    return kind, {LOSS: loss}
+        figures[EPOCH] = epoch
+    return kind, figures

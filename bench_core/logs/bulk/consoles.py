@@ -12,6 +12,7 @@ from bench_core.logs.bulk.figures import Indices, Mask
 from bench_core.logs.bulk.frames import Frames
 from bench_core.logs.bulk.known import KnownSteps, is_same_pace
 from bench_core.logs.bulk.span import Span, by_stream
+from bench_core.logs.fields import LARGEST
 from bench_core.logs.formats.huggingface.console import Console, Standing, console_of
 from bench_core.logs.formats.huggingface.history import TRAINER
 from bench_core.logs.formats.huggingface.records import Record, printed_records
@@ -41,7 +42,18 @@ def read_consoles(span: Span) -> bool:
         console.pass_over_frames(pace)
     records.report(consoles)
     _hold(span, rows[is_held], consoles)
+    _report_memory(span)
     return True
+
+
+def _report_memory(span: Span) -> None:
+    """Read the records that state the most memory, which may otherwise add nothing to their steps."""
+    keys = {key for kind in span.kinds.values() if isinstance(kind, RecordKind) for key in kind.memory_keys}
+    for key in keys:
+        memory = span.figure(key)
+        row = np.where(memory < LARGEST, memory, -np.inf).argmax()
+        (record,) = _records(span, np.array([row]))
+        span.streams[0].hold(record.memory_bytes)
 
 
 def _report_times(span: Span, frames: Frames) -> None:

@@ -255,7 +255,13 @@ class Console:
         places = [place for _, record in waiting if (place := epochs.step_of(record, steps_in_an_epoch))]
         if len(places) < len(waiting):
             self._place_without_epochs(waiting)
-            return
+        else:
+            self._place_by_epochs(waiting, places, last_step)
+        self._stream.hold(max((step.memory_bytes or 0 for step, _ in waiting), default=0))  # not all get a place
+
+    def _place_by_epochs(
+        self, waiting: list[tuple[Step, Record]], places: list[Rounded], last_step: int | None
+    ) -> None:
         is_exact = all(place.error < 0.5 for place in places)
         limit = last_step or count(self._config, "max_steps") or math.inf
         numbers = (int(max(1, min(round(place.value), limit))) for place in places)

@@ -106,6 +106,8 @@ class History:
         if training and not stream.starting_another and step.number <= (last_step or 0):
             training.steps[step.number] = training.steps.get(step.number, step).filled_from(step)
             training.first = min(training.first, step.number)
+            if step.memory_bytes:
+                stream.hold(step.memory_bytes)
             if step.diverged:
                 stream.diverge(record.line if record and record.line else f"step {step.number}: loss {step.loss}")
         else:

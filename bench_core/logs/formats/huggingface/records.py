@@ -12,7 +12,7 @@ from bench_core.logs.fields import from_gibibytes, json_loss, number, positive, 
 _FLAT_DICT = re.compile(r"\{'[^{}]{1,20000}\}")
 _ITEM = re.compile(r"'([^']{1,200})': (?:'([^']*)'|([^,}]*))")
 _DURATION = re.compile(r"(?:(\d{1,4}) ?d(?:ays?,)? ?)?(?:(\d{1,4})[h:] ?)??(?:(\d\d?)[m:] ?)?(?:(\d\d?)s?)?", re.ASCII)
-_MEMORY = re.compile(r"(?i)mem.{0,40}\(gib\)")
+MEMORY_KEY = re.compile(r"(?i)mem.{0,40}\(gib\)")
 _OF_REWARDS = re.compile(r"rewards?(?:/|$)|logps/|objective/")
 _QUOTED_DIGITS = 4
 
@@ -87,7 +87,7 @@ class Record:
     @property
     def memory_bytes(self) -> float | None:
         """The most memory that it reports, as ms-swift and Axolotl do."""
-        sizes = (from_gibibytes(value) for key, value in self.values.items() if _MEMORY.search(key))
+        sizes = (from_gibibytes(value) for key, value in self.values.items() if MEMORY_KEY.search(key))
         return max(filter(None, sizes), default=None)
 
     @property
