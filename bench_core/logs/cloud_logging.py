@@ -16,6 +16,7 @@ from typing import Any
 import yaml
 
 from bench_core.errors import BadInput
+from bench_core.logs import yaml_values
 from bench_core.logs.json_values import MAX_RECORD_CHARS, InvalidJson, JsonValues, line_at
 
 MAX_BYTES = 256 << 20  # an export is sorted in memory
@@ -29,10 +30,9 @@ _STAMP_CHARS = 40
 _POD_CHARS = 253
 _BATCH_LINES = 1000
 _MOST_DAMAGED = 100
-_YAML_KEYS = ("timestamp", "pod_name", "textPayload", "message")
 _JSON_EXPORT = re.compile(rb'\s*(?:\[\s*)?\{\s*"(?:insertId|textPayload|jsonPayload|log|logName|labels|resource)"\s*:')
 _JSON_ENTRY = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^\0]{0,4000}?"(?:textPayload|jsonPayload)"\s*:')
-_CSV_EXPORT = re.compile(rb'(?:[\w."/-]{1,200}[,;]){0,300}"?textPayload"?[,;\r\n]')
+_CSV_EXPORT = re.compile(rb'(?:[\w."/-]{1,200}[,;]){0,300}"?(?:textPayload|jsonPayload\.[\w./-]{1,200})"?[,;\r\n]')
 _YAML_EXPORT = re.compile(rb"---\r?\n(?:insertId|jsonPayload|httpRequest):")
 _WRAPPER = re.compile(r'\s*\{\s*"entries"\s*:')  # as the API itself answers
 _NEXT_OBJECT = re.compile(r"[\s,\[\]]*")
@@ -118,31 +118,13 @@ def _json_entries(text: str, name: str, unreadable: Callable[[str], None]) -> It
             at = following.start()
             unreadable(text[gap.end() : at].replace("\n", " ") + "\n")
             continue
-        payload = _at(entry, "textPayload") or _at(entry, "log") or _at(entry, "jsonPayload", "message")
-        if not payload and (structured := _at(entry, "jsonPayload")):
-            payload = json.dumps(structured)  # a trainer's JSON line is stored parsed
-        pod = _at(entry, "resource", "labels", "pod_name") or ""
-        stamp = _at(entry, "timestamp") or _at(entry, "time") or ""
-        yield str(stamp), str(pod), payload if isinstance(payload, str) else ""
+        yield _entry(entry)
 
 
 def _yaml_entries(text: str) -> Iterator[Entry]:
-    """Read a YAML export from the parser's events, in which each value directly follows its key."""
-    entry: dict[str, str] = {}
-    key = ""
     with suppress(yaml.YAMLError):  # cut short
-        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-            if isinstance(event, yaml.DocumentEndEvent):
-                yield (
-                    entry.get("timestamp", ""),
-                    entry.get("pod_name", ""),
-                    entry.get("textPayload") or entry.get("message", ""),
-                )
-                entry = {}
-            value = getattr(event, "value", "")
-            if key in _YAML_KEYS:
-                entry[key] = value
-            key = value
+        for document, _ in yaml_values.documents(text):
+            yield _entry(yaml_values.value_of(document))
 
 
 def _csv_entries(text: str, name: str) -> Iterator[Entry]:
@@ -153,8 +135,30 @@ def _csv_entries(text: str, name: str) -> Iterator[Entry]:
         raise BadInput(f"{name}: a Cloud Logging export is limited to {limit}. {_ADVICE}")
     csv.field_size_limit(MAX_BYTES)
     for row in csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter):
-        payload = row.get("textPayload") or row.get("jsonPayload.message") or ""
+        payload = row.get("textPayload") or row.get("jsonPayload.message") or _structured(row)
         yield row.get("timestamp") or "", row.get("resource.labels.pod_name") or "", payload
+
+
+def _structured(row: dict[str, str]) -> str:
+    """Put a JSON line together again from a CSV's columns, such as `jsonPayload.config.seq_len`."""
+    record: dict[str, Any] = {}
+    for column, value in row.items():
+        if column and value and column.startswith("jsonPayload."):
+            outer, _, inner = column.removeprefix("jsonPayload.").partition(".")
+            if not inner:
+                record[outer] = yaml_values.unquoted(value)
+            elif isinstance(record.setdefault(outer, {}), dict):
+                record[outer][inner] = yaml_values.unquoted(value)
+    return json.dumps(record) if record else ""
+
+
+def _entry(entry: Any) -> Entry:
+    payload = _at(entry, "textPayload") or _at(entry, "log") or _at(entry, "jsonPayload", "message")
+    if not payload and (structured := _at(entry, "jsonPayload")):
+        payload = json.dumps(structured)  # a trainer's JSON line is stored parsed
+    pod = _at(entry, "resource", "labels", "pod_name") or ""
+    stamp = _at(entry, "timestamp") or _at(entry, "time") or ""
+    return str(stamp), str(pod), payload if isinstance(payload, str) else ""
 
 
 def _at(entry: Any, *path: str) -> Any:

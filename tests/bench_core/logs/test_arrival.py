@@ -83,6 +83,22 @@ def test_cloud_logging_stores_a_json_line_parsed():
     assert row(json.dumps(export, indent=1)).step_time_s == 2.0
 
 
+@pytest.mark.parametrize("last_loss", [3.25, float("nan"), "NaN"])
+def test_every_kind_of_export_gives_the_same_parsed_lines(last_loss):
+    steps = [json.loads(line) for line in samples.json_steps().splitlines()]
+    steps[-1]["loss"] = last_loss
+    records = [{"config": {"global_batch": 32, "seq_len": 4096}}, *steps]
+    export = [{"insertId": "x", "jsonPayload": record} for record in records]
+    columns = ("config.global_batch", "config.seq_len", "step", "step_time_s", "loss")
+    table = "insertId," + ",".join(f"jsonPayload.{column}" for column in columns) + "\nx,32,4096,,,\n"
+    table += "".join(f"x,,,{step['step']},{step['step_time_s']},{step['loss']}\n" for step in steps)
+    for text in (json.dumps(export), yaml.safe_dump_all(export, explicit_start=True), table):
+        found = row(text)
+        assert found.steps == 8
+        assert found.tokens_per_s == 65536
+        assert found.failure == (None if last_loss == 3.25 else "nan_loss")
+
+
 @pytest.mark.parametrize(
     "text",
     [
