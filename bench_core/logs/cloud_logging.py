@@ -9,7 +9,6 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -23,6 +22,7 @@ MAX_BYTES = 256 << 20  # an export is sorted in memory
 MAX_LINES = 3_000_000
 
 Entry = tuple[str, str, str]  # its timestamp, its pod and its text
+Unreadable = Callable[[str, str], None]  # takes a damaged entry as one line, and what is wrong with it
 
 _ADVICE = "Export plain text instead, with gcloud logging read --order=asc --format='value(textPayload)'."
 _MAX_DELIMITERS = 50_000_000
@@ -47,10 +47,10 @@ def is_export(head: bytes) -> bool:
     return bool(_JSON_ENTRY.match(head) or _CSV_EXPORT.match(head) or _YAML_EXPORT.match(head))
 
 
-def export_as_text(chunks: Iterable[bytes], name: str, unreadable: Callable[[str], None]) -> Iterator[bytes]:
+def export_as_text(chunks: Iterable[bytes], name: str, unreadable: Unreadable) -> Iterator[bytes]:
     """Turn an export into the lines that `kubectl logs --prefix --timestamps` would give.
 
-    `unreadable` is given the start of each entry that is not valid JSON.
+    `unreadable` is given each damaged entry but the file's last, which is taken to be cut short.
     """
     entries = []
     lines = 0
@@ -79,12 +79,12 @@ def whole_text(chunks: Iterable[bytes], name: str, kind: str = "a Cloud Logging 
     return data.decode(errors="replace")
 
 
-def _entries(text: str, name: str, unreadable: Callable[[str], None]) -> Iterator[Entry]:
+def _entries(text: str, name: str, unreadable: Unreadable) -> Iterator[Entry]:
     if text.startswith("---"):
-        return _yaml_entries(text)
+        return _yaml_entries(text, name, unreadable)
     if re.match(r"\s*[\[{]", text):
         return _json_entries(text, name, unreadable)
-    return _csv_entries(text, name)
+    return _csv_entries(text, name, unreadable)
 
 
 def _printed(entries: Iterable[Entry]) -> Iterator[str]:
@@ -100,7 +100,7 @@ def _time(entry: Entry) -> tuple[str, str]:
     return seconds, fraction.ljust(9, "0")
 
 
-def _json_entries(text: str, name: str, unreadable: Callable[[str], None]) -> Iterator[Entry]:
+def _json_entries(text: str, name: str, unreadable: Unreadable) -> Iterator[Entry]:
     values = JsonValues(text, name)
     wrapper = _WRAPPER.match(text)
     at = wrapper.end() if wrapper else 0
@@ -116,25 +116,46 @@ def _json_entries(text: str, name: str, unreadable: Callable[[str], None]) -> It
             if damaged > _MOST_DAMAGED:
                 raise BadInput(f"{name}: over {_MOST_DAMAGED} entries are not valid JSON. Export it again.") from None
             at = following.start()
-            unreadable(text[gap.end() : at].replace("\n", " ") + "\n")
+            unreadable(text[gap.end() : at].replace("\n", " ") + "\n", "is not valid JSON")
             continue
         yield _entry(entry)
 
 
-def _yaml_entries(text: str) -> Iterator[Entry]:
-    with suppress(yaml.YAMLError):  # cut short
-        for document, _ in yaml_values.documents(text):
-            yield _entry(yaml_values.value_of(document))
+def _yaml_entries(text: str, name: str, unreadable: Unreadable) -> Iterator[Entry]:
+    damaged = 0
+    for document, is_last in yaml_values.documents(text):
+        try:
+            entry = yaml_values.value_of(document)
+        except yaml.YAMLError:
+            if is_last:
+                return  # cut short
+            damaged += 1
+            if damaged > _MOST_DAMAGED:
+                raise BadInput(f"{name}: over {_MOST_DAMAGED} entries are not valid YAML. Export it again.") from None
+            unreadable(document.replace("\n", " ") + "\n", "is not valid YAML")
+            continue
+        if is_last and not document.endswith("\n") and not _at(entry, "timestamp"):
+            return  # cut short, perhaps inside a number
+        yield _entry(entry)
 
 
-def _csv_entries(text: str, name: str) -> Iterator[Entry]:
+def _csv_entries(text: str, name: str, unreadable: Unreadable) -> Iterator[Entry]:
     first_line = text[:MAX_RECORD_CHARS].partition("\n")[0]
     delimiter = ";" if first_line.count(";") > first_line.count(",") else ","
     if line_at(text, len(text)) > MAX_LINES + 2 or text.count(delimiter) > _MAX_DELIMITERS:
         limit = f"{MAX_LINES:,} lines, and {_MAX_DELIMITERS:,} values in a CSV"
         raise BadInput(f"{name}: a Cloud Logging export is limited to {limit}. {_ADVICE}")
     csv.field_size_limit(MAX_BYTES)
-    for row in csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter):
+    file = io.StringIO(text, newline="")
+    rows = csv.reader(file, delimiter=delimiter)
+    columns = next(rows)
+    for values in filter(None, rows):
+        if len(values) != len(columns):  # as after a lost quote, which swallows other rows
+            if file.tell() == len(text) and not text.endswith("\n"):
+                return  # cut short
+            unreadable(delimiter.join(values).replace("\n", " ") + "\n", "does not fit the CSV's columns")
+            continue
+        row = dict(zip(columns, values, strict=True))
         payload = row.get("textPayload") or row.get("jsonPayload.message") or _structured(row)
         yield row.get("timestamp") or "", row.get("resource.labels.pod_name") or "", payload
 
@@ -143,7 +164,7 @@ def _structured(row: dict[str, str]) -> str:
     """Put a JSON line together again from a CSV's columns, such as `jsonPayload.config.seq_len`."""
     record: dict[str, Any] = {}
     for column, value in row.items():
-        if column and value and column.startswith("jsonPayload."):
+        if value and column.startswith("jsonPayload."):
             outer, _, inner = column.removeprefix("jsonPayload.").partition(".")
             if not inner:
                 record[outer] = yaml_values.unquoted(value)

@@ -6,8 +6,8 @@ import re
 import struct
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import date
 from itertools import chain
 from pathlib import Path
@@ -91,11 +91,15 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
 
     A binary file that is no event file adds nothing, so a run's folder may also hold its checkpoints.
     """
-    head, chunks = _peek(unpacked(file, name))
+
+    def damaged(loss: str) -> None:
+        reader.run.damaged_files[name] = reader.hide(f"{name} is damaged: {loss}.")  # the last is the one that ends it
+
+    head, chunks = _peek(unpacked(file, name, damaged))
     if _is_event_file(head):
         from bench_core.logs.formats.tensorboard import read_events  # protobuf is slow to import
 
-        read_events(chunks, reader.stream(name), reader.hide)
+        read_events(chunks, reader.stream(name), reader.hide, damaged)
     elif is_log(head):
         head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
         for parser in PARSERS:
@@ -105,7 +109,9 @@ def read_stream(file: IO[bytes], name: str, reader: LogReader) -> None:
                 return
         if cloud_logging.is_export(head):
             stream = reader.stream(name)
-            chunks = cloud_logging.export_as_text(chunks, name, lambda entry: stream.unreadable(reader.hide(entry)))
+            chunks = cloud_logging.export_as_text(
+                chunks, name, lambda entry, why: stream.unreadable(reader.hide(entry), why)
+            )
         for chunk in chunks:
             reader.feed(name, chunk)
         reader.close(name)
@@ -124,14 +130,14 @@ def first_date(path: Path) -> date | None:
     since its first line may come last.
     """
     with opened(path) as file:
-        head, chunks = _peek(unpacked(file, str(path)))
+        head, chunks = _peek(unpacked(file, str(path), lambda loss: None))
         if _is_event_file(head):
             return date_of_epoch(_WALL_TIME.unpack_from(head)[0]) if len(head) >= _WALL_TIME.size else None
         if not is_log(head):
             return None
         head, chunks = _peek(_as_utf8(chunks, _encoding(head)))
         if cloud_logging.is_export(head):
-            chunks = cloud_logging.export_as_text(chunks, str(path), lambda entry: None)
+            chunks = cloud_logging.export_as_text(chunks, str(path), lambda entry, why: None)
         start, _ = _peek(chunks, _DATED_BYTES)
     lines = COLOUR.sub(b"", start).decode(errors="replace").replace("\0", "").splitlines()
     return next(filter(None, map(date_of_line, lines)), None)
@@ -156,33 +162,56 @@ def _is_event_file(head: bytes) -> bool:
     return head[12:13] == b"\t" and b"brain.Event" in head[:64]
 
 
-def unpacked(file: IO[bytes], name: str) -> Iterator[bytes]:
-    """Read a file in chunks, and unzip them if it is gzipped."""
+def unpacked(file: IO[bytes], name: str, damaged: Callable[[str], None] | None = None) -> Iterator[bytes]:
+    """Read a file in chunks, and unzip them if it is gzipped.
+
+    A gzip that is cut short just ends. One that is damaged gives what comes before the damage, and then tells
+    `damaged` what was lost, or without that raises `BadInput`.
+    """
     head, chunks = _peek(iter(lambda: file.read(CHUNK_BYTES), b""))
     if head.startswith(b"\x1f\x8b"):
         chunks = _gunzipped(chunks)
     size = 0
-    for chunk in chunks:
-        size += len(chunk)
-        if size > MAX_BYTES:
-            raise BadInput(f"{name} is larger than {MAX_BYTES >> 30} GiB. Give a part of it.")
-        yield chunk
+    try:
+        for chunk in chunks:
+            size += len(chunk)
+            if size > MAX_BYTES:
+                raise BadInput(f"{name} is larger than {MAX_BYTES >> 30} GiB. Give a part of it.")
+            yield chunk
+    except zlib.error:
+        loss = f"its gzip fails after {size:,} bytes, so any rest is lost and what was read may be wrong"
+        if damaged is None:
+            raise BadInput(f"{name} is damaged: {loss}. Copy it again.") from None
+        damaged(loss)
 
 
 def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Unzip chunks. Unlike the gzip module, this gives all that came before a cut or damaged end."""
+    """Unzip chunks. Unlike the gzip module, this gives all that came before a cut, or before a `zlib.error`."""
     member = zlib.decompressobj(wbits=31)
     for chunk in chunks:
         while chunk:
+            if member.eof:
+                chunk = chunk.lstrip(b"\0")  # zeros may pad a member
+                if not chunk:
+                    break
+                member = zlib.decompressobj(wbits=31)
+            before = member.copy()
             try:
                 yield member.decompress(chunk, CHUNK_BYTES)
             except zlib.error:
-                return
-            chunk = member.unconsumed_tail
-            if member.eof:
-                chunk = member.unused_data
-                member = zlib.decompressobj(wbits=31)
+                yield _up_to_damage(before.decompress, chunk)
+                raise
+            chunk = member.unused_data if member.eof else member.unconsumed_tail
     yield member.flush()
+
+
+def _up_to_damage(decompress: Callable[[bytes], bytes], chunk: bytes) -> bytes:
+    """Unzip a damaged chunk a byte at a time, since a call that fails gives none of its output."""
+    data = bytearray()
+    with suppress(zlib.error):
+        for at in range(len(chunk)):
+            data += decompress(chunk[at : at + 1])
+    return bytes(data)
 
 
 def _as_utf8(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:

@@ -27,6 +27,6 @@ def with_metrics(printed: Log, metrics: Log) -> Log:
         late_failure=most_telling(filter(None, (printed.late_failure, metrics.late_failure))),
         memory_bytes=max(printed.memory_bytes, metrics.memory_bytes),
         versions=printed.versions | metrics.versions,
-        left_out=metrics.left_out or printed.left_out,
+        left_out=" ".join(filter(None, (metrics.left_out, printed.left_out))) or None,
         last_error=printed.last_error or metrics.last_error,
     )

@@ -232,7 +232,7 @@ class Log:
     memory_bytes: float  # the most that any line states for one device, in or outside a training
     compile_figures: dict[str, float]
     versions: dict[str, str]
-    left_out: str | None  # a sentence on the lines that could not be read, which quotes the first
+    left_out: str | None  # says which files are damaged and which lines could not be read, and quotes the first
     last_lines: list[str]  # the last few that were printed, without empty ones
     last_error: str | None  # the last of those, or of a metrics file's, that reports an error
     starting_another: bool  # a config block follows the last step

@@ -32,7 +32,7 @@ _GENERATED = re.compile(
 _REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
 _COMPARED_REPEATS = 2000  # of a run, wherever they are, before any is taken by its number alone
 _STEP_LINE_CHARS = 2000
-_NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]?[-+]?(?i:nan|inf|infinity)\b""")
+_NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]?[-+]?\.?(?i:nan|inf|infinity)\b""")
 
 
 def without_generated(text: str) -> str:
@@ -57,6 +57,7 @@ class RunFindings:
     repeats_compared: int = 0
     unreadable_lines: int = 0
     first_unreadable: str = ""  # why, and the line
+    damaged_files: dict[str, str] = field(default_factory=dict)  # by name, a sentence on what was lost
 
     @property
     def has_many_repeats(self) -> bool:
@@ -65,10 +66,15 @@ class RunFindings:
 
     @property
     def left_out(self) -> str | None:
-        """A sentence on the lines that could not be read, if there are any."""
+        """What could not be read of files and of lines, if anything."""
+        sentences = list(self.damaged_files.values())[:1]
+        if len(self.damaged_files) > 1:
+            sentences.append(f"In all, {len(self.damaged_files):,} files are damaged.")
         if self.unreadable_lines > 1:
-            return f"{self.unreadable_lines:,} lines were left out. The first {self.first_unreadable}"
-        return f"A line was left out that {self.first_unreadable}" if self.unreadable_lines else None
+            sentences.append(f"{self.unreadable_lines:,} lines were left out. The first {self.first_unreadable}")
+        elif self.unreadable_lines:
+            sentences.append(f"A line was left out that {self.first_unreadable}")
+        return " ".join(sentences) or None
 
 
 class Stream:

@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 import google_crc32c
@@ -25,9 +26,12 @@ _FRAMEWORK_TAGS = [parser.event_tags for parser in PARSERS if parser.event_tags]
 _READERS = [parser.event_reader for parser in PARSERS if parser.event_reader]
 
 
-def read_events(chunks: Iterable[bytes], stream: Stream, hide: Hide) -> None:
-    """Give a stream the steps of an event file, as those of the first framework whose tags it has."""
-    events = _summaries(chunks, hide, keeps_all=stream.run.keeps_scalars)
+def read_events(chunks: Iterable[bytes], stream: Stream, hide: Hide, damaged: Callable[[str], None]) -> None:
+    """Give a stream the steps of an event file, as those of the first framework whose tags it has.
+
+    `damaged` is told what was lost, unless the file is only cut short.
+    """
+    events = _summaries(chunks, hide, damaged, keeps_all=stream.run.keeps_scalars)
     if _read_by_tags(events, stream) or any(reader.read(events, stream) for reader in _READERS):
         for tag, series in events.scalars.items() if stream.run.keeps_scalars else ():
             for step, scalar in series.items():
@@ -47,7 +51,7 @@ def _step_tags(tags: EventTags) -> tuple[str, ...]:
     return tags.step_time_s, tags.loss, tags.tflops_per_device, tags.tokens_per_s_per_device
 
 
-def _summaries(chunks: Iterable[bytes], hide: Hide, keeps_all: bool) -> Events:
+def _summaries(chunks: Iterable[bytes], hide: Hide, damaged: Callable[[str], None], keeps_all: bool) -> Events:
     """A file's scalars and its texts. Without `keeps_all`, only the scalars that make a step are kept."""
     scalars: dict[str, dict[int, float]] = {tag: {} for tags in _FRAMEWORK_TAGS for tag in _step_tags(tags) if tag}
     losses = {tags.loss for tags in _FRAMEWORK_TAGS} | {reader.loss for reader in _READERS}
@@ -58,10 +62,11 @@ def _summaries(chunks: Iterable[bytes], hide: Hide, keeps_all: bool) -> Events:
     is_wanted = lru_cache(MAX_TAGS)(lambda tag: any(reader.wants(tag) for reader in _READERS))
     config: dict[str, str] = {}
     event = _event_class()()
-    for data in _records(chunks):
+    for data in _records(iter(chunks), damaged):
         try:
             event.ParseFromString(data)
         except DecodeError:
+            damaged("a record that is no event was left out")
             continue
         for value in event.summary.value:
             tag = tag_text(value.tag)
@@ -116,12 +121,13 @@ def _checksum(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _records(chunks: Iterator[bytes], damaged: Callable[[str], None]) -> Iterator[bytes]:
     """Split an event file into its records.
 
     Skips a record whose data is damaged. Stops at one that is cut short, or whose length is damaged.
     """
     buffer = b""
+    offset = 0  # of the buffer, in the file
     for chunk in chunks:
         buffer += chunk
         at = 0
@@ -134,11 +140,21 @@ def _records(chunks: Iterable[bytes]) -> Iterator[bytes]:
             if complete and _checksum(data) == int.from_bytes(buffer[end : end + 4], "little"):
                 yield data
             elif length > MAX_RECORD_BYTES or _checksum(buffer[at : at + 8]) != checksum:
+                if _holds_data(chain([buffer[start:]], chunks)):
+                    damaged(f"all after its first {offset + at:,} bytes was left out")
                 return
             elif not complete:
                 break
+            else:
+                damaged("a record with a wrong checksum was left out")
             at = end + 4
         buffer = buffer[at:]
+        offset += at
+
+
+def _holds_data(chunks: Iterable[bytes]) -> bool:
+    """Whether the rest of a file is more than the zeros that a crash may leave at its end."""
+    return any(chunk.strip(b"\0") for chunk in chunks)
 
 
 @cache

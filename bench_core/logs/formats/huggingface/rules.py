@@ -68,7 +68,9 @@ def _records(line: str, stream: Stream) -> bool:
 def _progress_file(line: str, stream: Stream) -> bool:
     """Read a line of LLaMA-Factory's `trainer_log.jsonl`."""
     values = json_object(line)
-    if values and "total_steps" in values and "elapsed_time" in values:
+    if values is None:
+        stream.unreadable(line)
+    elif "total_steps" in values and "elapsed_time" in values:
         record = Record(values, line)
         console_of(stream).take(record)
         if not record.is_step and (number := record.position[0]) and stream.training:

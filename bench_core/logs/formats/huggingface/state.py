@@ -26,7 +26,11 @@ def _read(text: str, stream: Stream) -> None:
     history = History(stream)
     start, _, rest = text.partition('"log_history":')
     for found in _RECORD.finditer(rest):
-        record = Record(json_object(found[0]) or {})
+        values = json_object(found[0])
+        if values is None:
+            stream.unreadable(" ".join(found[0].split()))
+            continue
+        record = Record(values)
         if record.is_summary:
             history.end(record, record.position[0], count(settings, "train_batch_size") or 1)
         else:
