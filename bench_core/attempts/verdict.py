@@ -54,7 +54,10 @@ def missing_steps(log: Log, declared: Declared) -> str | None:
 
 def _first_lack(log: Log, declared: Declared) -> str | None:
     if not log.trainings:
-        return "The log shows no training step in a known format, or that a `step_pattern` in the suite matches."
+        return (
+            "The log shows no training step: none in a known format, or with a `step_pattern`, none that it matches. "
+            "`bench mfu --step-pattern` tries one on the log."
+        )
     for position, training in enumerate(log.trainings, start=1):
         total = max(declared.steps or 0, training.setup.total_steps or 0)
         if total and not training.finished(total):

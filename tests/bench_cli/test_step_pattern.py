@@ -55,6 +55,23 @@ def test_a_bad_pattern_is_refused_with_its_fault(sandbox, pattern, words):
         assert words in " ".join(result.output.split())
 
 
+@pytest.mark.parametrize(
+    ("line", "pattern", "expected"),
+    [
+        ("it 7 took 2500 ms, loss 3.2e+04", PATTERN.replace(r"\S+", r"[\d.]+"), (7, 2.5, 32000)),
+        ("it 7 took 2,000.5 ms", r"it (?P<step>\d+) took (?P<step_time_ms>[\d.]+)", (7, 2.0005, None)),
+        ("it 7 took 2.0005e+03 ms", r"it (?P<step>\d+) took (?P<step_time_ms>\d+)", (7, 2.0005, None)),
+        ("it 1,207 took 2000.5 ms", r"(?P<step>\d+) took.*(?P<step_time_ms>[\d.]+) ms", (1207, 2.0005, None)),
+        ("7,120,999", r"^(?P<step>\d+),(?P<step_time_ms>\d+)", (7, 0.12, None)),
+        ("a,7,1.5,120,999", r",(?P<step>\d+),[\d.]+,(?P<step_time_ms>\d+)", (7, 0.12, None)),
+        ("at 3.17: 2 s", r"\.(?P<step>\d+): (?P<step_time_s>\d+)", (17, 2, None)),
+    ],
+)
+def test_a_group_that_catches_a_part_of_a_number_gets_the_whole(line, pattern, expected):
+    (step,) = steps_of(f"{line}\n", pattern)
+    assert step[:3] == pytest.approx(expected)
+
+
 def test_refusals_say_what_to_do():
     unknown = invoke("mfu", "-", input=LOG)
     assert unknown.exit_code == 2
