@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any, Literal
 
 from bench_core.incidents.comparison import nightly_times, recent_runs
-from bench_core.incidents.series import Series, unknown_in_one
+from bench_core.incidents.series import Series, why_maybe_other_work
 from bench_core.regression.losses import Curve, loss_change
 from bench_core.regression.sequential import Baseline, Shift, Verdict, against_control, against_history
 from bench_core.rows import AnyRow, Difference, SeriesRun
@@ -110,8 +110,8 @@ def fill_in(
     finding.loss_changed, finding.loss_reason = loss
     if (ratio := work_ratio(reference, runs[-1])) != 1:
         finding.warnings.append(f"A step has {ratio:.4g} times the tokens, so the time for a token is compared.")
-    if unknown := unknown_in_one(reference, runs[-1], _SIZES):
-        finding.warnings.append(f"One side's {' and '.join(unknown)} is unknown, so a step may not be the same work.")
+    if doubt := why_maybe_other_work(reference, runs[-1], _SIZES):
+        finding.warnings.append(doubt)
     excess, before = _excess_of_the_mean(runs), _excess_of_the_mean(control or [reference])
     if excess is not None and before is not None and excess - before > _SLOW_STEPS_SHARE:
         finding.has_new_slow_steps = True

@@ -195,6 +195,18 @@ def unknown_in_one(one: AnyRow, other: AnyRow, names: Iterable[str]) -> list[str
     return [name for name in names if bool(one.get(name)) != bool(other.get(name))]
 
 
+def why_other_work(one: AnyRow, other: AnyRow, names: Iterable[str]) -> str | None:
+    """Say that two runs' steps are not the same work, if they differ in any of some facts."""
+    unlike = differing(one, other, names)
+    return f"They differ in {', '.join(unlike)}, so their steps are not the same work." if unlike else None
+
+
+def why_maybe_other_work(one: AnyRow, other: AnyRow, names: Iterable[str]) -> str | None:
+    """Say that they may not be, if only one is known to have any of those facts."""
+    unknown = unknown_in_one(one, other, names)
+    return f"One side's {' and '.join(unknown)} is unknown, so a step may not be the same work." if unknown else None
+
+
 def left_its_suite(cell: str) -> str:
     """Give the reason for retiring an incident of a cell that no suite has."""
     return f"{cell} is no longer in any suite. If it has a new key, `bench rename` brings its history along."

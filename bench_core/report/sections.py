@@ -8,7 +8,7 @@ from typing import Any
 
 from bench_core.config.suite_file import axis_name
 from bench_core.incidents.comparison import change_pct, is_beyond_noise
-from bench_core.incidents.series import BASELINE, differing, unknown_in_one
+from bench_core.incidents.series import BASELINE, why_maybe_other_work, why_other_work
 from bench_core.logs.fields import number
 from bench_core.mfu.best import MAY_NOT_BE_BEST, best_of
 from bench_core.report.entry import Entry, rounded
@@ -70,8 +70,7 @@ def _gap(base: Entry, other: Entry) -> dict[str, Any]:
             doubt = doubt or f"{entry.cell.image} switches between two levels."
     assert base.result
     assert other.result
-    if unknown := unknown_in_one(base.result, other.result, BASELINE):
-        doubt = f"One side's {' and '.join(unknown)} is unknown, so a step may not be the same work."
+    doubt = why_maybe_other_work(base.result, other.result, BASELINE) or doubt
     significant = None if doubt else is_beyond_noise(*sides)
     if not doubt and not significant:
         doubt = "Too few nights to tell." if significant is None else "Could be noise."
@@ -85,8 +84,8 @@ def _why_incomparable(base: Entry, other: Entry) -> str | None:
     assert base.result
     assert other.result
     one, two = base.result, other.result
-    if unlike := differing(one, two, BASELINE):
-        return f"They differ in {', '.join(unlike)}, so their steps are not the same work."
+    if reason := why_other_work(one, two, BASELINE):
+        return reason
     if abs(date.fromisoformat(one["night"]) - date.fromisoformat(two["night"])) > _CONTEMPORARY:
         return "Their latest runs are over a week apart."
     return None

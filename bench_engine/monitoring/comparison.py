@@ -16,7 +16,7 @@ from bench_core.incidents.comparison import (
 from bench_core.incidents.differences import differences
 from bench_core.incidents.findings import Finding, work_ratio
 from bench_core.incidents.numerics import LossHistory
-from bench_core.incidents.series import BASELINE, Series, differing, unknown_in_one
+from bench_core.incidents.series import BASELINE, Series, why_maybe_other_work, why_other_work
 from bench_core.regression.losses import Curve, loss_change
 from bench_core.regression.sequential import Shift
 from bench_core.rows import Difference, ResultRow, SeriesRun
@@ -178,10 +178,10 @@ def _comparison(evidence: CellEvidence, name_a: str, a: ResultRow, name_b: str, 
     usual_change, usual_interval = change_pct(estimate_a.usual or estimate_a, estimate_b.usual or estimate_b)
     facts = facts_of(history.services, [[a, b]])
     warnings = []
-    if unlike := differing(a, b, ("model", "chip", *BASELINE)):
-        warnings.append(f"They differ in {', '.join(unlike)}, so their steps are not the same work.")
-    if unknown := unknown_in_one(a, b, ("chip", *BASELINE)):
-        warnings.append(f"One side's {' and '.join(unknown)} is unknown, so a step may not be the same work.")
+    if reason := why_other_work(a, b, ("model", "chip", *BASELINE)):
+        warnings.append(reason)
+    if doubt := why_maybe_other_work(a, b, ("chip", *BASELINE)):
+        warnings.append(doubt)
     switching = {row["cell"] for row in (a, b) if (series := _series_of(history, row)) and series.analysis.switching}
     warnings += [
         f"{cell} switches between two levels, so a difference may only be the level at which its runs landed."

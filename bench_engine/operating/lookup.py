@@ -40,9 +40,7 @@ def running_attempts(services: Services, names: Sequence[str], warn: Callable[[s
 def attempt_of(services: Services, run_id: str) -> Attempt:
     """Read the attempt with this run id, or raise `BadInput`."""
     open_ones = (each for each in services.attempts.open_attempts() if each.run_id == run_id)
-    if attempt := next(open_ones, None) or services.attempts.find(run_id):
-        return attempt
-    raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
+    return next(open_ones, None) or services.attempts.require(run_id)
 
 
 def one_attempt(services: Services, name: str, warn: Callable[[str], None]) -> Attempt:

@@ -101,9 +101,7 @@ def require_attempt(services: Services, run_id: str) -> Attempt:
     for row in services.warehouse.rows(ATTEMPTS, columns=["cell"], run_id=run_id):
         if attempt := services.attempts.get(row["cell"], run_id):
             return attempt
-    if attempt := services.attempts.find(run_id):
-        return attempt
-    raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
+    return services.attempts.require(run_id)
 
 
 def _possible_run_ids(services: Services, names: Sequence[str]) -> list[str]:

@@ -80,6 +80,12 @@ class Attempts:
         """Read an attempt whose cell is not known. This costs a request for each cell."""
         return next(filter(None, (self.read(folder, run_id) for folder in self.folders())), None)
 
+    def require(self, run_id: str) -> Attempt:
+        """Do as `find` does, but raise `BadInput` if there is no such attempt."""
+        if attempt := self.find(run_id):
+            return attempt
+        raise BadInput(f"There is no attempt {run_id}. `bench runs` lists them.")
+
     def save(self, attempt: Attempt) -> None:
         """Write an attempt's record. Secrets are first hidden in its message and warnings, which may quote its log."""
         hide = hider(self._secrets_of(attempt))
