@@ -10,8 +10,6 @@ from bench_core.step_pattern import Span, StepPattern
 
 _NOT_FINITE = re.compile(r"-?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
-_NUMBER = re.compile(r"(?<![\d.])(?:(?<!,)[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?")
-_IN_A_NUMBER = re.compile(r"[\d.,eE+-]{2}")
 _FINITE_STAND_IN = "0.0"
 
 MATCHED = Format(framework="custom", setup=lambda config: Setup(), first_step=None)
@@ -85,23 +83,5 @@ class PatternStream(Stream):
 
 def _groups(text: str, spans: dict[str, Span]) -> dict[str, str]:
     """Each group's text, without the punctuation that `\\S+` takes along, or separators of thousands."""
-    texts = {name: _whole_number(text, spans, name) for name in spans}
-    groups = {name: each.strip().rstrip(",;|)]}").strip("'\"") for name, each in texts.items()}
+    groups = {name: text[start:end].strip().rstrip(",;|)]}").strip("'\"") for name, (start, end) in spans.items()}
     return {name: value.replace(",", "") if _THOUSANDS.fullmatch(value) else value for name, value in groups.items()}
-
-
-def _whole_number(text: str, spans: dict[str, Span], name: str) -> str:
-    """A group's text, or the number of which it is only a part, as `[\\d.]+` is of 3.2e+04.
-
-    A number that also holds another group is two, and so is a step's that has a fraction.
-    """
-    start, end = spans[name]
-    if _IN_A_NUMBER.match(text, max(0, start - 1)) or _IN_A_NUMBER.match(text, end - 1):
-        for number in _NUMBER.finditer(text):
-            inside = [
-                each for each, (opens, closes) in spans.items() if number.start() < closes and opens < number.end()
-            ]
-            holds_it = number.start() <= start and end <= number.end() and inside == [name]
-            if holds_it and (name != "step" or number[0].replace(",", "").isdigit()):
-                return number[0]
-    return text[start:end]

@@ -181,14 +181,15 @@ class Api:
 
 
 def patiently(once: Callable[[], T], retry_timeout_s: float) -> T:
-    """Try a request again after transient faults, as late as the server asks, for up to `retry_timeout_s`."""
+    """Try a request again after transient faults, for up to `retry_timeout_s`. No wait costs it its second try."""
 
     def wait(state: tenacity.RetryCallState) -> float:
         asked_s = getattr(state.outcome and state.outcome.exception(), "retry_after_s", 0)
-        return float(max(asked_s, _BACKOFF(state)))
+        return float(min(max(asked_s, _BACKOFF(state)), retry_timeout_s))
 
     retry = tenacity.retry_if_exception_type(Unreachable)
-    stop = tenacity.stop_before_delay(retry_timeout_s)
+    would_be_late = tenacity.stop_before_delay(retry_timeout_s) & tenacity.stop_after_attempt(2)
+    stop = tenacity.stop_after_delay(retry_timeout_s) | would_be_late
     return tenacity.Retrying(retry=retry, stop=stop, wait=wait, reraise=True)(once)
 
 
