@@ -1,5 +1,8 @@
 """A user's regular expression for the step lines of a trainer that no format knows."""
 
+import re
+from typing import Any
+
 from bench_core.errors import BadInput, suggest
 
 _TIME_GROUPS = ("step_time_ms", "step_time_s", "tokens_per_s")
@@ -7,6 +10,9 @@ _GROUPS = ("step", *_TIME_GROUPS, "loss")
 _EXAMPLE = r"it (?P<step>\d+) took (?P<step_time_ms>[\d.]+) ms, loss (?P<loss>\S+)"
 _SEARCHED_CHARS = 10_000
 _TIMEOUT_S = 2.0  # of the processor, for one line
+
+_REST_OF_A_NUMBER = re.compile(r"(?:\.\d+)?(?:\d*[eE][-+]?\d+)?")
+_THOUSANDS_GO_ON = re.compile(r"\d,\d{3}(?!\d)")
 
 Span = tuple[int, int]
 
@@ -34,15 +40,35 @@ class StepPattern:
 
     def spans(self, line: str) -> list[dict[str, Span]]:
         """Where the named groups of each match lie in a line. A group that took no part is left out."""
+        return [
+            {name: _span(match, name) for name, text in match.groupdict().items() if text is not None}
+            for match in self._matches(line)
+            if match.end() < _SEARCHED_CHARS  # else its last number may be cut
+        ]
+
+    def stops_at_a_comma(self, line: str) -> bool:
+        """Whether a match starts or ends at a comma that may part the thousands of a group's number."""
+        for match in self._matches(line):
+            for start, end in map(match.span, match.groupdict()):
+                if start == match.start() >= 2 and _THOUSANDS_GO_ON.match(line, start - 2):
+                    return True
+                if end == match.end() and _THOUSANDS_GO_ON.match(line, end - 1):
+                    return True
+        return False
+
+    def _matches(self, line: str) -> list[Any]:
         try:
-            matches = list(self._compiled.finditer(line, 0, _SEARCHED_CHARS, timeout=_TIMEOUT_S))
+            return list(self._compiled.finditer(line, 0, _SEARCHED_CHARS, timeout=_TIMEOUT_S))
         except TimeoutError:
             raise BadInput(
                 f"The step pattern took over {_TIMEOUT_S:g} s on one line. "
                 "Start it with fixed text, and repeat nothing that itself repeats, as (a+)+ does."
             ) from None
-        return [
-            {name: match.span(name) for name, text in match.groupdict().items() if text is not None}
-            for match in matches
-            if match.end() < _SEARCHED_CHARS  # else its last number may be cut
-        ]
+
+
+def _span(match: Any, name: str) -> Span:
+    """Where a group lies. One that ends the match in mid-number gets the rest, as `[\\d.]+` does of 3.2e+04."""
+    start, end = match.span(name)
+    is_cut = name != "step" and end == match.end() and match[name][-1:].isdigit()
+    rest = _REST_OF_A_NUMBER.match(match.string, end) if is_cut else None
+    return start, rest.end() if rest else end

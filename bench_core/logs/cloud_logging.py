@@ -150,12 +150,14 @@ def _csv_entries(text: str, name: str, unreadable: Unreadable) -> Iterator[Entry
     rows = csv.reader(file, delimiter=delimiter)
     columns = next(rows)
     for values in filter(None, rows):
-        if len(values) != len(columns):  # as after a lost quote, which swallows other rows
-            if file.tell() == len(text) and not text.endswith("\n"):
-                return  # cut short
+        is_short = len(values) < len(columns)
+        if is_short and file.tell() == len(text) and not text.endswith("\n"):
+            return  # cut short
+        # A row may lack its empty last values, or have more. After a lost quote, it swallows other rows.
+        if any(values[len(columns) :]) or (is_short and any("\n" in each for each in values)):
             unreadable(delimiter.join(values).replace("\n", " ") + "\n", "does not fit the CSV's columns")
             continue
-        row = dict(zip(columns, values, strict=True))
+        row = dict(zip(columns, values, strict=False))
         payload = row.get("textPayload") or row.get("jsonPayload.message") or _structured(row)
         yield row.get("timestamp") or "", row.get("resource.labels.pod_name") or "", payload
 

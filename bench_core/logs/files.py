@@ -29,6 +29,7 @@ MAX_BYTES = 64 << 30  # of one file, unpacked
 CHUNK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
+_LEAST_MEMBER_BYTES = 20  # of a gzip: its header and its checksum
 _DATED_BYTES = 1 << 20  # a config block without timestamps may come first
 _WALL_TIME = struct.Struct("<13xd")  # the first field of an event file's first record
 _ENCODING_SAMPLE_BYTES = (1024, 64, 4)  # a shorter one may end before the damage, or before half a letter
@@ -192,8 +193,8 @@ def _gunzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
         while chunk:
             if member.eof:
                 chunk = chunk.lstrip(b"\0")  # zeros may pad a member
-                if not chunk:
-                    break
+                if len(chunk) < _LEAST_MEMBER_BYTES and not chunk.startswith(b"\x1f"):
+                    break  # such as a line's end that a copy has added
                 member = zlib.decompressobj(wbits=31)
             before = member.copy()
             try:

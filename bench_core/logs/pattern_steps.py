@@ -10,6 +10,11 @@ from bench_core.step_pattern import Span, StepPattern
 
 _NOT_FINITE = re.compile(r"-?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
+_CHECKED_STEPS = 100
+_AT_A_COMMA = (
+    "The step pattern stops at a comma between digits, so it may have only a part of a number such as 2,000. "
+    "Let the group take commas, or match the comma outside it."
+)
 _FINITE_STAND_IN = "0.0"
 
 MATCHED = Format(framework="custom", setup=lambda config: Setup(), first_step=None)
@@ -43,6 +48,13 @@ class PatternStream(Stream):
         for spans in matches:
             is_cut_short = text == line and any(end == len(text) for _, end in spans.values())
             self._add(_groups(text, spans), line, is_cut_short=is_cut_short)
+        if (
+            matches
+            and self.training
+            and len(self.training.steps) <= _CHECKED_STEPS
+            and self._pattern.stops_at_a_comma(text)
+        ):
+            self.training.warn_if_few(_AT_A_COMMA)
         if not any("loss" in spans for spans in matches) and (groups := self._with_non_finite_loss(text)):
             self._add(groups, line)
 

@@ -59,17 +59,29 @@ def test_a_bad_pattern_is_refused_with_its_fault(sandbox, pattern, words):
     ("line", "pattern", "expected"),
     [
         ("it 7 took 2500 ms, loss 3.2e+04", PATTERN.replace(r"\S+", r"[\d.]+"), (7, 2.5, 32000)),
-        ("it 7 took 2,000.5 ms", r"it (?P<step>\d+) took (?P<step_time_ms>[\d.]+)", (7, 2.0005, None)),
         ("it 7 took 2.0005e+03 ms", r"it (?P<step>\d+) took (?P<step_time_ms>\d+)", (7, 2.0005, None)),
-        ("it 1,207 took 2000.5 ms", r"(?P<step>\d+) took.*(?P<step_time_ms>[\d.]+) ms", (1207, 2.0005, None)),
-        ("7,120,999", r"^(?P<step>\d+),(?P<step_time_ms>\d+)", (7, 0.12, None)),
-        ("a,7,1.5,120,999", r",(?P<step>\d+),[\d.]+,(?P<step_time_ms>\d+)", (7, 0.12, None)),
-        ("at 3.17: 2 s", r"\.(?P<step>\d+): (?P<step_time_s>\d+)", (17, 2, None)),
+        ("7 took 0.250s", r"(?P<step>\d+) took 0\.(?P<step_time_ms>\d{3})s", (7, 0.25, None)),
+        ("7 took 2.5e-03", r"(?P<step>\d+) took (?P<step_time_ms>[\d.]+)e-03", (7, 0.0025, None)),
+        ("1,105,250,310", r"^\d+,(?P<step>\d+),(?P<step_time_ms>\d+),", (105, 0.25, None)),
+        ("2 s at 17.5", r"(?P<step_time_s>\d+) s at (?P<step>\d+)", (17, 2, None)),
     ],
 )
-def test_a_group_that_catches_a_part_of_a_number_gets_the_whole(line, pattern, expected):
-    (step,) = steps_of(f"{line}\n", pattern)
-    assert step[:3] == pytest.approx(expected)
+def test_a_number_that_goes_on_after_the_match_is_read_whole_and_no_other(line, pattern, expected):
+    (training,) = read(f"{line}\n", step_pattern=pattern).trainings
+    assert (training.ordered_steps()[0][:3], training.warnings) == (pytest.approx(expected), [])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_doubted"),
+    [
+        (r"it (?P<step>[\d,]+) took (?P<step_time_ms>[\d.]+)", True),
+        (r"(?P<step>\d+) took (?P<step_time_ms>[\d,.]+)", True),
+        (r"it (?P<step>[\d,]+) took (?P<step_time_ms>[\d,.]+)", False),
+    ],
+)
+def test_a_match_that_stops_between_thousands_is_doubted(pattern, is_doubted):
+    (training,) = read("it 1,207 took 2,000.5 ms\n", step_pattern=pattern).trainings
+    assert any("stops at a comma" in each for each in training.warnings) == is_doubted
 
 
 def test_refusals_say_what_to_do():

@@ -29,7 +29,7 @@ _TFLOPS = Field("TFLOP/s/device", "TFLOP/s")
 _TOKENS = Field("Tokens/s/device")
 _WHOLE_LOSS_AT_END = re.compile(r" loss: (?:-?\d+\.\d{3}|-?(?i:nan|inf))$")
 _NOT_FINITE_LOSS = re.compile(r"loss: -?[nNiI]")
-_LOSS_RUN_INTO = re.compile(r" loss: (-?(?:nan|inf))")  # by whatever was printed next
+_LOSS_RUN_INTO = re.compile(r" loss: (-?(?:nan|inf(?!o)))")  # by whatever was printed next
 _PARAMETER = re.compile(r"Config param (\w{1,100}): ?(.*)\n")
 _DEVICES = Field("Num_devices")
 _MEMORY = re.compile(r"\b(\w{1,40})_size_in_bytes=(\d{1,18})")

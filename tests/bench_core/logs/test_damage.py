@@ -41,6 +41,23 @@ def test_damage_anywhere_in_a_gzip_is_told():
     assert "2 files are damaged" in read(flipped(PACKED, -6), flipped(PACKED, -6)).left_out
 
 
+@pytest.mark.parametrize("tail", [b"\r\n", b"exit 0\n"])
+def test_a_few_bytes_after_a_whole_gzip_are_no_damage(tail):
+    assert b"".join(files.unpacked(io.BytesIO(PACKED + tail), "log.gz")).decode() == CLEAN
+
+
+@pytest.mark.parametrize("end", ["", ",,"])
+def test_a_csvs_rows_may_lack_an_empty_last_value_or_have_more(end):
+    rows = (f'2026-03-01T00:00:0{n}Z,"{line}"{end}\n' for n, line in enumerate(maxtext_steps([2.0] * 9).splitlines()))
+    log = read("timestamp,textPayload,trace\n" + "".join(rows))
+    assert (len(log.trainings[0].steps), log.left_out) == (9, None)
+
+
+def test_a_word_that_starts_like_inf_is_no_loss():
+    torn = maxtext_steps([2.0], start=8, loss="info: saving")
+    assert row(CLEAN + torn).failure is None
+
+
 def test_a_damaged_gzip_is_not_copied():
     with pytest.raises(BadInput, match=r"log\.gz is damaged"):
         list(files.unpacked(io.BytesIO(flipped(PACKED, -6)), "log.gz"))
