@@ -76,6 +76,7 @@ def accept(incident_id: str, reason: str, as_json: bool) -> None:
     incident, levels = known[incident_id]
     if incident.status not in LIVE:
         raise BadInput(f"{incident.id} is already {incident.status}.")
+    history.require_one_cause(incident)
     who = {"by": os.environ.get("USER") or None, "date": str(history.today)}
     when = {"onset": incident.onset, "last_night": incident.last_night}
     entry = Acceptance.model_validate({"incident": incident.id, "reason": reason, "levels": levels} | when | who)

@@ -1,15 +1,16 @@
 """Tell a night's lone slow runs from a slowdown, in a fleet so large that some run is bad on every night."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from math import sqrt
+from statistics import median
 
 from bench_core.incidents.series import Episode, Series
 
 PAST_NIGHTS = 14  # which show how many are usual
 
 _CHANCE = 3  # deviations of a count, by which one night may exceed the usual
+_LARGER = 2  # times the usual bad run's size
 
 
 def is_lone(episode: Episode) -> bool:
@@ -20,21 +21,26 @@ def is_lone(episode: Episode) -> bool:
     return (before["recipe_hash"], before["cluster"]) == (after["recipe_hash"], after["cluster"])
 
 
-def usual_count(peers: Sequence[Series], night: str, count: int) -> float | None:
-    """Give how many of `peers` have a bad run on a usual night, if that explains the `count` that had one on `night`.
+def usual_count(peers: Sequence[Series], lone: Sequence[Episode]) -> float | None:
+    """Give how many of `peers` have a bad run on a usual night, if that explains the `lone` slow runs of one night.
 
-    It explains nothing where a usual night has none, or where half of those that ran were slow.
+    It explains nothing where a usual night has none, where half of those that ran were slow, or far slower than usual.
     """
+    night = lone[0].first_slow["night"]
     ran = [each for each in peers if each.nights[-1] == night]
-    since = str(date.fromisoformat(night) - timedelta(PAST_NIGHTS))
-    counts = Counter(each for series in ran for each in _nights_with_a_bad_run(series, since) if each < night)
-    usual = counts.total() / PAST_NIGHTS
-    return usual if usual >= 1 and count <= usual + _CHANCE * sqrt(usual) and 2 * count < len(ran) else None
+    past = [size for series in ran for size in _bad_runs_before(series, night)]
+    usual = len(past) / PAST_NIGHTS
+    if usual < 1 or len(lone) > usual + _CHANCE * sqrt(usual) or 2 * len(lone) >= len(ran):
+        return None
+    return usual if median(each.size for each in lone) <= _LARGER * median(past) else None
 
 
-def _nights_with_a_bad_run(series: Series, since: str) -> Iterable[str]:
-    """Give the nights since its last change on which a run was slow enough to have made a suspect."""
-    if not (limit_s := series.analysis.suspect_from) or series.analysis.switching:
+def _bad_runs_before(series: Series, night: str) -> Iterable[float]:
+    """Give how much slower it was on each recent night on which a run was slow enough to have made a suspect."""
+    analysis = series.analysis
+    if not analysis.level or not (limit_s := analysis.suspect_from) or analysis.switching:
         return ()
-    recent = series.steady_runs[-3 * PAST_NIGHTS :]
-    return {night for night, time_s in recent.values("night", "step_time_s") if night >= since and time_s >= limit_s}
+    since = str(date.fromisoformat(night) - timedelta(PAST_NIGHTS))
+    recent = series.steady_runs[-3 * PAST_NIGHTS :].values("night", "step_time_s")
+    slow = {its_night: time_s for its_night, time_s in recent if since <= its_night < night and time_s >= limit_s}
+    return [time_s / analysis.level - 1 for time_s in slow.values()]

@@ -118,12 +118,12 @@ class Inquiry:
         lone: dict[str, dict[tuple[str, str], list[Episode]]] = defaultdict(lambda: defaultdict(list))
         for each in filter(is_lone, episodes):
             lone[each.first_slow["night"]][self._cluster_of(each), _image(each.series)].append(each)
-        for night, groups in lone.items():
+        for groups in lone.values():
             members = []
             expected = 0.0
             for (cluster, image), own in groups.items():
                 peers = [each for each in self._series_on[cluster] if _image(each) == image]
-                if usual := usual_count(peers, night, len(own)):
+                if usual := usual_count(peers, own):
                     members += own
                     expected += usual
             if len(members) > 1:

@@ -31,7 +31,8 @@ def acceptance_of(episode: Episode, file: AcceptedFile) -> Acceptance | None:
             applies = episode.switches
         else:
             is_near = abs((onset - date.fromisoformat(entry.onset)).days) <= ONSET_NIGHTS or episode.change.is_drift
-            applies = is_near and str(onset) <= (entry.last_night or str(onset)) and not episode.switches
+            is_within = entry.onset <= str(onset) <= (entry.last_night or "")  # a drift may later be seen as steps
+            applies = (is_near or is_within) and str(onset) <= (entry.last_night or str(onset)) and not episode.switches
         if applies:
             allowance = 1 + max(series.smallest, 2 * (series.analysis.level_noise or 0))
             own = (each for each in entry.levels if (each.cell, each.training) == (series.cell, series.training))

@@ -70,11 +70,12 @@ def _rises(curve: Floats, of_steps: Floats, least: float) -> Iterator[Drift]:
         start = int(np.flatnonzero(curve[:reached] < low + _BEGUN)[-1]) + 1
         peaks = np.maximum.accumulate(curve[reached:])
         (back,) = (curve[reached:] - low <= LEFT_OVER * (peaks - low)).nonzero()
-        if not len(back):
-            yield Drift(start, None, low + of_steps[start], curve[-1] + of_steps[start])
+        end = reached + int(back[0]) if len(back) else None
+        lasting = of_steps[start:end].min()  # of the steps that were there all along
+        yield Drift(start, end, low + lasting, (curve[-1] if end is None else peaks[back[0]]) + lasting)
+        if end is None:
             return
-        since = reached + int(back[0])
-        yield Drift(start, since, low + of_steps[start], peaks[back[0]] + of_steps[start])
+        since = end
 
 
 def _is_gradual(curve: Floats, drift: Drift) -> bool:

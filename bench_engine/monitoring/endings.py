@@ -1,6 +1,7 @@
 """Judge how an announced incident has ended. Only a run that shows a recovery makes it `resolved`."""
 
 from collections.abc import Sequence
+from datetime import date, timedelta
 from statistics import median
 from typing import NamedTuple
 
@@ -30,7 +31,9 @@ def closing_of(history: History, sent: Sent, closed: Sequence[Incident]) -> Clos
         return _retired(f"Its runs are excluded: {reasons[-1]}")
     if closed and closed[0].status != "resolved":
         return Closing(closed[0].status, (closed[0].message or "").rpartition("\n")[2] or None)
-    recovered = {cell for incident in closed for cell in incident.cells}
+    # A drift's first runs may also be those of a step that ended long before, whose recovery says nothing of it.
+    lately = str(date.fromisoformat(sent.last_night) - timedelta(_NIGHTS_TO_WAIT)) if sent.last_night else ""
+    recovered = {cell for incident in closed if (incident.last_night or "") >= lately for cell in incident.cells}
     if sent.topic == "numerics" and not closed:
         return _retired("The stored runs no longer show it.")
     if sent.topic != "slowdown":

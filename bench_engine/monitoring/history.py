@@ -181,6 +181,13 @@ class History:
         add_code_changes(self.services, found[-_EXPLAINED:], self.onsets)
         return sorted([*found, *unrelated], key=lambda each: (each.onset, each.id))
 
+    def require_one_cause(self, incident: Incident) -> None:
+        """Refuse a night's usual bad runs, where an incident is to be acted on as a whole."""
+        if any(each is incident and cause.is_usual for each, cause in self.slowdowns):
+            raise BadInput(
+                f"{incident.id} holds lone slow runs that may have nothing in common. Each cell's next run will tell."
+            )
+
     def onsets(self, incident: Incident) -> list[onsets.Onset]:
         """Say where one of the incidents began, in each of its cells that has a good run before it."""
         if incident.kind == "slowdown":

@@ -122,6 +122,7 @@ def plan_for_incident(history: History, incident: Incident, afresh: bool = False
     services = history.services
     if incident.failure in NOT_THE_CODES:
         raise BadInput(f"{incident.id} is {incident.failure}, which is not the code's doing.")
+    history.require_one_cause(incident)
     onsets = [each for each in history.onsets(incident) if each.good["cell"] in history.cells]
     if not onsets:
         raise BadInput(

@@ -40,6 +40,12 @@ def test_a_drift_has_its_net_size_and_ends_only_when_it_has_gone(shape, nights, 
     assert drifts(shape, nights, seed) == [(status, pytest.approx(size, abs=0.015))]
 
 
+def test_its_levels_hold_no_step_that_has_gone():
+    found = episodes(lambda n: 0.0012 * n + 0.3 * (5 <= n < 25), 70)
+    (drift,) = (each for each in found if each.change.is_drift)
+    assert (drift.change.before, drift.level) == pytest.approx((1, 1.085), abs=0.015)
+
+
 @pytest.mark.parametrize("nights", [80, 120, 160, 240, 365])
 def test_one_that_has_stopped_stays_open(nights):
     found = episodes(lambda n: 0.0012 * min(n, 80), nights)

@@ -8,6 +8,7 @@ import pytest
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.report import Report
 from benchmarks.fleet import write_fleet
+from tests.projects import invoke
 
 CELLS = 40  # of each image
 
@@ -26,7 +27,7 @@ def history_of(folder, tonight, has_bad_runs=True):
 
 
 def few(image, point, ago):
-    return {1: 1.05, 2: 1.4}.get(point) if ago == 0 else None
+    return {1: 1.05, 2: 1.2}.get(point) if ago == 0 else None
 
 
 def test_as_many_slow_runs_as_on_any_night_blame_nothing_and_are_no_news(tmp_path):
@@ -34,10 +35,19 @@ def test_as_many_slow_runs_as_on_any_night_blame_nothing_and_are_no_news(tmp_pat
     (incident,) = history.incidents
     assert (incident.status, incident.blame, len(incident.cells), incident.changed) == ("suspect", "undecided", 4, [])
     assert incident.summary.endswith("slower, about as many as on any night")
-    assert [float(each) for each in incident.summary.replace("%", "").split()[4:7:2]] == pytest.approx([5, 40], abs=1)
+    assert [float(each) for each in incident.summary.replace("%", "").split()[4:7:2]] == pytest.approx([5, 20], abs=1)
     assert "about 4 had a slow run that did not last" in incident.message
     (card,) = (each.shown() for each in Report(history).cards)
     assert (card["isUsual"], card["links"][0]["cell"][-7:]) == (True, "point=2")
+    for command in (("accept", incident.id, "--reason", "fine"), ("bisect", incident.id)):
+        assert "nothing in common" in invoke("--project", tmp_path, *command).stderr
+
+
+def test_as_many_runs_that_are_far_slower_than_usual_are_news(tmp_path):
+    history = history_of(
+        tmp_path, lambda image, point, ago: 2 if (image, ago) == ("nightly", 0) and point < 5 else None
+    )
+    assert [(each.culprit, len(each.cells)) for each in history.incidents] == [("nightly", 4)]
 
 
 def test_where_no_night_has_bad_runs_the_same_ones_are_news(tmp_path):

@@ -1,12 +1,15 @@
 """Only a recovery resolves an incident, and none is announced twice."""
 
 import json
+import math
 import shutil
 
 import pytest
 
+from bench_engine.monitoring.endings import closing_of
 from bench_engine.monitoring.history import History
 from bench_engine.monitoring.notices import deliver
+from bench_engine.monitoring.sent import SentNotices
 from tests.projects import CELL, FIXTURES, benchmark
 from tests.stories import lose_the_warehouse
 
@@ -200,6 +203,32 @@ def test_a_resolved_failure_names_the_run_that_passed(story):
     passed = story.store(1)
     assert story.tell() == ["Resolved"]
     assert f"Its run {passed} passed on 2026-03-02.\n\nAs it was last told:" in story.texts[0]
+
+
+def test_the_end_of_an_old_step_does_not_resolve_a_drift_that_the_fit_has_lost(story):
+    told = []
+    for night in range(75):
+        story.store(night, 2 * math.exp(0.001 * min(night, 60) + 0.3 * (10 <= night < 25)))
+        if night == 60:
+            told += story.tell()
+    history = History(story.sandbox.services)
+    (sent,) = SentNotices(history.services.artifacts.store, "chat").open
+    (step,) = (each for each in history.incidents if each.status == "resolved")
+    assert (told, closing_of(history, sent, [step]).status) == (["opened"], "retired")
+
+
+def test_an_acceptance_covers_a_step_that_is_later_found_within_its_span(sandbox, story):
+    story.slow_down()
+    levels = [{"cell": CELL, "step_time_s": 2.2}]
+    entry = {
+        "incident": "s-0",
+        "onset": "2026-03-02",
+        "last_night": "2026-03-15",
+        "reason": "a drift",
+        "levels": levels,
+    }
+    sandbox.write("accepted.yaml", json.dumps({"accepted": [entry]}))
+    assert [each.status for each in History(sandbox.services).incidents] == ["accepted"]
 
 
 def test_copies_of_decisions_in_format_1_are_read(sandbox):
