@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from math import sqrt
-from statistics import median
+from statistics import median, quantiles
 
 from bench_core.incidents.series import Episode, Series
 
 PAST_NIGHTS = 14  # which show how many are usual
 
 _CHANCE = 3  # deviations of a count, by which one night may exceed the usual
-_LARGER = 2  # times the usual bad run's size
+_LARGER = 2  # times the upper quartile of the past bad runs, whose sizes have a long tail
 
 
 def is_lone(episode: Episode) -> bool:
@@ -32,7 +32,7 @@ def usual_count(peers: Sequence[Series], lone: Sequence[Episode]) -> float | Non
     usual = len(past) / PAST_NIGHTS
     if usual < 1 or len(lone) > usual + _CHANCE * sqrt(usual) or 2 * len(lone) >= len(ran):
         return None
-    return usual if median(each.size for each in lone) <= _LARGER * median(past) else None
+    return usual if median(each.size for each in lone) <= _LARGER * quantiles(past)[-1] else None
 
 
 def _bad_runs_before(series: Series, night: str) -> Iterable[float]:

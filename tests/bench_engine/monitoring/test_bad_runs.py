@@ -13,14 +13,16 @@ from tests.projects import invoke
 CELLS = 40  # of each image
 
 
-def history_of(folder, tonight, has_bad_runs=True):
+def history_of(folder, tonight, has_bad_runs=True, bad_factors=(1.1,)):
     """Each image has two bad runs on each earlier night. `tonight` gives a factor, by image, point and nights ago."""
     rng = random.Random(1)
 
     def story(cell, ago):
         point = int(cell.sweep["POINT"])
         is_bad = has_bad_runs and ago > 0 and (point + 7 * ago) % 20 == 0
-        return (tonight(cell.image, point, ago) or (1.1 if is_bad else 1)) * rng.gauss(1, 0.002)
+        return (tonight(cell.image, point, ago) or (bad_factors[ago % len(bad_factors)] if is_bad else 1)) * rng.gauss(
+            1, 0.002
+        )
 
     benchmarks = [{"model": "llama2-7b", "hardware": "h100-8", "sweep": {"POINT": list(range(1, CELLS + 1))}}]
     return History(write_fleet(folder, benchmarks, 25, story, date(2026, 3, 1)))
@@ -48,6 +50,11 @@ def test_as_many_runs_that_are_far_slower_than_usual_are_news(tmp_path):
         tmp_path, lambda image, point, ago: 2 if (image, ago) == ("nightly", 0) and point < 5 else None
     )
     assert [(each.culprit, len(each.cells)) for each in history.incidents] == [("nightly", 4)]
+
+
+def test_sizes_within_the_long_tail_of_earlier_bad_runs_are_usual(tmp_path):
+    (card,) = Report(history_of(tmp_path, few, bad_factors=(1.04, 1.05, 1.2))).cards
+    assert (card.is_usual, len(card.incident.cells)) == (True, 4)
 
 
 def test_where_no_night_has_bad_runs_the_same_ones_are_news(tmp_path):
