@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from bench_core.logs.model import Config, Format, Setup, Step, Training
-from bench_core.logs.stream import HOST_SKEW_STEPS, MAX_STEPS, RunFindings, Stream, agree
+from bench_core.logs.run_findings import RunFindings
+from bench_core.logs.stream import HOST_SKEW_STEPS, MAX_STEPS, Stream, agree
 
 
 @dataclass

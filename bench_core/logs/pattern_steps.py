@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from bench_core.logs.fields import json_loss, positive, whole
 from bench_core.logs.model import Format, Setup, Step, is_diverged
-from bench_core.logs.stream import RunFindings, Stream
+from bench_core.logs.run_findings import RunFindings
+from bench_core.logs.stream import Stream
 from bench_core.step_pattern import Span, StepPattern
 
 _NOT_FINITE = re.compile(r"-?\b(?:nan|inf(?:inity)?)\b", re.IGNORECASE)

@@ -21,8 +21,9 @@ from bench_core.logs.pattern_steps import PatternStream, candidate_lines
 from bench_core.logs.plain_text import plain_text
 from bench_core.logs.quoting import excerpt, last_error
 from bench_core.logs.registry import PARSERS
+from bench_core.logs.run_findings import RunFindings
 from bench_core.logs.sizes import with_counts
-from bench_core.logs.stream import RunFindings, Stream, agree
+from bench_core.logs.stream import Stream, agree
 from bench_core.logs.tasks import POD_PREFIX, Tasks, task_at
 from bench_core.secrecy import Hide, hider
 from bench_core.step_pattern import StepPattern

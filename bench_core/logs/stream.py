@@ -6,14 +6,14 @@ that the stream has already shown, which is how they are told from a further tra
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeVar, cast
 
 from bench_core.errors import BadInput
-from bench_core.logs.library_steps import LibrarySteps
 from bench_core.logs.model import FIRST_SIZE, Config, Count, Evidence, Format, Setup, Step, Training
 from bench_core.logs.quoting import OpenTraceback, excerpt
 from bench_core.logs.repeats import OTHER_RUNS, merge_repeat
+from bench_core.logs.run_findings import RunFindings
 from bench_core.logs.timestamps import seconds_between
 
 State = TypeVar("State")
@@ -30,7 +30,6 @@ _GENERATED = re.compile(
     r"0x[0-9a-f]{6,}|(?<![\d.])(?:20\d\d[-_]?[01]\d[-_]?[0-3]\d(?:[-_T:]?\d\d){0,3}|1\d{9})(?!\d)", re.ASCII
 )
 _REVERSED = "The log's newest line comes first, so its config and failures are misread. Reverse it, as with tac."
-_COMPARED_REPEATS = 2000  # of a run, wherever they are, before any is taken by its number alone
 _STEP_LINE_CHARS = 2000
 _NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]?[-+]?\.?(?i:nan|inf|infinity)\b""")
 
@@ -38,43 +37,6 @@ _NOT_FINITE_IN_JSON = re.compile(r"""['"{ ,/](?:reduced_train_)?loss['"]?: *['"]
 def without_generated(text: str) -> str:
     """Remove the dates, times and addresses from a text, so that it is the same on each host and night."""
     return _GENERATED.sub("", text)
-
-
-@dataclass
-class RunFindings:
-    """What all the streams of one run have found so far, and what its suite expects of them."""
-
-    expected_steps: int | None = None
-    expected_trainings: int | None = None
-    keeps_scalars: bool = False
-    ignores_signals: bool = False
-    trainings: list[Training] = field(default_factory=list)
-    versions: dict[str, str] = field(default_factory=dict)
-    flags: dict[str, str] = field(default_factory=dict)
-    compile_figures: dict[str, float] = field(default_factory=dict)
-    library_steps: LibrarySteps = field(default_factory=LibrarySteps)
-    streams_made: int = 0
-    repeats_compared: int = 0
-    unreadable_lines: int = 0
-    first_unreadable: str = ""  # why, and the line
-    damaged_files: dict[str, str] = field(default_factory=dict)  # by name, a sentence on what was lost
-
-    @property
-    def has_many_repeats(self) -> bool:
-        """Whether so many repeats of steps have been compared that further ones may be passed over."""
-        return self.repeats_compared >= _COMPARED_REPEATS
-
-    @property
-    def left_out(self) -> str | None:
-        """What could not be read of files and of lines, if anything."""
-        sentences = list(self.damaged_files.values())[:1]
-        if len(self.damaged_files) > 1:
-            sentences.append(f"In all, {len(self.damaged_files):,} files are damaged.")
-        if self.unreadable_lines > 1:
-            sentences.append(f"{self.unreadable_lines:,} lines were left out. The first {self.first_unreadable}")
-        elif self.unreadable_lines:
-            sentences.append(f"A line was left out that {self.first_unreadable}")
-        return " ".join(sentences) or None
 
 
 class Stream:

@@ -7,7 +7,7 @@ figures would change nothing but what is worked out here. Every other line that 
 
 from bench_core.logs.formats.huggingface.history import TRAINER
 from bench_core.logs.registry import PARSERS
-from bench_core.logs.stream import RunFindings
+from bench_core.logs.run_findings import RunFindings
 
 _FORMATS = {parser.repeated_step.format for parser in PARSERS if parser.repeated_step}
 # From these on, the time that is saved makes up for importing NumPy.

@@ -10,7 +10,8 @@ from bench_core.logs.formats.huggingface.console import Console
 from bench_core.logs.formats.huggingface.records import MEMORY_KEY, Record, printed_records
 from bench_core.logs.formats.huggingface.rules import FRAME_MARKERS, RECORD_MARKER
 from bench_core.logs.markers import MARKERS
-from bench_core.logs.stream import RunFindings, Stream
+from bench_core.logs.run_findings import RunFindings
+from bench_core.logs.stream import Stream
 
 TOTAL = "total"
 ELAPSED = "elapsed"

@@ -23,7 +23,8 @@ from bench_core.logs.model import Step, Training
 from bench_core.logs.parser import RepeatedStep
 from bench_core.logs.plain_text import plain_text
 from bench_core.logs.registry import PARSERS
-from bench_core.logs.stream import RunFindings, Stream
+from bench_core.logs.run_findings import RunFindings
+from bench_core.logs.stream import Stream
 from bench_core.logs.tasks import host_prefix
 from bench_core.logs.timestamps import ISO_STAMP, PREFIX_CHARS
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench_core.logs import bulk, reader, stream
+from bench_core.logs import bulk, reader, run_findings
 from bench_core.logs.bulk import columns, pieces
 from bench_core.logs.model import SAME_PACE
 from bench_core.logs.reader import LogReader
@@ -32,7 +32,7 @@ def read_both_ways(*texts, keeps_scalars=False, passed_over=30):
     lines_read = []
     read_line = LogReader._read_line
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "_COMPARED_REPEATS", 20)
+        patch.setattr(run_findings, "_COMPARED_REPEATS", 20)
         patch.setattr(bulk, "_MANY_FRAMES", 40)
         patch.setattr(bulk, "_MANY_STEPS", 40)
         patch.setattr(reader, "_PART_BYTES", 2000)
