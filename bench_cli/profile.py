@@ -61,9 +61,9 @@ def profile(
     Files need no project. RUN is a run id, or a cell for its latest run with a profile.
     """
 
-    run = _profile_of(names, root, training)
+    run = _profile_of(names, root, training, is_compared=bool(earlier))
     own = run.profile
-    others = [_profile_of((name,), root, training) for name in dict.fromkeys(earlier)]
+    others = [_profile_of((name,), root, training, is_compared=True) for name in dict.fromkeys(earlier)]
     found = difference_of_runs(others, run) if others else None
     if found:
         found.warnings += [f"{each.files[0]}: {warning}" for each, _ in others for warning in each.warnings]
@@ -76,7 +76,7 @@ def profile(
         _print_profile(own, top)
 
 
-def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None) -> RunsProfile:
+def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None, *, is_compared: bool) -> RunsProfile:
     from bench_core.attempts.ids import ANY_RUN_ID
     from bench_core.profiles.reader import read_profile
 
@@ -90,7 +90,7 @@ def _profile_of(names: tuple[str, ...], root: Path | None, training: int | None)
 
     try:
         services = load_services() if ANY_RUN_ID.fullmatch(name) else services_to_read()
-        return named_profile(services, name, training, note)
+        return named_profile(services, name, training, note, reads_its_log=is_compared)
     except BadInput as error:
         if ANY_RUN_ID.fullmatch(name) or name in load_services().project.cells:
             raise

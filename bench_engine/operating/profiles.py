@@ -15,8 +15,13 @@ from resources.services import Services
 from resources.warehouse.schema import PROFILES
 
 
-def named_profile(services: Services, name: str, training: int | None, say: Callable[[str], None]) -> RunsProfile:
-    """Give the profile of a run, or of a cell's latest run that has one. `training` counts those that have, from 1."""
+def named_profile(
+    services: Services, name: str, training: int | None, say: Callable[[str], None], *, reads_its_log: bool
+) -> RunsProfile:
+    """Give the profile of a run, or of a cell's latest run that has one. `training` counts those that have, from 1.
+
+    Only with `reads_its_log` does it have its logged step time, which takes a reading of the whole log.
+    """
     attempt = attempt_of(services, name) if ANY_RUN_ID.fullmatch(name) else _latest_with_a_profile(services, name, say)
     kept = services.attempts.profiles(attempt)
     if not kept:
@@ -33,7 +38,7 @@ def named_profile(services: Services, name: str, training: int | None, say: Call
     chosen = names[(training or 1) - 1]
     profile = kept.profiles[chosen]
     profile.warnings.extend(kept.problems)
-    return RunsProfile(profile, _logged_step_s(services, attempt, chosen))
+    return RunsProfile(profile, _logged_step_s(services, attempt, chosen) if reads_its_log else None)
 
 
 def _logged_step_s(services: Services, attempt: Attempt, training: str) -> float | None:
