@@ -1,5 +1,6 @@
 """All that we use of Dagster's private modules, system tags and storage. Read this before upgrading Dagster."""
 
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,9 +22,13 @@ BACKFILL_TAG = tags.BACKFILL_ID_TAG
 PRIORITY_TAG = tags.PRIORITY_TAG
 K8S_CONFIG_TAG = "dagster-k8s/config"  # spelt out, since dagster-k8s takes a second to import
 NO_RETRIES = {tags.MAX_RETRIES_TAG: "0"}
+NO_RETRY_TO_COME = {tags.WILL_RETRY_TAG: "false"}
+SETTLING_S = 5  # Dagster says whether it will retry a run just after it has failed it
 
 _DATA_VERSION_TAG = "dagster/data_version"
 _LATEST_BACKFILLS = 10
+_FAILURES_CURSOR = "EVENT_LOG_CONSUMER_CURSOR-PIPELINE_FAILURE"  # the last failure that the daemon of retries has read
+_LOCAL_EXECUTORS = ("in_process", "multiprocess", "multi_or_in_process_executor")
 
 # Dagster copies a sensor that has several jobs, and then warns about a beta parameter that it has passed itself.
 warnings.filterwarnings("ignore", "Parameter `owners`", module=r"dagster\._core\.definitions\.sensor_definition")
@@ -48,6 +53,13 @@ def step_tags(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[Mapping[
         return []
     plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
     return [step.tags or {} for step in plan.steps if step.key in plan.step_keys_to_execute]
+
+
+def has_a_local_executor(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether a run's steps are known to run on the machine of its own process."""
+    if not run.execution_plan_snapshot_id:
+        return False
+    return instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).executor_name in _LOCAL_EXECUTORS
 
 
 def is_submitted(run: dg.DagsterRun) -> bool:
@@ -79,9 +91,30 @@ def is_under_way(run: dg.DagsterRun) -> bool:
     return not run.is_finished and run.status != dg.DagsterRunStatus.NOT_STARTED
 
 
-def has_ended_for_good(run: dg.DagsterRun) -> bool:
+def has_ended_for_good(record: dg.RunRecord) -> bool:
     """Say whether a run has ended, with no retry made or to come."""
+    run = record.dagster_run
+    if run.is_failure and is_submitted(run) and tags.WILL_RETRY_TAG not in run.tags:
+        return time.time() - (record.end_time or 0) >= SETTLING_S
     return run.is_finished and run.tags.get(tags.WILL_RETRY_TAG) != "true"
+
+
+def runs_without_their_retry(instance: dg.DagsterInstance) -> Sequence[dg.RunRecord]:
+    """List the runs that are marked for a retry and have none, though the daemon has done with their failures."""
+    marked = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], tags={tags.WILL_RETRY_TAG: "true"})
+    run_ids = set(instance.get_run_ids(marked))
+    # The daemon makes a retry before it moves its cursor, so the cursor is read before the retries.
+    if run_ids and instance.run_retries_enabled:
+        cursor = instance.daemon_cursor_storage.get_cursor_values({_FAILURES_CURSOR}).get(_FAILURES_CURSOR)
+        if cursor is None:  # it has yet to start
+            return []
+        unread = instance.event_log_storage.get_logs_for_all_runs_by_log_id(
+            int(cursor), dg.DagsterEventType.RUN_FAILURE
+        )
+        run_ids -= {entry.run_id for entry in unread.values()}
+    for _, parents in instance.get_run_tags([tags.PARENT_RUN_ID_TAG]):
+        run_ids -= parents
+    return instance.get_run_records(dg.RunsFilter(run_ids=list(run_ids))) if run_ids else []
 
 
 def end_of_last_failed_backfill(instance: dg.DagsterInstance, asset: dg.AssetKey) -> float | None:

@@ -108,13 +108,15 @@ def _launched(
     scope: Scope, instance: dg.DagsterInstance, services: Services, suite: str, trigger: str
 ) -> dict[str, Launched]:
     """By each cell's latest run, which may be a retry. One that was made but never submitted is asked for again."""
-    runs = instance.get_runs(dg.RunsFilter(tags={tags.TRIGGER: trigger, tags.SUITE: suite}), ascending=True)
+    records = instance.get_run_records(dg.RunsFilter(tags={tags.TRIGGER: trigger, tags.SUITE: suite}), ascending=True)
     # With the job in the filter too, SQLite takes several times as long.
-    latest = {run.tags[PARTITION_TAG]: run for run in runs if run.job_name == scope.name(BENCHMARK_JOB)}
+    job = scope.name(BENCHMARK_JOB)
+    latest = {each.dagster_run.tags[PARTITION_TAG]: each for each in records if each.dagster_run.job_name == job}
     launched = {}
-    for key, run in latest.items():
+    for key, record in latest.items():
+        run = record.dagster_run
         if run.status != dg.DagsterRunStatus.NOT_STARTED or run.parent_run_id:
-            has_ended = has_ended_for_good(run)
+            has_ended = has_ended_for_good(record)
             reason = _missed_reason(scope, instance, services, key, run) if has_ended and not run.is_success else None
             launched[key] = Launched(has_ended, reason)
     return launched

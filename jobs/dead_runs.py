@@ -8,7 +8,7 @@ import time
 import dagster as dg
 
 from bench_assets import tags
-from bench_assets.dagster_internals import is_submitted, step_tags
+from bench_assets.dagster_internals import has_a_local_executor, is_submitted, step_tags
 from bench_assets.run_process import liveness
 from bench_assets.scope import Scope
 
@@ -51,5 +51,7 @@ def _never_reached_a_step(instance: dg.DagsterInstance, project_tag: str, record
         return False
     if {step.get(tags.PROJECT) for step in step_tags(instance, run)} != {project_tag}:
         return False
-    # Its first step would have tagged it, unless the executor runs its steps on other machines.
+    if has_a_local_executor(instance, run):  # its first step would have tagged it, even if it died as that began
+        return True
+    # A step on another machine tags nothing, so only a run that has begun none is known to be dead.
     return not instance.all_logs(run.run_id, {dg.DagsterEventType.STEP_WORKER_STARTING, dg.DagsterEventType.STEP_START})

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import Field
 
-from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, has_ended_for_good, is_submitted
+from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, SETTLING_S, has_ended_for_good, is_submitted
 from bench_assets.handover import Handover
 from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
@@ -16,13 +16,13 @@ from bench_engine.maintenance.garbage import leftovers
 from jobs.bisect import BISECT_JOB
 from jobs.dead_runs import fail_dead_runs
 from jobs.experiment import EXPERIMENT_JOB
+from jobs.lost_retries import repair_lost_retries
 from jobs.one_step import one_step_job
 from jobs.staleness import record_edited_recipes
 from resources.errors import LeaseLost, ServiceError
 from resources.services import Services
 
 _TICK_S, _TIDY_EVERY_S = 15, 3600
-_SETTLING_S = 5  # Dagster says whether it will retry a run just after it has failed it
 _SEARCH_S = 20  # of a tick
 _ORPHAN_RETRIES, _ORPHAN_WAIT_S = 120, 30  # through an hour's outage
 _ORPHAN_STEP = "see_orphan_through"
@@ -85,15 +85,16 @@ def janitor_sensor(scope: Scope, tidy: dg.JobDefinition, orphan: dg.JobDefinitio
         default_status=scope.sensor_status,
     )
     def janitor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        """Fails runs whose processes have died, has their workloads watched, and runs `tidy_up` each hour."""
+        """Fails runs whose processes have died, sees to their retries and workloads, and runs `tidy_up` each hour."""
         fail_dead_runs(context.instance, scope)
+        repair_lost_retries(context.instance, scope)
         now = time.time()
         hour = str(int(now // _TIDY_EVERY_S))
         tidied, _, searched = (context.cursor or "").partition(" ")
         since = float(searched or "inf")
         if since > now:  # it has never searched, or the clock has been set back
             since = now - _TIDY_EVERY_S
-        orphans, searched_to = _find_orphans(scope, context, since, now - _SETTLING_S)
+        orphans, searched_to = _find_orphans(scope, context, since, now - SETTLING_S)
         requests = [_orphan_request(scope, orphan, attempt) for attempt in orphans]
         if hour != tidied:
             requests.append(dg.RunRequest(hour, job_name=tidy.name, tags=NO_RETRIES))
@@ -117,7 +118,7 @@ def _find_orphans(
         run, reached = record.dagster_run, record.update_timestamp.replace(tzinfo=UTC).timestamp()
         if time.monotonic() > deadline and reached > since:
             return orphans, reached
-        will_be_retried = is_submitted(run) and not has_ended_for_good(run)
+        will_be_retried = is_submitted(run) and not has_ended_for_good(record)
         is_investigation = run.job_name in (scope.name(EXPERIMENT_JOB), scope.name(BISECT_JOB))
         if not (PARTITION_TAG in run.tags or is_investigation) or will_be_retried:
             continue

@@ -4,6 +4,7 @@ import os
 
 import dagster as dg
 import pytest
+from dagster_k8s import k8s_job_executor
 
 from bench_assets.run_process import mark_processes
 from bench_assets.scope import Scope
@@ -22,8 +23,8 @@ def started(sandbox, job, **options):
     return run.run_id
 
 
-def ours(sandbox):
-    job = build_definitions(sandbox.services).resolve_job_def("benchmark")
+def ours(sandbox, executor=dg.in_process_executor):
+    job = build_definitions(sandbox.services).resolve_job_def("benchmark").with_executor_def(executor)
     return started(sandbox, job, tags={"dagster/partition": CELL})
 
 
@@ -55,12 +56,25 @@ def test_another_teams_run_is_left_alone_whatever_its_name_and_partition(sandbox
     assert swept(sandbox, theirs(sandbox, name, tags=tags)) == ["STARTED"]
 
 
-def test_a_run_whose_steps_run_on_other_machines_is_left_alone(sandbox, monkeypatch):
+@pytest.mark.parametrize(
+    ("executor", "status"),
+    [
+        (dg.in_process_executor, "FAILURE"),
+        (dg.multiprocess_executor, "FAILURE"),
+        (dg.multi_or_in_process_executor, "FAILURE"),
+        (k8s_job_executor, "STARTED"),
+    ],
+    ids=lambda each: getattr(each, "name", each),
+)
+def test_a_run_that_died_as_its_first_step_began_is_failed_unless_steps_run_on_other_machines(
+    sandbox, monkeypatch, executor, status
+):
     sandbox.suite(benchmark())
-    monkeypatch.setattr("jobs.dead_runs._FIRST_STEP_S", -1)
-    run_id = ours(sandbox)
+    run_id = ours(sandbox, executor)
     sandbox.instance.report_dagster_event(dg.DagsterEvent("STEP_START", "benchmark", step_key="recipe"), run_id)
     assert swept(sandbox, run_id) == ["STARTED"]
+    monkeypatch.setattr("jobs.dead_runs._FIRST_STEP_S", -1)
+    assert swept(sandbox, run_id) == [status]
 
 
 def test_under_bench_ui_a_typo_in_one_suite_leaves_the_last_valid_project(sandbox, monkeypatch):

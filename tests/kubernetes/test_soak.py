@@ -139,6 +139,9 @@ def test_no_fault_loses_doubles_or_leaves_anything(sandbox, namespace, proxy, co
         daemon.kill()
         for thread in faults.threads:
             thread.join()
+        for run in sandbox.instance.get_runs(ascending=True):  # to show which of them never settled
+            if not run.is_finished or run.is_complete_and_waiting_to_retry:
+                print("unsettled:", run.run_id, run.job_name, run.status.name, run.tags.get("dagster/partition"))
 
     attempts, results = sandbox.json("runs"), sandbox.json("results")
     print(

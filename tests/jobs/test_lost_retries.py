@@ -1,0 +1,168 @@
+"""The janitor beside Dagster's real daemon of retries, one round of each at a time."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import pytest
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+from dagster._core.remote_origin import InProcessCodeLocationOrigin
+from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
+from dagster._core.workspace.context import WorkspaceProcessContext
+from dagster._core.workspace.load_target import InProcessWorkspaceLoadTarget
+from dagster._daemon.auto_run_reexecution.event_log_consumer import EventLogConsumerDaemon
+
+from bench_assets.scope import Scope
+from bench_engine.scheduling.cursor import SensorCursor
+from jobs.benchmark import suite_sensors
+from jobs.build import build_definitions
+from tests.projects import CELL, benchmark
+
+pytestmark = pytest.mark.filterwarnings("ignore:The 'warn' method is deprecated")  # in Dagster's daemon
+
+CODE = """
+import dagster as dg
+from jobs.build import project_definitions
+
+theirs = dg.job(name="theirs")(lambda: dg.op(name="work")(lambda: None)() and None)
+defs = dg.Definitions.merge(project_definitions({root!r}), dg.Definitions(jobs=[theirs]))
+"""
+
+
+class Night:
+    """A suite that was due a minute ago."""
+
+    def __init__(self, sandbox, workspace, due):
+        self.sandbox, self.instance, self._workspace = sandbox, sandbox.instance, workspace
+        self._definitions = build_definitions(sandbox.services)
+        self._cursors = {"suite_s": SensorCursor((due - timedelta(minutes=1)).isoformat()).dump()}
+        self._location = workspace.create_request_context().code_locations[0]
+
+    def tick(self, name):
+        (suite,) = suite_sensors(Scope(self.sandbox.services.project))
+        sensor = suite if name == suite.name else self._definitions.resolve_sensor_def(name)
+        context = dg.build_sensor_context(self.instance, self._cursors.get(name), definitions=self._definitions)
+        tick = sensor.evaluate_tick(context)
+        self._cursors[name] = tick.cursor
+        return tick.run_requests
+
+    def make_retries(self):
+        list(EventLogConsumerDaemon().run_iteration(self._workspace))
+
+    def launch(self, job="benchmark", **tags):
+        """A run that the daemon has taken from its queue."""
+        (request,) = self.tick("suite_s")
+        remote = self._location.get_repository("__repository__").get_full_job(job)
+        definition = self._location.get_reconstructable_job("__repository__", job).get_definition()
+        return self.instance.create_run_for_job(
+            definition,
+            tags=(request.tags if job == "benchmark" else {}) | tags,
+            status=dg.DagsterRunStatus.STARTING,
+            remote_job_origin=remote.get_remote_origin(),
+            job_code_origin=remote.get_python_origin(),
+        )
+
+    def fail(self, run, after_the_event=None, after_the_status=None):
+        """Dagster stores the event, then the status, then whether it will retry. Others may act in between."""
+        runs = self.instance.run_storage
+        store_status = runs.handle_run_event
+
+        def interleaved(*arguments):
+            patch.undo()
+            if after_the_event:
+                after_the_event()
+            store_status(*arguments)
+            if after_the_status:
+                after_the_status()
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(runs, "handle_run_event", interleaved)
+            self.instance.report_run_failed(run, "Its machine was restarted.")
+
+    def settle(self):
+        for _ in range(3):
+            self.tick("janitor")
+            self.tick("janitor")
+            self.make_retries()
+            self.tick("suite_s")
+
+    def outcome(self, run):
+        """Its retries' statuses, whether it is marked for one, how often it failed, and the night's misses."""
+        return (
+            [each.status.name for each in self.instance.get_runs() if each.parent_run_id == run.run_id],
+            self.instance.get_run_by_id(run.run_id).tags["dagster/will_retry"],
+            len(self.instance.all_logs(run.run_id, dg.DagsterEventType.RUN_FAILURE)),
+            [row["cell"] for row in self.sandbox.json("runs") if row["status"] == "missed"],
+        )
+
+
+@pytest.fixture
+def night(sandbox):
+    due = datetime.now(UTC) - timedelta(minutes=1)
+    sandbox.suite(benchmark(), schedule=f"{due.minute} {due.hour} * * *")
+    code = sandbox.write("code/location.py", CODE.format(root=str(sandbox.root)))
+    origin = InProcessCodeLocationOrigin(LoadableTargetOrigin(python_file=str(code)), location_name="bench")
+    with WorkspaceProcessContext(sandbox.instance, InProcessWorkspaceLoadTarget(origin)) as workspace:
+        night = Night(sandbox, workspace, due)
+        night.make_retries()
+        yield night
+
+
+def test_a_failure_that_the_daemon_read_before_the_runs_status_is_still_retried_once(night):
+    night.fail(run := night.launch(), after_the_event=night.make_retries)
+    night.make_retries()
+    assert night.outcome(run) == ([], "true", 1, []), "Dagster no longer loses this retry"
+    night.settle()
+    assert night.outcome(run) == (["QUEUED"], "true", 2, [])
+
+
+def test_a_failure_that_the_daemon_has_yet_to_read_is_left_to_it_however_old(night, monkeypatch):
+    monkeypatch.setattr("jobs.lost_retries._WORTH_A_RETRY_S", 0)
+    night.fail(run := night.launch())
+    night.settle()
+    assert night.outcome(run) == (["QUEUED"], "true", 1, [])
+
+
+def test_a_night_is_not_missed_in_the_moment_before_its_run_is_marked_for_a_retry(night, monkeypatch):
+    monkeypatch.setattr("bench_assets.dagster_internals.SETTLING_S", 600)
+    night.fail(run := night.launch(), after_the_status=lambda: night.tick("suite_s"))
+    night.settle()
+    assert night.outcome(run) == (["QUEUED"], "true", 1, [])
+
+
+def test_a_retry_that_was_lost_long_ago_spends_no_chips_and_its_night_is_missed(night, monkeypatch):
+    monkeypatch.setattr("jobs.lost_retries._WORTH_A_RETRY_S", 0)
+    night.fail(run := night.launch(), after_the_event=night.make_retries)
+    night.settle()
+    assert night.outcome(run) == ([], "false", 1, [CELL])
+    assert "Its machine was restarted." in night.sandbox.json("runs")[0]["message"]
+
+
+def test_a_run_of_a_cancelled_backfill_is_not_retried_or_waited_for(night):
+    backfill = PartitionBackfill("gone", BulkActionStatus.CANCELED, False, {}, time.time())
+    night.instance.add_backfill(backfill)
+    night.fail(run := night.launch(**{"dagster/backfill": "gone"}))
+    night.settle()
+    assert night.outcome(run) == ([], "false", 2, [CELL])
+
+
+def test_a_retry_that_somebody_deleted_is_not_made_again_or_waited_for(night):
+    night.fail(run := night.launch())
+    night.make_retries()
+    night.instance.delete_run(night.instance.get_runs(limit=1)[0].run_id)
+    night.settle()
+    assert night.outcome(run) == ([], "false", 1, [CELL])
+
+
+def test_once_retries_are_turned_off_no_run_waits_for_one(night, monkeypatch):
+    night.fail(run := night.launch())
+    monkeypatch.setattr(dg.DagsterInstance, "run_retries_enabled", False)
+    night.tick("janitor")
+    night.tick("suite_s")
+    assert night.outcome(run) == ([], "false", 1, [CELL])
+
+
+def test_another_teams_lost_retry_is_left_alone(night):
+    night.fail(run := night.launch("theirs"), after_the_event=night.make_retries)
+    night.settle()
+    assert night.outcome(run) == ([], "true", 1, [])
