@@ -64,9 +64,19 @@ def test_a_bad_pattern_is_refused_with_its_fault(sandbox, pattern, words):
         ("7 took 2.5e-03", r"(?P<step>\d+) took (?P<step_time_ms>[\d.]+)e-03", (7, 0.0025, None)),
         ("1,105,250,310", r"^\d+,(?P<step>\d+),(?P<step_time_ms>\d+),", (105, 0.25, None)),
         ("2 s at 17.5", r"(?P<step_time_s>\d+) s at (?P<step>\d+)", (17, 2, None)),
+        ("it 17 took 123.4 ms", r"it.*(?P<step>\d+) took.*(?P<step_time_ms>[\d.]+) ms", (17, 0.1234, None)),
+        ("it 17 took 12.5 s", r"it (?P<step>\d+) .*?(?P<step_time_s>\d+) s", (17, 12.5, None)),
+        ("12.5 s at 17", r"(?P<step_time_s>\d+) s at (?P<step>\d+)", (17, 12.5, None)),
+        ("7 2 s loss 3.2e+04", r"(?P<step>\d+) (?P<step_time_s>\d+) s.*(?P<loss>\S+)", (7, 2, 32000)),
+        ("7 2 s loss -3.5", r"(?P<step>\d+) (?P<step_time_s>\d+) s.*(?P<loss>[\d.]+)", (7, 2, -3.5)),
+        ("7 2 s loss -3.5", r"(?P<step>\d+) (?P<step_time_s>\d+) s\D*(?P<loss>[\d.]+)", (7, 2, -3.5)),
+        ("7 2 s loss-3.5", r"(?P<step>\d+) (?P<step_time_s>\d+) s\D*(?P<loss>[\d.]+)", (7, 2, 3.5)),
+        ("7 took 3.250s", r"(?P<step>\d+) took \d+\.(?P<step_time_ms>\d{3})s", (7, 0.25, None)),
+        ("epoch 3.17 2 s", r"(?P<step>\d+) (?P<step_time_s>\d+) s", (17, 2, None)),
+        ("00170250", r"(?P<step>\d{4})(?P<step_time_ms>\d{4})", (17, 0.25, None)),
     ],
 )
-def test_a_number_that_goes_on_after_the_match_is_read_whole_and_no_other(line, pattern, expected):
+def test_a_number_that_the_pattern_takes_a_part_of_by_chance_is_read_whole_and_no_other(line, pattern, expected):
     (training,) = read(f"{line}\n", step_pattern=pattern).trainings
     assert (training.ordered_steps()[0][:3], training.warnings) == (pytest.approx(expected), [])
 
@@ -76,6 +86,7 @@ def test_a_number_that_goes_on_after_the_match_is_read_whole_and_no_other(line, 
     [
         (r"it (?P<step>[\d,]+) took (?P<step_time_ms>[\d.]+)", True),
         (r"(?P<step>\d+) took (?P<step_time_ms>[\d,.]+)", True),
+        (r"it (?P<step>[\d,]+) took.*(?P<step_time_ms>[\d,.]+) ms", True),
         (r"it (?P<step>[\d,]+) took (?P<step_time_ms>[\d,.]+)", False),
     ],
 )
@@ -103,6 +114,14 @@ def test_a_nan_is_found_even_where_the_pattern_wants_digits(loss, group):
     assert progress.describe() == "step 6, 2.5 s, loss 3.2"
     progress.feed(f"it 7 took 2500.0 ms, loss {loss}\n".encode(), 2)
     assert progress.reason_to_end(2).failure == "nan_loss"
+
+
+@pytest.mark.parametrize("loss", ["nan", "-inf", "Infinity"])
+@pytest.mark.parametrize("group", [r"\S+", r"[\d.]+"])
+def test_a_nan_is_found_where_a_wildcard_leaves_the_group_one_letter(loss, group):
+    pattern = rf"it (?P<step>\d+) took (?P<step_time_ms>[\d.]+) ms, loss.*(?P<loss>{group})"
+    steps = steps_of(f"{LOG}it 6 took 2500.0 ms, loss {loss}\n", pattern)
+    assert [step.diverged for step in steps] == [False] * 5 + [True]
 
 
 def test_a_line_that_is_cut_short_gives_no_half_number():
