@@ -1,10 +1,11 @@
 """All that we use of Dagster's private modules, system tags and storage. Read this before upgrading Dagster."""
 
-import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition as UnresolvedAssetJob
@@ -23,11 +24,11 @@ PRIORITY_TAG = tags.PRIORITY_TAG
 K8S_CONFIG_TAG = "dagster-k8s/config"  # spelt out, since dagster-k8s takes a second to import
 NO_RETRIES = {tags.MAX_RETRIES_TAG: "0"}
 NO_RETRY_TO_COME = {tags.WILL_RETRY_TAG: "false"}
-SETTLING_S = 5  # Dagster says whether it will retry a run just after it has failed it
 
 _DATA_VERSION_TAG = "dagster/data_version"
 _LATEST_BACKFILLS = 10
 _FAILURES_CURSOR = "EVENT_LOG_CONSUMER_CURSOR-PIPELINE_FAILURE"  # the last failure that the daemon of retries has read
+_MARKED_WITHIN = timedelta(days=1)  # an older failure with no mark is from before retries were turned on
 _LOCAL_EXECUTORS = ("in_process", "multiprocess", "multi_or_in_process_executor")
 
 # Dagster copies a sensor that has several jobs, and then warns about a beta parameter that it has passed itself.
@@ -91,30 +92,57 @@ def is_under_way(run: dg.DagsterRun) -> bool:
     return not run.is_finished and run.status != dg.DagsterRunStatus.NOT_STARTED
 
 
-def has_ended_for_good(record: dg.RunRecord) -> bool:
-    """Say whether a run has ended, with no retry made or to come."""
+def has_ended_for_good(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    """Say whether a run has ended, with no retry made or to come. Dagster marks that only after it has failed it."""
     run = record.dagster_run
-    if run.is_failure and is_submitted(run) and tags.WILL_RETRY_TAG not in run.tags:
-        return time.time() - (record.end_time or 0) >= SETTLING_S
+    if run.is_failure and is_submitted(run) and instance.run_retries_enabled and tags.WILL_RETRY_TAG not in run.tags:
+        return record.update_timestamp < datetime.now(UTC) - _MARKED_WITHIN
     return run.is_finished and run.tags.get(tags.WILL_RETRY_TAG) != "true"
 
 
-def runs_without_their_retry(instance: dg.DagsterInstance) -> Sequence[dg.RunRecord]:
-    """List the runs that are marked for a retry and have none, though the daemon has done with their failures."""
-    marked = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], tags={tags.WILL_RETRY_TAG: "true"})
-    run_ids = set(instance.get_run_ids(marked))
-    # The daemon makes a retry before it moves its cursor, so the cursor is read before the retries.
-    if run_ids and instance.run_retries_enabled:
-        cursor = instance.daemon_cursor_storage.get_cursor_values({_FAILURES_CURSOR}).get(_FAILURES_CURSOR)
-        if cursor is None:  # it has yet to start
-            return []
-        unread = instance.event_log_storage.get_logs_for_all_runs_by_log_id(
-            int(cursor), dg.DagsterEventType.RUN_FAILURE
-        )
-        run_ids -= {entry.run_id for entry in unread.values()}
+def was_retried(run: dg.DagsterRun) -> bool:
+    """Say whether the daemon has made a retry of a run."""
+    return tags.AUTO_RETRY_RUN_ID_TAG in run.tags
+
+
+def children_of(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> Sequence[dg.DagsterRun]:
+    """List the retries and re-executions of these runs."""
+    if not runs:
+        return []
+    return instance.get_runs(dg.RunsFilter(tags={tags.PARENT_RUN_ID_TAG: [run.run_id for run in runs]}))
+
+
+def failures_the_daemon_has_left(instance: dg.DagsterInstance) -> Sequence[dg.RunRecord]:
+    """List the failed runs that have not ended for good, and for which the daemon will do nothing more.
+
+    Of those that have a child, it lists only the last day's. A child that the daemon made exists before this returns.
+    """
+
+    def failed(**among: Any) -> set[str]:
+        return set(instance.get_run_ids(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], **among)))
+
+    run_ids = failed(tags={tags.WILL_RETRY_TAG: "true"})
     for _, parents in instance.get_run_tags([tags.PARENT_RUN_ID_TAG]):
         run_ids -= parents
-    return instance.get_run_records(dg.RunsFilter(run_ids=list(run_ids))) if run_ids else []
+    if instance.run_retries_enabled:
+        since = datetime.now(UTC) - _MARKED_WITHIN
+        run_ids |= failed(updated_after=since) - failed(updated_after=since, tags=NO_RETRY_TO_COME)
+        cursor = instance.daemon_cursor_storage.get_cursor_values({_FAILURES_CURSOR}).get(_FAILURES_CURSOR)
+        if cursor is None:  # the daemon has yet to start
+            return []
+        events = instance.event_log_storage
+        unread = events.get_logs_for_all_runs_by_log_id(int(cursor), dg.DagsterEventType.RUN_FAILURE)
+        run_ids -= {entry.run_id for entry in unread.values()}
+    records = instance.get_run_records(dg.RunsFilter(run_ids=list(run_ids))) if run_ids else []
+    return [record for record in records if not has_ended_for_good(instance, record)]
+
+
+def is_in_a_stopped_backfill(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether a run's backfill has ended, is being ended or was deleted."""
+    if BACKFILL_TAG not in run.tags:
+        return False
+    backfill = instance.get_backfill(run.tags[BACKFILL_TAG])
+    return backfill is None or backfill.status != BulkActionStatus.REQUESTED
 
 
 def end_of_last_failed_backfill(instance: dg.DagsterInstance, asset: dg.AssetKey) -> float | None:

@@ -34,7 +34,7 @@ class Handover:
             for stage in STAGES:
                 if run_id := run.tags.get(tags.inherited_attempt(stage)):
                     handover.run_ids[stage] = run_id
-        for each in reversed(list(_ancestry(instance, run, re_executed))):
+        for each in reversed(list(ancestry(instance, run, re_executed))):
             for entry in instance.all_logs(each.run_id, dg.DagsterEventType.ASSET_OBSERVATION):
                 observation = entry.get_dagster_event().asset_observation_data.asset_observation
                 if observation.asset_key == scope.asset_key(observation.asset_key.path[-1]):  # not another project's
@@ -67,7 +67,8 @@ class Handover:
                 self.run_ids[stage] = run_id
 
 
-def _ancestry(instance: dg.DagsterInstance, run: dg.DagsterRun, re_executed: bool) -> Iterator[dg.DagsterRun]:
+def ancestry(instance: dg.DagsterInstance, run: dg.DagsterRun, re_executed: bool = False) -> Iterator[dg.DagsterRun]:
+    """Give a run and those that it retries, newest first. With `re_executed`, also those that a person re-executed."""
     yield run
     while run.parent_run_id and (re_executed or is_automatic_retry(run)):
         if not (parent := instance.get_run_by_id(run.parent_run_id)):

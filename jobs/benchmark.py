@@ -116,7 +116,7 @@ def _launched(
     for key, record in latest.items():
         run = record.dagster_run
         if run.status != dg.DagsterRunStatus.NOT_STARTED or run.parent_run_id:
-            has_ended = has_ended_for_good(record)
+            has_ended = has_ended_for_good(instance, record)
             reason = _missed_reason(scope, instance, services, key, run) if has_ended and not run.is_success else None
             launched[key] = Launched(has_ended, reason)
     return launched

@@ -117,7 +117,7 @@ def bisect_sensor(scope: Scope) -> dg.SensorDefinition:
             return dg.SensorResult(skip_reason="It needs `environment: prod`, and `bisect_chip_hours` above 0.")
         job = scope.name(BISECT_JOB)
         latest = context.instance.get_run_records(dg.RunsFilter(job_name=job, tags={tags.BISECTION_DUE: "true"}), 1)
-        if latest and is_submitted(latest[0].dagster_run) and not has_ended_for_good(latest[0]):
+        if latest and is_submitted(latest[0].dagster_run) and not has_ended_for_good(context.instance, latest[0]):
             return dg.SensorResult(skip_reason="A bisection is under way.")
         services = Services.of(scope.project)
         launches = {due: _launches(context.instance, job, due) for due in unattended.what_is_due(services)}

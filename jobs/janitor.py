@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import dagster as dg
 from pydantic import Field
 
-from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, SETTLING_S, has_ended_for_good, is_submitted
-from bench_assets.handover import Handover
+from bench_assets.dagster_internals import NO_RETRIES, PARTITION_TAG, has_ended_for_good, is_submitted
+from bench_assets.handover import Handover, ancestry
 from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
 from bench_core.errors import BadInput
@@ -23,6 +23,7 @@ from resources.errors import LeaseLost, ServiceError
 from resources.services import Services
 
 _TICK_S, _TIDY_EVERY_S = 15, 3600
+_SETTLING_S = 5  # a run is stored as ended a moment after the time that it is given
 _SEARCH_S = 20  # of a tick
 _ORPHAN_RETRIES, _ORPHAN_WAIT_S = 120, 30  # through an hour's outage
 _ORPHAN_STEP = "see_orphan_through"
@@ -87,14 +88,14 @@ def janitor_sensor(scope: Scope, tidy: dg.JobDefinition, orphan: dg.JobDefinitio
     def janitor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Fails runs whose processes have died, sees to their retries and workloads, and runs `tidy_up` each hour."""
         fail_dead_runs(context.instance, scope)
-        repair_lost_retries(context.instance, scope)
+        repair_lost_retries(context.instance)
         now = time.time()
         hour = str(int(now // _TIDY_EVERY_S))
         tidied, _, searched = (context.cursor or "").partition(" ")
         since = float(searched or "inf")
         if since > now:  # it has never searched, or the clock has been set back
             since = now - _TIDY_EVERY_S
-        orphans, searched_to = _find_orphans(scope, context, since, now - SETTLING_S)
+        orphans, searched_to = _find_orphans(scope, context, since, now - _SETTLING_S)
         requests = [_orphan_request(scope, orphan, attempt) for attempt in orphans]
         if hour != tidied:
             requests.append(dg.RunRequest(hour, job_name=tidy.name, tags=NO_RETRIES))
@@ -118,7 +119,7 @@ def _find_orphans(
         run, reached = record.dagster_run, record.update_timestamp.replace(tzinfo=UTC).timestamp()
         if time.monotonic() > deadline and reached > since:
             return orphans, reached
-        will_be_retried = is_submitted(run) and not has_ended_for_good(record)
+        will_be_retried = is_submitted(run) and not has_ended_for_good(context.instance, record)
         is_investigation = run.job_name in (scope.name(EXPERIMENT_JOB), scope.name(BISECT_JOB))
         if not (PARTITION_TAG in run.tags or is_investigation) or will_be_retried:
             continue
@@ -126,7 +127,8 @@ def _find_orphans(
             supervised = Handover.read(scope, context.instance, run).supervised
             attempts = [services.attempts.get(cell, run_id) for run_id, cell in supervised.items()]
             if is_investigation:
-                attempts = [each for each in services.attempts.open_attempts() if each.dagster_run_id == run.run_id]
+                owners = {each.run_id for each in ancestry(context.instance, run)}  # it may have adopted none
+                attempts = [each for each in services.attempts.open_attempts() if each.dagster_run_id in owners]
         except BadInput as error:
             context.log.warning(str(error))
             continue

@@ -1,11 +1,15 @@
 """The janitor beside Dagster's real daemon of retries, one round of each at a time."""
 
 import time
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 import pytest
+from dagster._core.execution.api import execute_run_iterator
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+from dagster._core.execution.plan.resume_retry import ReexecutionStrategy
 from dagster._core.remote_origin import InProcessCodeLocationOrigin
 from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
 from dagster._core.workspace.context import WorkspaceProcessContext
@@ -16,6 +20,7 @@ from bench_assets.scope import Scope
 from bench_engine.scheduling.cursor import SensorCursor
 from jobs.benchmark import suite_sensors
 from jobs.build import build_definitions
+from tests.launches import HELD, finish, orphan
 from tests.projects import CELL, benchmark
 
 pytestmark = pytest.mark.filterwarnings("ignore:The 'warn' method is deprecated")  # in Dagster's daemon
@@ -27,6 +32,14 @@ from jobs.build import project_definitions
 theirs = dg.job(name="theirs")(lambda: dg.op(name="work")(lambda: None)() and None)
 defs = dg.Definitions.merge(project_definitions({root!r}), dg.Definitions(jobs=[theirs]))
 """
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill():
+    raise Killed
 
 
 class Night:
@@ -49,13 +62,32 @@ class Night:
     def make_retries(self):
         list(EventLogConsumerDaemon().run_iteration(self._workspace))
 
-    def launch(self, job="benchmark", **tags):
+    def remote(self, job="benchmark"):
+        return self._location.get_repository("__repository__").get_full_job(job)
+
+    def worker(self, run):
+        """The events of a run's process, which has checked its status and has yet to start it."""
+        job = self._location.get_reconstructable_job("__repository__", run.job_name)
+        return execute_run_iterator(job, self.instance.get_run_by_id(run.run_id), self.instance)
+
+    def re_execute(self, run):
+        return self.instance.create_reexecuted_run(
+            request_context=self._workspace.create_request_context(),
+            parent_run=self.instance.get_run_by_id(run.run_id),
+            code_location=self._location,
+            remote_job=self.remote(),
+            strategy=ReexecutionStrategy.ALL_STEPS,
+            use_parent_run_tags=True,
+        )
+
+    def launch(self, job="benchmark", config=None, **tags):
         """A run that the daemon has taken from its queue."""
         (request,) = self.tick("suite_s")
-        remote = self._location.get_repository("__repository__").get_full_job(job)
+        remote = self.remote(job)
         definition = self._location.get_reconstructable_job("__repository__", job).get_definition()
         return self.instance.create_run_for_job(
             definition,
+            run_config=config,
             tags=(request.tags if job == "benchmark" else {}) | tags,
             status=dg.DagsterRunStatus.STARTING,
             remote_job_origin=remote.get_remote_origin(),
@@ -75,7 +107,7 @@ class Night:
             if after_the_status:
                 after_the_status()
 
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
             patch.setattr(runs, "handle_run_event", interleaved)
             self.instance.report_run_failed(run, "Its machine was restarted.")
 
@@ -123,11 +155,27 @@ def test_a_failure_that_the_daemon_has_yet_to_read_is_left_to_it_however_old(nig
     assert night.outcome(run) == (["QUEUED"], "true", 1, [])
 
 
-def test_a_night_is_not_missed_in_the_moment_before_its_run_is_marked_for_a_retry(night, monkeypatch):
-    monkeypatch.setattr("bench_assets.dagster_internals.SETTLING_S", 600)
-    night.fail(run := night.launch(), after_the_status=lambda: night.tick("suite_s"))
+@pytest.mark.parametrize(("is_read_early", "reports"), [(False, 1), (True, 2)])
+def test_a_night_is_not_missed_when_its_failed_run_has_yet_to_be_marked_for_a_retry(night, is_read_early, reports):
+    night.fail(run := night.launch(), after_the_event=is_read_early and night.make_retries, after_the_status=kill)
+    night.tick("suite_s")
     night.settle()
-    assert night.outcome(run) == (["QUEUED"], "true", 1, [])
+    assert night.outcome(run) == (["QUEUED"], "true", reports, [])
+
+
+def test_a_lost_retry_is_found_however_old_and_after_the_project_has_moved(night, monkeypatch):
+    night.fail(run := night.launch(), after_the_event=night.make_retries)
+    monkeypatch.setattr("bench_assets.dagster_internals._MARKED_WITHIN", timedelta(minutes=-1))
+    monkeypatch.setattr("bench_assets.scope.short_hash", lambda root: "moved")
+    night.settle()
+    assert night.outcome(run) == (["QUEUED"], "true", 2, [])
+
+
+def test_a_run_that_somebody_has_re_executed_is_not_retried_or_waited_for(night):
+    night.fail(run := night.launch(), after_the_event=night.make_retries)
+    night.re_execute(run)
+    night.settle()
+    assert night.outcome(run) == (["NOT_STARTED"], "false", 1, [])
 
 
 def test_a_retry_that_was_lost_long_ago_spends_no_chips_and_its_night_is_missed(night, monkeypatch):
@@ -138,10 +186,26 @@ def test_a_retry_that_was_lost_long_ago_spends_no_chips_and_its_night_is_missed(
     assert "Its machine was restarted." in night.sandbox.json("runs")[0]["message"]
 
 
-def test_a_run_of_a_cancelled_backfill_is_not_retried_or_waited_for(night):
-    backfill = PartitionBackfill("gone", BulkActionStatus.CANCELED, False, {}, time.time())
-    night.instance.add_backfill(backfill)
-    night.fail(run := night.launch(**{"dagster/backfill": "gone"}))
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [
+        ("REQUESTED", (["QUEUED"], "true", 2)),
+        ("CANCELING", ([], "false", 1)),
+        ("CANCELED", ([], "false", 1)),
+        (None, ([], "false", 1)),
+    ],
+)
+def test_a_backfills_run_is_retried_only_while_the_backfill_goes_on(night, status, outcome):
+    if status:
+        night.instance.add_backfill(PartitionBackfill("b", BulkActionStatus[status], False, {}, time.time()))
+    night.fail(run := night.launch(**{"dagster/backfill": "b"}), after_the_event=night.make_retries)
+    night.settle()
+    assert night.outcome(run)[:3] == outcome
+
+
+def test_a_run_that_the_daemon_declines_to_retry_is_reported_once_more_and_then_missed(night, monkeypatch):
+    night.fail(run := night.launch())
+    monkeypatch.setattr("dagster._core.remote_representation.external.RemoteRepository.has_job", lambda *_: False)
     night.settle()
     assert night.outcome(run) == ([], "false", 2, [CELL])
 
@@ -166,3 +230,35 @@ def test_another_teams_lost_retry_is_left_alone(night):
     night.fail(run := night.launch("theirs"), after_the_event=night.make_retries)
     night.settle()
     assert night.outcome(run) == ([], "true", 1, [])
+
+
+def test_a_run_that_starts_after_it_was_failed_and_retried_leaves_the_training_to_its_retry(night):
+    late = night.worker(run := night.launch())
+    night.fail(run)
+    night.make_retries()
+    (retry,) = night.instance.get_runs(limit=1)
+    list(late)
+    night.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "benchmark"), retry.run_id)
+    list(night.worker(retry))
+    assert [(row["status"], row["dagster_run_id"]) for row in night.sandbox.json("runs")] == [
+        ("succeeded", retry.run_id)
+    ]
+
+
+@pytest.mark.long
+def test_an_experiments_workload_is_watched_when_its_retry_ends_before_adopting_it(night, monkeypatch):
+    monkeypatch.setattr("jobs.janitor._SETTLING_S", -2)
+    change = {"selectors": [CELL], "env": ["X=1"]}
+    run = night.launch("benchmark_experiment", {"ops": {"try_a_change": {"config": change}}})
+    night.sandbox.suite(benchmark(HELD), schedule="0 0 1 1 *")
+    orphan(night.sandbox)
+    try:
+        attempts = night.sandbox.services.attempts
+        (attempt,) = attempts.open_attempts()
+        attempts.save(replace(attempt, dagster_run_id=run.run_id))
+        night.fail(run)
+        night.make_retries()
+        night.instance.run_coordinator.cancel_run(night.instance.get_runs(limit=1)[0].run_id)
+        assert f"{attempt.run_id} {run.run_id}" in [request.run_key for request in night.tick("janitor")]
+    finally:
+        finish(night.sandbox)

@@ -119,9 +119,7 @@ def test_no_fault_loses_doubles_or_leaves_anything(sandbox, namespace, proxy, co
     def has_settled():
         runs = sandbox.instance.get_runs(dg.RunsFilter(job_name="benchmark"), ascending=True)
         latest = {run.tags["dagster/partition"]: run for run in runs}.values()
-        return len(latest) == CELLS and all(
-            r.is_finished and r.tags.get("dagster/will_retry") != "true" for r in latest
-        )
+        return len(latest) == CELLS and all(r.is_success or r.tags.get("dagster/will_retry") == "false" for r in latest)
 
     try:
         wait_for(lambda: sandbox.lines("started"), 180)
@@ -139,9 +137,9 @@ def test_no_fault_loses_doubles_or_leaves_anything(sandbox, namespace, proxy, co
         daemon.kill()
         for thread in faults.threads:
             thread.join()
-        for run in sandbox.instance.get_runs(ascending=True):  # to show which of them never settled
+        for run in sandbox.instance.get_runs(ascending=True):  # a failure shows these
             if not run.is_finished or run.is_complete_and_waiting_to_retry:
-                print("unsettled:", run.run_id, run.job_name, run.status.name, run.tags.get("dagster/partition"))
+                print("left:", run.run_id, run.job_name, run.status.name, run.tags.get("dagster/partition"))
 
     attempts, results = sandbox.json("runs"), sandbox.json("results")
     print(
