@@ -9,7 +9,7 @@ import dagster as dg
 
 from bench_assets import tags
 from bench_assets.asked import Asked
-from bench_assets.dagster_internals import has_own_pod, has_retries_left, is_submitted, was_retried
+from bench_assets.dagster_internals import has_a_retry, has_own_pod, has_retries_left, is_submitted
 from bench_assets.handover import Handover
 from bench_assets.scope import Scope
 from bench_core.attempts.attempt import Attempt
@@ -179,7 +179,7 @@ class CellRun:
         # A step can outlive its run's own process, and a run that was failed for a slow start can still start.
         # Either then works beside that run's retry.
         run = self._stored_run()
-        if run.is_finished or was_retried(run):
+        if run.is_finished or has_a_retry(self._instance, run):
             raise BadInput("The run has already ended, so this step starts nothing.")
         self._handover = Handover.read(self._scope, self._instance, self._context.run)
         own = self._attempt(self._handover, stage)

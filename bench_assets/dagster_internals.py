@@ -95,14 +95,23 @@ def is_under_way(run: dg.DagsterRun) -> bool:
 def has_ended_for_good(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     """Say whether a run has ended, with no retry made or to come. Dagster marks that only after it has failed it."""
     run = record.dagster_run
-    if run.is_failure and is_submitted(run) and instance.run_retries_enabled and tags.WILL_RETRY_TAG not in run.tags:
+    if not run.is_failure:  # it may still have the mark, since the UI copies a run's tags to re-execute some steps
+        return run.is_finished
+    if is_submitted(run) and instance.run_retries_enabled and tags.WILL_RETRY_TAG not in run.tags:
         return record.update_timestamp < datetime.now(UTC) - _MARKED_WITHIN
-    return run.is_finished and run.tags.get(tags.WILL_RETRY_TAG) != "true"
+    return run.tags.get(tags.WILL_RETRY_TAG) != "true"
 
 
-def was_retried(run: dg.DagsterRun) -> bool:
-    """Say whether the daemon has made a retry of a run."""
-    return tags.AUTO_RETRY_RUN_ID_TAG in run.tags
+def has_a_retry(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether the daemon has made a retry of a run. The tag alone may be a copy of its parent's."""
+    run_id = run.tags.get(tags.AUTO_RETRY_RUN_ID_TAG)
+    retry = instance.get_run_by_id(run_id) if run_id else None
+    return retry is not None and retry.parent_run_id == run.run_id
+
+
+def is_its_retry_deleted(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Say whether a run names a retry that is gone."""
+    return tags.AUTO_RETRY_RUN_ID_TAG in run.tags and not instance.has_run(run.tags[tags.AUTO_RETRY_RUN_ID_TAG])
 
 
 def children_of(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> Sequence[dg.DagsterRun]:
@@ -127,14 +136,20 @@ def failures_the_daemon_has_left(instance: dg.DagsterInstance) -> Sequence[dg.Ru
     if instance.run_retries_enabled:
         since = datetime.now(UTC) - _MARKED_WITHIN
         run_ids |= failed(updated_after=since) - failed(updated_after=since, tags=NO_RETRY_TO_COME)
-        cursor = instance.daemon_cursor_storage.get_cursor_values({_FAILURES_CURSOR}).get(_FAILURES_CURSOR)
-        if cursor is None:  # the daemon has yet to start
-            return []
-        events = instance.event_log_storage
-        unread = events.get_logs_for_all_runs_by_log_id(int(cursor), dg.DagsterEventType.RUN_FAILURE)
-        run_ids -= {entry.run_id for entry in unread.values()}
+    run_ids -= unread_failures(instance, run_ids)
     records = instance.get_run_records(dg.RunsFilter(run_ids=list(run_ids))) if run_ids else []
     return [record for record in records if not has_ended_for_good(instance, record)]
+
+
+def unread_failures(instance: dg.DagsterInstance, run_ids: set[str]) -> set[str]:
+    """Give those of these runs that have a failure which the daemon of retries has yet to read."""
+    if not run_ids or not instance.run_retries_enabled:
+        return set()
+    cursor = instance.daemon_cursor_storage.get_cursor_values({_FAILURES_CURSOR}).get(_FAILURES_CURSOR)
+    if cursor is None:  # it has yet to start
+        return set(run_ids)
+    unread = instance.event_log_storage.get_logs_for_all_runs_by_log_id(int(cursor), dg.DagsterEventType.RUN_FAILURE)
+    return run_ids & {entry.run_id for entry in unread.values()}
 
 
 def is_in_a_stopped_backfill(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:

@@ -16,9 +16,10 @@ from bench_assets.dagster_internals import (
     failures_the_daemon_has_left,
     is_automatic_retry,
     is_in_a_stopped_backfill,
+    is_its_retry_deleted,
     is_submitted,
     step_tags,
-    was_retried,
+    unread_failures,
 )
 
 _WORTH_A_RETRY_S = 3600  # after that, as after an upgrade, it would spend chips on a night that has passed
@@ -37,16 +38,16 @@ def repair_lost_retries(instance: dg.DagsterInstance) -> None:
             continue
         if run.run_id not in re_executed and _deserves_another_report(instance, record):
             instance.report_run_failed(run, "Dagster's daemon made no retry, so the failure is reported once more.")
-        else:
+        elif not unread_failures(instance, {run.run_id}):  # another project's janitor may just have reported it
             instance.report_engine_event("No retry of this run exists, and none will be made.", run)
             instance.add_run_tags(run.run_id, NO_RETRY_TO_COME)
 
 
 def _deserves_another_report(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     run = record.dagster_run
-    if not instance.run_retries_enabled or is_in_a_stopped_backfill(instance, run):
+    if not instance.run_retries_enabled:
         return False
-    if was_retried(run):  # and somebody has deleted the retry
+    if is_in_a_stopped_backfill(instance, run) or is_its_retry_deleted(instance, run):
         return False
     is_recent = time.time() - (record.end_time or 0) < _WORTH_A_RETRY_S
     return is_recent and len(instance.all_logs(run.run_id, dg.DagsterEventType.RUN_FAILURE)) == 1

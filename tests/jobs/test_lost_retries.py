@@ -16,8 +16,10 @@ from dagster._core.workspace.context import WorkspaceProcessContext
 from dagster._core.workspace.load_target import InProcessWorkspaceLoadTarget
 from dagster._daemon.auto_run_reexecution.event_log_consumer import EventLogConsumerDaemon
 
+from bench_assets.dagster_internals import children_of
 from bench_assets.scope import Scope
 from bench_engine.scheduling.cursor import SensorCursor
+from jobs import lost_retries
 from jobs.benchmark import suite_sensors
 from jobs.build import build_definitions
 from tests.launches import HELD, finish, orphan
@@ -59,6 +61,9 @@ class Night:
         self._cursors[name] = tick.cursor
         return tick.run_requests
 
+    def open_occasions(self):
+        return SensorCursor.load(self._cursors["suite_s"], datetime.now(UTC)).occasions
+
     def make_retries(self):
         list(EventLogConsumerDaemon().run_iteration(self._workspace))
 
@@ -69,6 +74,15 @@ class Night:
         """The events of a run's process, which has checked its status and has yet to start it."""
         job = self._location.get_reconstructable_job("__repository__", run.job_name)
         return execute_run_iterator(job, self.instance.get_run_by_id(run.run_id), self.instance)
+
+    def execute(self, run):
+        self.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", run.job_name), run.run_id)
+        list(self.worker(run))
+
+    def re_execute_steps(self, run):
+        """As the UI does for a selection of steps. It copies the run's tags, with those of its retry."""
+        tags = self.instance.get_run_by_id(run.run_id).tags
+        return self._create(run.job_name, tags=tags, parent_run_id=run.run_id, root_run_id=run.run_id)
 
     def re_execute(self, run):
         return self.instance.create_reexecuted_run(
@@ -83,15 +97,17 @@ class Night:
     def launch(self, job="benchmark", config=None, **tags):
         """A run that the daemon has taken from its queue."""
         (request,) = self.tick("suite_s")
+        return self._create(job, run_config=config, tags=(request.tags if job == "benchmark" else {}) | tags)
+
+    def _create(self, job, **options):
         remote = self.remote(job)
         definition = self._location.get_reconstructable_job("__repository__", job).get_definition()
         return self.instance.create_run_for_job(
             definition,
-            run_config=config,
-            tags=(request.tags if job == "benchmark" else {}) | tags,
             status=dg.DagsterRunStatus.STARTING,
             remote_job_origin=remote.get_remote_origin(),
             job_code_origin=remote.get_python_origin(),
+            **options,
         )
 
     def fail(self, run, after_the_event=None, after_the_status=None):
@@ -238,11 +254,31 @@ def test_a_run_that_starts_after_it_was_failed_and_retried_leaves_the_training_t
     night.make_retries()
     (retry,) = night.instance.get_runs(limit=1)
     list(late)
-    night.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "benchmark"), retry.run_id)
-    list(night.worker(retry))
+    night.execute(retry)
     assert [(row["status"], row["dagster_run_id"]) for row in night.sandbox.json("runs")] == [
         ("succeeded", retry.run_id)
     ]
+
+
+def test_a_re_execution_with_its_parents_tags_trains_and_settles_the_night(night):
+    night.fail(run := night.launch())
+    night.make_retries()
+    night.instance.run_coordinator.cancel_run(night.instance.get_runs(limit=1)[0].run_id)
+    night.execute(night.re_execute_steps(run))
+    night.settle()
+    assert ([row["status"] for row in night.sandbox.json("runs")], night.open_occasions()) == (["succeeded"], [])
+
+
+def test_another_projects_janitor_does_not_take_off_the_mark_of_a_run_that_was_just_reported(night, monkeypatch):
+    def after_the_other_janitor(*arguments):
+        monkeypatch.setattr(lost_retries, "children_of", children_of)
+        lost_retries.repair_lost_retries(night.instance)
+        return children_of(*arguments)
+
+    night.fail(run := night.launch(), after_the_event=night.make_retries)
+    monkeypatch.setattr(lost_retries, "children_of", after_the_other_janitor)
+    night.settle()
+    assert night.outcome(run) == (["QUEUED"], "true", 2, [])
 
 
 @pytest.mark.long
@@ -255,10 +291,12 @@ def test_an_experiments_workload_is_watched_when_its_retry_ends_before_adopting_
     try:
         attempts = night.sandbox.services.attempts
         (attempt,) = attempts.open_attempts()
+        night.instance.delete_run(attempt.dagster_run_id)  # so that the workload is the experiment's alone
         attempts.save(replace(attempt, dagster_run_id=run.run_id))
         night.fail(run)
         night.make_retries()
         night.instance.run_coordinator.cancel_run(night.instance.get_runs(limit=1)[0].run_id)
+        assert night.outcome(run)[:2] == (["CANCELED"], "true")
         assert f"{attempt.run_id} {run.run_id}" in [request.run_key for request in night.tick("janitor")]
     finally:
         finish(night.sandbox)
