@@ -14,15 +14,16 @@ _SEARCHED_CHARS = 10_000
 _TIMEOUT_S = 2.0  # of the processor, for one line
 
 _REST_OF_A_NUMBER = re.compile(r"(?:\.\d+)?(?:\d*[eE][-+]?\d+)?")
-_DIGITS = r"\d+(?:\.\d*)?(?:[eE][-+]?\d*)?"
+_DIGITS = r"(?:\d+(?:\.\d*)?|(?<![\w.])\.\d*)(?:[eE][-+]?\d*)?"
 _MINUS = r"(?<![\w-])-"  # and no hyphen
-_FIRST_PART_OF_A_TIME = re.compile(rf"{_DIGITS}\Z")
-_FIRST_PARTS = {
+# What a group may lack at its start.
+_FIRST_PARTS = dict.fromkeys(_TIME_GROUPS, re.compile(rf"{_DIGITS}\Z")) | {
     "step": re.compile(r"\d+\Z"),
     "loss": re.compile(rf"(?:(?:{_MINUS})?{_DIGITS}|{_MINUS}|\b(?:na|in|infinit))\Z", re.IGNORECASE),
 }
 _NUMBER_CHARS = 32
-_THOUSANDS_GO_ON = re.compile(r"\d,\d{3}(?!\d)")
+_BEFORE_THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}\Z")
+_THOUSANDS = re.compile(r",\d{3}(?!\d)")
 
 Span = tuple[int, int]
 
@@ -60,11 +61,9 @@ class StepPattern:
         """Whether a group starts or ends at a comma that may part thousands, and that the pattern does not ask for."""
         for match in self._matches(line):
             for name in _names(match):
-                start, end = _start(match, name), match.end(name)
-                if start >= 2 and _THOUSANDS_GO_ON.match(line, start - 2) and _is_passed_over(match, name, start - 1):
-                    return True
-                if end == match.end() and _THOUSANDS_GO_ON.match(line, end - 1):
-                    return True
+                for comma in (_start(match, name) - 1, match.end(name)):
+                    if _may_part_thousands(line, comma) and _is_passed_over(match, name, comma, comma + 1):
+                        return True
         return False
 
     def _matches(self, line: str) -> list[Any]:
@@ -90,23 +89,35 @@ def _names(match: Any) -> list[str]:
 def _start(match: Any, name: str) -> int:
     """Where a group starts. One that starts in mid-number gets what is before it, as `.*` takes 123. of 123.4."""
     start: int = match.start(name)
-    first_part = _FIRST_PARTS.get(name, _FIRST_PART_OF_A_TIME)
-    before = first_part.search(match.string, max(0, start - _NUMBER_CHARS), start)
-    return before.start() if before and _is_passed_over(match, name, before.start()) else start
-
-
-def _is_passed_over(match: Any, name: str, start: int) -> bool:
-    """Whether the text from here to a group could as well be letters. If not, the pattern asks for what is there."""
-    line, end = match.string, match.start(name)
-    masked = line[:start] + "x" * (end - start) + line[end:]
-    with _in_time():
-        again = match.re.match(masked, match.start(), _SEARCHED_CHARS, timeout=_TIMEOUT_S)
-    return bool(again) and again.span(name) == match.span(name)
+    if start == 0 or match.string[start - 1] in " =:":  # as most do, which spares the search
+        return start
+    before = _FIRST_PARTS[name].search(match.string, max(0, start - _NUMBER_CHARS), start)
+    if not before:
+        return start
+    if name == "step_time_ms" and before[0] in ("0.", "00.") and len(match[name]) == 3:  # the 250 of 0.250s
+        return start
+    return before.start() if _is_passed_over(match, name, *before.span()) else start
 
 
 def _end(match: Any, name: str) -> int:
-    r"""Where a group ends. One that ends the match in mid-number gets the rest, as `[\d.]+` does of 3.2e+04."""
+    r"""Where a group ends. One that ends in mid-number gets the rest, as `[\d.]+` leaves e+04 of 3.2e+04."""
     end: int = match.end(name)
-    is_cut = name != "step" and end == match.end() and match[name][-1:].isdigit()
-    rest = _REST_OF_A_NUMBER.match(match.string, end) if is_cut else None
-    return rest.end() if rest else end
+    if name == "step" or not match[name][-1:].isdigit():
+        return end
+    rest = _REST_OF_A_NUMBER.match(match.string, end)
+    return rest.end() if rest and rest[0] and _is_passed_over(match, name, *rest.span()) else end
+
+
+def _may_part_thousands(line: str, at: int) -> bool:
+    return bool(at > 0 and _THOUSANDS.match(line, at) and _BEFORE_THOUSANDS.search(line, max(0, at - 3), at))
+
+
+def _is_passed_over(match: Any, name: str, start: int, end: int) -> bool:
+    """Whether some text beside a group could as well be letters or spaces. If not, the pattern asks for it."""
+    for filler in "x ":
+        masked = match.string[:start] + filler * (end - start) + match.string[end:]
+        with _in_time():
+            again = match.re.match(masked, match.start(), _SEARCHED_CHARS, timeout=_TIMEOUT_S)
+        if again and again.span(name) == match.span(name):
+            return True
+    return False
