@@ -10,6 +10,7 @@ from itertools import pairwise
 import dagster as dg
 import pytest
 
+from bench_engine.scheduling.cursor import SensorCursor
 from tests.daemons import Daemon, ask
 from tests.projects import CELL, REPOSITORY, Sandbox, benchmark, free_port, is_running, steps, wait_for
 from tests.servers import Server
@@ -62,15 +63,16 @@ def test_each_cell_runs_once_for_each_cron_time_across_a_killed_daemon(sandbox, 
 
 def test_the_ui_a_backfill_and_a_sensor_share_one_clusters_limit(sandbox):
     command = f"date +%s.%N >> times; until [ -e go ]; do sleep 0.2; done; sleep 4; {steps(5)}; date +%s.%N >> times"
-    due = datetime.now(UTC) + timedelta(seconds=95)
+    due = datetime.now(UTC) - timedelta(minutes=1)
     sandbox.configure(environment="prod")
     sandbox.suite(benchmark(command, sweep={"N": [1, 2, 3]}))
-    sandbox.suite(benchmark(command, variant="nightly"), name="t", schedule=f"{due.minute} * * * *")
+    sandbox.suite(benchmark(command, variant="nightly"), name="t", schedule=f"{due.minute} {due.hour} * * *")
     sandbox.start("ui", "--port", port := free_port(), stdout=None, stderr=None)
     url = f"http://127.0.0.1:{port}"
     wait_for(lambda: (ask(url, "{assetNodes {id}}") or {}).get("assetNodes"))
     assets = [{"path": node["assetKey"]["path"]} for node in ask(url, "{assetNodes {assetKey {path}}}")["assetNodes"]]
-    selector = {"repositoryLocationName": "bench", "repositoryName": "__repository__", "jobName": "__ASSET_JOB"}
+    location = {"repositoryLocationName": "bench", "repositoryName": "__repository__"}
+    selector = location | {"jobName": "__ASSET_JOB"}
     tags = [{"key": "dagster/partition", "value": f"{CELL}/n=1"}]
     launch = {"selector": selector | {"assetSelection": assets}, "executionMetadata": {"tags": tags}}
     ask(url, "mutation($p: ExecutionParams!) {launchRun(executionParams: $p) {__typename}}", p=launch)
@@ -81,6 +83,16 @@ def test_the_ui_a_backfill_and_a_sensor_share_one_clusters_limit(sandbox):
         p=backfill,
     )
 
+    def set_the_sensor_back():
+        """To before the cron time. A tick that is under way overwrites the cursor, so once may not do."""
+        ask(
+            url,
+            "mutation($s: SensorSelector!, $c: String) {setSensorCursor(sensorSelector: $s, cursor: $c) {__typename}}",
+            s=location | {"sensorName": "suite_t"},
+            c=SensorCursor((due - timedelta(minutes=1)).isoformat()).dump(),
+        )
+        time.sleep(3)
+
     def statuses():
         time.sleep(0.5)
         return Counter(
@@ -88,6 +100,7 @@ def test_the_ui_a_backfill_and_a_sensor_share_one_clusters_limit(sandbox):
         )
 
     try:
+        wait_for(lambda: runs_of(sandbox) or set_the_sensor_back(), 180)
         wait_for(lambda: statuses() == {"STARTED": 2, "QUEUED": 2}, 180)
     finally:
         sandbox.write("go", "")
