@@ -52,7 +52,12 @@ def requesting(resources):
             "crashed",
             "setup",
         ),
-        ({"pod": {"initContainers": [FAILING_SIDECAR]}}, {}, "crashed", "helper keeps exiting with status 1"),
+        (
+            {"pod": {"initContainers": [FAILING_SIDECAR]}},
+            {"start_grace": "20s"},  # longer than the kubelet keeps a container's last state
+            "crashed",
+            "helper keeps exiting with status 1",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

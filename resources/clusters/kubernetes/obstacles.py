@@ -78,7 +78,9 @@ def _container_obstacle(status: Object) -> Obstacle | None:
         return Obstacle(
             f"The container {status['name']} cannot be made: {message}", "unschedulable", "not found" in message
         )
-    if status.get("restartCount", 0) >= _CRASH_LOOP and (ended := status.get("lastState", {}).get("terminated")):
+    # Between restarts, a kubelet may keep the exit as the state, and it drops the last state within seconds.
+    ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
+    if ended and status.get("restartCount", 0) >= _CRASH_LOOP and not status.get("ready"):
         failing = f"The container {status['name']} keeps exiting with status {ended['exitCode']}"
         return Obstacle(f"{failing}, so the command cannot start. {ended.get('message', '')[:500]}", "crashed")
     return None
