@@ -25,7 +25,10 @@ from jobs.build import build_definitions
 from tests.launches import HELD, finish, orphan
 from tests.projects import CELL, benchmark
 
-pytestmark = pytest.mark.filterwarnings("ignore:The 'warn' method is deprecated")  # in Dagster's daemon
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.filterwarnings("ignore:The 'warn' method is deprecated"),  # in Dagster's daemon
+]
 
 CODE = """
 import dagster as dg
@@ -281,7 +284,6 @@ def test_another_projects_janitor_does_not_take_off_the_mark_of_a_run_that_was_j
     assert night.outcome(run) == (["QUEUED"], "true", 2, [])
 
 
-@pytest.mark.long
 def test_an_experiments_workload_is_watched_when_its_retry_ends_before_adopting_it(night, monkeypatch):
     monkeypatch.setattr("jobs.janitor._SETTLING_S", -2)
     change = {"selectors": [CELL], "env": ["X=1"]}
