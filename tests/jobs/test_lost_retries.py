@@ -17,10 +17,8 @@ from dagster._core.workspace.load_target import InProcessWorkspaceLoadTarget
 from dagster._daemon.auto_run_reexecution.event_log_consumer import EventLogConsumerDaemon
 
 from bench_assets.dagster_internals import children_of
-from bench_assets.scope import Scope
 from bench_engine.scheduling.cursor import SensorCursor
 from jobs import lost_retries
-from jobs.benchmark import suite_sensors
 from jobs.build import build_definitions
 from tests.launches import HELD, finish, orphan
 from tests.projects import CELL, benchmark
@@ -57,10 +55,8 @@ class Night:
         self._location = workspace.create_request_context().code_locations[0]
 
     def tick(self, name):
-        (suite,) = suite_sensors(Scope(self.sandbox.services.project))
-        sensor = suite if name == suite.name else self._definitions.resolve_sensor_def(name)
         context = dg.build_sensor_context(self.instance, self._cursors.get(name), definitions=self._definitions)
-        tick = sensor.evaluate_tick(context)
+        tick = self._definitions.resolve_sensor_def(name).evaluate_tick(context)
         self._cursors[name] = tick.cursor
         return tick.run_requests
 
